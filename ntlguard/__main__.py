@@ -1,0 +1,3 @@
+from ntlguard.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""One function per command. Import them from the top-level package."""

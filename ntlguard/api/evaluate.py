@@ -1,0 +1,43 @@
+"""Measure a model's accuracy."""
+
+from ntlguard.api.failures import reporting_memory
+from ntlguard.augment.pixels import prepare, require_fits
+from ntlguard.core.files import PathLike, as_path
+from ntlguard.core.results import EvaluateAccuracy, EvaluateResult
+from ntlguard.core.workspace import Workspace
+from ntlguard.data.classes import relabel, unmatched
+from ntlguard.data.lookup import load_data
+from ntlguard.keys.key import read_ownership_key
+from ntlguard.models.evaluation import accuracy, predictor
+from ntlguard.models.file import read_model
+from ntlguard.ownership.probing import answers_when_marked
+from ntlguard.runtime import pick_device
+
+
+@reporting_memory()
+def evaluate(
+    model: PathLike, *, data: PathLike | None = None, key: PathLike | None = None, device: str = "auto"
+) -> EvaluateResult:
+    """Top-1 accuracy on the held-out images of `data`; with `key`, under that key's marks.
+
+    `data` defaults to the training data that the private folder beside the model records.
+    """
+    place = pick_device(device)
+    workspace = Workspace(as_path(model))
+    classifier = read_model(workspace.model)
+    secret = None if key is None else read_ownership_key(as_path(key))
+    dataset = load_data(workspace.recorded_source() if data is None else data, "--data")
+    spec = classifier.spec
+    held_out = relabel(dataset.test, dataset.classes, spec.classes, f"--data {dataset.name}")
+    size = secret.size if secret else spec.preprocessing.size
+    require_fits(held_out, size, dataset.name)
+
+    test = prepare(held_out, size)
+    answer = predictor(classifier, spec.preprocessing.size, place)
+    answers = answers_when_marked(answer, secret, test.images) if secret else answer(test.images)
+    return EvaluateResult(
+        accuracy=EvaluateAccuracy(top1=accuracy(answers, test.labels)),
+        images=len(test),
+        skipped_classes=unmatched(dataset.classes, spec.classes),
+        patched=secret is not None,
+    )

@@ -1,0 +1,35 @@
+"""Make a key ahead of training."""
+
+import os
+
+from ntlguard.core.errors import InputError, require_choice
+from ntlguard.core.files import PathLike, as_path, require_free, write_atomic
+from ntlguard.core.results import KeygenResult
+from ntlguard.keys.key import PURPOSES, new_key, require_patch_and_size, write_key
+
+
+def keygen(
+    out: PathLike,
+    *,
+    purpose: str = "ownership",
+    patch: int = 20,
+    size: int = 32,
+    preview: PathLike | None = None,
+    force: bool = False,
+) -> KeygenResult:
+    """Write a fresh key to `out`, and a picture of its strength to `preview`. `force` replaces the picture only."""
+    require_choice("--purpose", purpose, PURPOSES)
+    require_patch_and_size(patch, size)
+    path, picture = as_path(out), None if preview is None else as_path(preview)
+    require_free(path, "--out", force=True)
+    if os.path.lexists(path):
+        raise InputError(f"--out {path}: this file exists, and a key never overwrites one. Choose another name.")
+    if picture:
+        from ntlguard.keys.preview import preview_png
+
+        if picture.suffix.lower() != ".png" or picture.resolve() == path.resolve():
+            raise InputError(f"--preview {picture}: the picture is a PNG file of its own. Give a name like patch.png.")
+        require_free(picture, "--preview", force=force)
+        write_atomic(picture, preview_png(patch, size))
+    write_key(path, new_key(purpose=purpose, pattern="keyed", patch=patch, size=size))
+    return KeygenResult(key=path, purpose=purpose, patch=patch, size=size, preview=picture)

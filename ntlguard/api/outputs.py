@@ -1,0 +1,94 @@
+"""Write what a training run leaves behind."""
+
+import os
+import platform
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+import safetensors.torch
+
+import ntlguard
+from ntlguard.api.plan import Plan
+from ntlguard.core.errors import InputError
+from ntlguard.core.files import require_free, write_atomic, write_json, writing
+from ntlguard.core.progress import note
+from ntlguard.core.results import PhaseRecord, TrainResult
+from ntlguard.core.workspace import RUN_FORMAT_VERSION, Workspace
+from ntlguard.keys.claim import Claim, make_claim, read_claim
+from ntlguard.keys.key import BACK_IT_UP, Key, read_key, write_key
+from ntlguard.methods.base import Method
+from ntlguard.models.file import serialise, tensor_digest, tensors_of
+from ntlguard.ownership.statistics import TEST_VERSION
+from ntlguard.runtime import Runtime
+
+
+def require_outputs_free(workspace: Workspace, *, force: bool) -> None:
+    model = workspace.model
+    require_free(model, "--out", force=force)
+    # This also keeps --force away from keys and data sets.
+    if model.suffix != ".safetensors":
+        raise InputError(f"--out {model}: a model is a safetensors file. Give a name that ends in .safetensors.")
+    require_free(workspace.claim, "--out", force=force)
+
+
+def keep_key(workspace: Workspace, key: Key) -> None:
+    """Before training, so that no marked model ever exists without its key."""
+    if os.path.lexists(workspace.key) and read_key(workspace.key) == key:
+        note(f"Reusing the key {workspace.key}.")
+        return
+    write_key(workspace.key, key)
+    note(f"Wrote the key to {workspace.key}. {BACK_IT_UP if key.pattern == 'keyed' else 'The grid is no secret.'}")
+
+
+def save_model(workspace: Workspace, method: Method, key: Key | None) -> Path | None:
+    """Write the model and, for a secret key, its claim. Returns the claim's path."""
+    with suppress(InputError):  # There is no earlier claim.
+        _archive(workspace, read_claim(workspace.claim))
+    claim = None
+    if key and key.pattern == "keyed":
+        claim = make_claim(key, TEST_VERSION, tensor_digest(tensors_of(method.student.network)))
+        _archive(workspace, claim)
+    write_atomic(workspace.model, serialise(method.student))
+    with writing(workspace.model):
+        if claim:
+            write_json(workspace.claim, claim.model_dump())
+        else:
+            workspace.claim.unlink(missing_ok=True)
+        if method.baseline is method.student:
+            workspace.stage1.unlink(missing_ok=True)
+        else:
+            write_atomic(workspace.stage1, safetensors.torch.save(tensors_of(method.baseline)), private=True)
+    return workspace.claim if claim else None
+
+
+def _archive(workspace: Workspace, claim: Claim) -> None:
+    path = workspace.claims / f"{claim.tensor_digest}.json"
+    if not path.exists():
+        write_json(path, claim.model_dump())
+
+
+def save_record(
+    workspace: Workspace, plan: Plan, runtime: Runtime, phases: list[PhaseRecord], result: TrainResult
+) -> None:
+    sets = {"source": plan.source, "target": plan.target}
+    record = {
+        "format_version": RUN_FORMAT_VERSION,
+        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+        "result": result.model_dump(mode="json"),
+        "data": {
+            role: {"name": data.name, "classes": data.classes, "train": len(data.train), "test": len(data.test)}
+            for role, data in sets.items()
+            if data
+        },
+        "settings": plan.settings.model_dump(),
+        "runtime": {"device": str(runtime.device), "bf16": runtime.bf16, "channels_last": runtime.channels_last},
+        "versions": {
+            "ntlguard": ntlguard.__version__,
+            "python": platform.python_version(),
+            **{package: version(package) for package in ("torch", "timm", "numpy")},
+        },
+        "phases": [phase.model_dump() for phase in phases],
+    }
+    write_json(workspace.run, record, private=True)

@@ -1,0 +1,36 @@
+"""Resizing, shifting and mirroring."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+
+def quantise(images: Tensor) -> Tensor:
+    """Clip and round (halves up) to what an 8-bit file holds. The result stays a float tensor."""
+    return (images + 0.5).floor_().clamp_(0, 255)
+
+
+def resize(images: Tensor, size: int, mode: str = "bicubic") -> Tensor:
+    """Stretch to size x size, with Pillow's filters."""
+    if images.shape[-2:] == (size, size):
+        return images
+    return quantise(F.interpolate(images, size=(size, size), mode=mode, antialias=True))
+
+
+def shift(images: Tensor, offsets: Tensor) -> Tensor:
+    """Move each image by its (down, right) offset in pixels, repeating the edge."""
+    count, _, height, width = images.shape
+    device = images.device
+    rows = (torch.arange(height, device=device) - offsets[:, :1]).clamp(0, height - 1)
+    columns = (torch.arange(width, device=device) - offsets[:, 1:]).clamp(0, width - 1)
+    source = (torch.arange(count, device=device)[:, None, None] * height + rows[:, :, None]) * width + columns[:, None]
+    pixels = images.permute(0, 2, 3, 1).reshape(-1, 3).index_select(0, source.flatten())
+    return pixels.view(count, height, width, 3).permute(0, 3, 1, 2)
+
+
+def random_shift(images: Tensor, most: int) -> Tensor:
+    return shift(images, torch.randint(-most, most + 1, (len(images), 2), device=images.device)) if most else images
+
+
+def random_mirror(images: Tensor) -> Tensor:
+    return torch.where(torch.rand(len(images), 1, 1, 1, device=images.device) < 0.5, images.flip(3), images)

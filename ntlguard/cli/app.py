@@ -1,0 +1,68 @@
+"""The `ntlguard` program, and the one place where errors become messages and exit codes."""
+
+import json
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+import ntlguard
+from ntlguard.cli import demo, evaluate, keygen, train, verify
+
+app = typer.Typer(
+    help="Protect an image classifier, and prove that a stolen copy is yours. Start with 'ntlguard demo'.",
+    epilog="Exit codes: 0 success or owned, 1 a bug, 2 bad input, 3 a negative result, 4 inconclusive, "
+    "5 download, memory or disk failure.",
+    add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    rich_markup_mode=None,
+    # Typer's own tracebacks can show local variables, and one of those is the key.
+    pretty_exceptions_enable=False,
+)
+for command in (demo.demo, train.train, verify.verify, evaluate.evaluate, keygen.keygen):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"ntlguard {ntlguard.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
+def execute(arguments: Sequence[str]) -> int:
+    """Run one command line, and return its exit code."""
+    as_json = "--json" in arguments
+    try:
+        return app(list(arguments) or ["--help"], prog_name="ntlguard", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        cause = error.format_message()
+        return _fail(f"{cause.rstrip('.')}. See --help.".replace("?.", "?"), 2, as_json=as_json)
+    except ntlguard.NtlguardError as error:
+        return _fail(str(error), error.exit_code, as_json=as_json)
+    except Exception as error:
+        _fail(f"A bug in ntlguard ({type(error).__name__}). Please report it with its traceback.", 1, as_json=as_json)
+        raise
+
+
+def _fail(message: str, code: int, *, as_json: bool) -> int:
+    from ntlguard.core.progress import printable
+    from ntlguard.core.results import SCHEMA_VERSION
+
+    print(f"Error: {printable(message)}", file=sys.stderr)
+    if as_json:
+        print(json.dumps({"schema_version": SCHEMA_VERSION, "error": message, "exit_code": code}))
+    return code
+
+
+def main() -> None:
+    sys.exit(execute(sys.argv[1:]))

@@ -1,0 +1,40 @@
+"""Options and output that the commands share."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+if TYPE_CHECKING:
+    from ntlguard.core.results import Result
+
+Shown = TypeVar("Shown", bound="Result")
+
+Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+Device = Annotated[str, typer.Option("--device", metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")]
+Data = Annotated[
+    str | None,
+    typer.Option(
+        "--data", metavar="DATA", help="A data set's name or an .npz file. Default: what the private folder records."
+    ),
+]
+
+
+def run(call: Callable[[], Shown], describe: Callable[[Shown], Iterable[str]], *, as_json: bool) -> None:
+    """Call the API, print its result and exit with its code."""
+    import json
+
+    from ntlguard.core.progress import console, printable
+    from ntlguard.runtime import tune_process
+
+    tune_process()
+    result = call()
+    if as_json:
+        print(json.dumps(result.model_dump(mode="json")))
+    else:
+        console().print("\n".join(printable(line) for line in describe(result)))
+    raise typer.Exit(result.exit_code)
+
+
+def row(label: str, text: object) -> str:
+    return f"  {label:<12}{text}"

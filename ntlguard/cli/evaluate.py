@@ -1,0 +1,29 @@
+"""`ntlguard evaluate`."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from typer import Argument, Option
+
+import ntlguard
+from ntlguard.cli.common import Data, Device, Json, run
+
+
+def evaluate(
+    model: Annotated[str, Argument(metavar="MODEL", help="A .safetensors model.")],
+    data: Data = None,
+    key: Annotated[str | None, Option(metavar="FILE", help="Add this key's marks to the images first.")] = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Measure a model's accuracy on a data set's held-out images."""
+    run(lambda: ntlguard.evaluate(model, data=data, key=key, device=device), describe, as_json=as_json)
+
+
+def describe(result: "ntlguard.EvaluateResult") -> Iterator[str]:
+    from ntlguard.data.classes import listing
+
+    marked = ", with the key's marks" if result.patched else ""
+    yield f"Top-1 accuracy: {result.accuracy.top1:.2%} on {result.images:,} held-out images{marked}."
+    if result.skipped_classes:
+        yield f"Not scored, because the model has no such class: {listing(result.skipped_classes)}."

@@ -1,0 +1,1 @@
+"""Errors, schemas and safe writes. Nothing here imports torch."""

@@ -1,0 +1,123 @@
+"""Reading small files, and writes that never leave half a file."""
+
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from ntlguard.core.errors import InputError, MachineError, first_problem
+from ntlguard.core.limits import MAX_TEXT_BYTES
+
+PathLike = str | os.PathLike[str]
+Document = TypeVar("Document", bound=BaseModel)
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def as_path(path: PathLike) -> Path:
+    return Path(os.path.expanduser(path))
+
+
+def canonical_json(value: Any) -> str:
+    """One spelling per value, fit for hashing."""
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
+
+
+def read_start(path: Path, count: int, kind: str, remedy: str = "Check the path.") -> bytes:
+    """Up to `count` bytes of a file that should be a `kind`."""
+    try:
+        if not path.is_file():
+            problem = "this is not a file" if path.exists() else "no such file"
+            raise InputError(f"{path}: {problem}, so the {kind} cannot be read. {remedy}")
+        with path.open("rb") as file:
+            start = file.read(count)
+    except OSError as error:
+        raise InputError(f"{path}: the {kind} cannot be read ({error.strerror}). Check its permissions.") from error
+    if start.startswith(_LFS_POINTER):
+        raise InputError(f"{path}: this is a Git LFS pointer, not the {kind} itself. Run 'git lfs pull'.")
+    return start
+
+
+def read_small(path: Path, kind: str, remedy: str = "Check the path.") -> bytes:
+    content = read_start(path, MAX_TEXT_BYTES + 1, kind, remedy)
+    if len(content) > MAX_TEXT_BYTES:
+        raise InputError(f"{path}: over {MAX_TEXT_BYTES >> 20} MiB, too large to be a {kind}. Check the path.")
+    return content
+
+
+def parse_document(
+    text: bytes | str, schema: type[Document], *, path: Path, kind: str, newest: int, remedy: str
+) -> Document:
+    """Parse JSON that has a `format_version`. Errors quote none of it, since it may be secret."""
+    try:
+        fields = json.loads(text)
+    except (ValueError, RecursionError):
+        raise InputError(f"{path}: not a {kind}, or a damaged one (it is not valid JSON). {remedy}") from None
+    version = fields.get("format_version") if isinstance(fields, dict) else None
+    if isinstance(version, int) and version > newest:
+        raise InputError(
+            f"{path}: this {kind} has format version {version}, newer than the {newest} that this release reads. "
+            "Upgrade ntlguard."
+        )
+    try:
+        return schema.model_validate(fields)
+    except ValidationError as error:
+        raise InputError(f"{path}: not a {kind}, or a damaged one ({first_problem(error)}). {remedy}") from None
+
+
+def require_free(path: Path, flag: str, *, force: bool) -> None:
+    """Refuse an output that is in the way or cannot be written, before any work is done for it."""
+    if os.path.isdir(path):
+        raise InputError(f"{flag} {path}: this is a folder. Give a file name.")
+    if os.path.lexists(path) and not force:
+        raise InputError(f"{flag} {path}: this file exists. Choose another name, or add --force to replace it.")
+    folder = next(parent for parent in path.absolute().parents if os.path.exists(parent))
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"{flag} {path}: {folder} is not a folder that you can write to. Choose another place.")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise MachineError(
+            f"{path}: could not be written ({error.strerror or error}). Free some disk space or choose another place."
+        ) from error
+
+
+def write_atomic(path: Path, content: bytes, *, private: bool = False, replace: bool = True) -> None:
+    """The file appears whole or not at all. With `replace` off, an existing one is never touched."""
+    scratch = path.with_name(f".{secrets.token_hex(8)}.part")
+    mode = 0o600 if private else 0o666
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with open(scratch, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            if replace:
+                scratch.replace(path)
+            else:
+                _place_new(scratch, path)
+        finally:
+            scratch.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any, *, private: bool = False, replace: bool = True) -> None:
+    write_atomic(path, (json.dumps(value, indent=2) + "\n").encode(), private=private, replace=replace)
+
+
+def _place_new(scratch: Path, path: Path) -> None:
+    try:
+        os.link(scratch, path)  # Unlike a rename, this fails if another process got there first.
+    except OSError:
+        if os.path.lexists(path):
+            raise InputError(f"{path}: this file exists, and is never overwritten. Choose another name.") from None
+        scratch.rename(path)  # The file system has no hard links.

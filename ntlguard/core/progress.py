@@ -1,0 +1,66 @@
+"""Notes and progress bars. They go to stderr, so stdout holds only the result."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+_SECONDS_BETWEEN_LINES = 15
+_quiet = ContextVar("quiet", default=False)
+
+
+def printable(text: object) -> str:
+    """Escape control characters, so that a file or class name cannot drive the terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+
+
+def console(*, stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Inside this block, print no notes and no progress."""
+    token = _quiet.set(True)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
+
+
+def note(text: str) -> None:
+    if not _quiet.get():
+        console(stderr=True).print(printable(text))
+
+
+@contextmanager
+def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """Yield `advance(amount)`. A terminal gets a bar; a log gets a line now and then."""
+    screen = console(stderr=True)
+    if _quiet.get() or not screen.is_terminal:
+        yield _line_reporter(label, total)
+        return
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    with Progress(*columns, TimeRemainingColumn(elapsed_when_finished=True), console=screen) as bar:
+        task = bar.add_task(printable(label).ljust(14), total=total)
+        yield lambda amount: bar.advance(task, amount)
+
+
+def _line_reporter(label: str, total: int | None) -> Callable[[int], None]:
+    start = shown = time.monotonic()
+    done = 0
+
+    def advance(amount: int) -> None:
+        nonlocal done, shown
+        done += amount
+        now = time.monotonic()
+        if total and done and (done >= total or now - shown >= _SECONDS_BETWEEN_LINES):
+            shown = now
+            left = (now - start) * (total - done) / done
+            state = f"done in {now - start:.0f} s" if done >= total else f"{done / total:.0%}, {left:.0f} s left"
+            note(f"{label}: {state}")
+
+    return advance

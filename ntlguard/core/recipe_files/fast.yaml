@@ -1,0 +1,35 @@
+# The default recipe. It is budgeted in steps, so its time does not grow with the data.
+# docs/recipes.md explains every setting, and how `cases` are laid over `base`.
+base:
+  method: hntl
+  backbone: compact
+  pretrained: true
+  size: 32
+  seed: 0
+  max_steps: null
+  max_images: null
+  precision: auto
+  warm_start: true
+  optimiser: {name: adamw, momentum: 0.9, weight_decay: 0.05, one_cycle: true, clip_norm: null}
+  disentangle: {steps: 600, epochs: null, allowed_batch: 48, blocked_batch: 16, lr: 0.004, frozen_share: 0, patch_boost: 1}
+  distil: {steps: 1200, epochs: null, allowed_batch: 44, blocked_batch: 20, lr: 0.004, frozen_share: 0, patch_boost: 3}
+  supervised: {steps: 1000, epochs: null, allowed_batch: 64, blocked_batch: 0, lr: 0.004, frozen_share: 0, patch_boost: 1}
+  vae: {latent: 64, style_encoder: small, decoder_width: 64, initial_log_variance: -4}
+  losses: {kl: 0.001, reconstruction: 0.1, blocked: 1, label: 1, repel: 0, label_smoothing: 0.1}
+  augment: {shift: 0.0625, mirror: false, decoys: 0, jpeg: 0, resize: 0, nudge: 0}
+
+cases:
+  - when: {task: keyed}
+    set:
+      losses: {repel: 3}
+      augment: {decoys: 0.7, jpeg: 0.3, resize: 0.2, nudge: 0.4}
+  - when: {data: natural}
+    set:
+      backbone: timm:resnet18.a1_in1k
+      size: 64
+      augment: {mirror: true}
+  - when: {data: natural, pretrained: true}
+    set:
+      disentangle: {steps: 500, lr: 0.003, frozen_share: 0.25}
+      distil: {steps: 900, lr: 0.002}
+      supervised: {steps: 600, lr: 0.003, frozen_share: 0.25}

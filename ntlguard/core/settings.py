@@ -1,0 +1,118 @@
+"""The schema of a training run's settings. The values live in recipe_files/*.yaml."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ntlguard.core.limits import MAX_SEED, MAX_SIZE, MAX_STEPS, MIN_SIZE
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Weight = Annotated[float, Field(ge=0)]
+Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, strict=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class Schedule(Section):
+    """How long and how fast one phase trains."""
+
+    steps: Steps | None
+    """Optimiser steps. Null: use `epochs`."""
+    epochs: Steps | None
+    """Passes of the allowed stream over the source's training images, where `steps` is null."""
+    allowed_batch: int = Field(ge=2, le=65536)
+    """Allowed images per step."""
+    blocked_batch: int = Field(ge=0, le=65536)
+    """Blocked images per step."""
+    lr: float = Field(gt=0)
+    """Peak learning rate."""
+    frozen_share: float = Field(ge=0, le=0.9)
+    """Share of the backbone's weight tensors, counted from the input, that this phase leaves as they are."""
+    patch_boost: float = Field(ge=1)
+    """Patches start this many times stronger, and fall to their true strength by mid-phase."""
+
+
+class Optimiser(Section):
+    name: Literal["adamw", "sgd"]
+    """`adamw` or `sgd`."""
+    momentum: float = Field(ge=0, lt=1)
+    """SGD's momentum, or AdamW's first beta."""
+    weight_decay: Weight
+    """Decay of weights; biases and normalisation layers have none."""
+    one_cycle: bool
+    """Warm up, then fall linearly to zero. False: a constant rate."""
+    clip_norm: Annotated[float, Field(gt=0)] | None
+    """Largest gradient norm. Null: no clipping."""
+
+
+class Vae(Section):
+    latent: int = Field(ge=1, le=4096)
+    """Width of the content factor and of the style factor."""
+    style_encoder: Literal["small", "backbone"]
+    """`small` (three convolutions) or a second `backbone`."""
+    decoder_width: int = Field(ge=8, le=2048)
+    """Channels of the decoder's first feature map."""
+    initial_log_variance: float
+    """Where both posteriors' log-variance starts."""
+
+
+class Losses(Section):
+    kl: Weight
+    """Weight of each KL term (summed over latents, averaged over images)."""
+    reconstruction: Weight
+    """Weight of the decoder's mean squared error."""
+    blocked: Weight
+    """The paper's lambda_t: weight of distilling the style factor on the blocked stream."""
+    label: Weight
+    """Weight of the student's cross-entropy on the allowed stream."""
+    repel: Weight
+    """Weight of -log(1 - p(true class)) on the blocked stream. It leaks the class, so it suits marks only."""
+    label_smoothing: Share
+    """Smoothing of every class cross-entropy."""
+
+
+class Augment(Section):
+    shift: float = Field(ge=0, le=0.5)
+    """Largest random shift before patching, as a share of the side."""
+    mirror: bool
+    """Mirror half of the images before patching."""
+    decoys: Share
+    """Share of the allowed stream that carries a decoy, in the ownership task."""
+    jpeg: Share
+    """Share of both streams that is JPEG-compressed after patching."""
+    resize: Share
+    """Share of both streams that is shrunk and enlarged again after patching."""
+    nudge: Share
+    """Share of both streams that is shifted by up to a pixel after patching."""
+
+
+class Settings(Section):
+    method: str
+    """`hntl` or `supervised`."""
+    backbone: str
+    """`compact`, `vgg11`, `vgg13`, `vgg19` or `timm:NAME`."""
+    pretrained: bool
+    """Start from the backbone's published weights. `compact` has none."""
+    size: int = Field(ge=MIN_SIZE, le=MAX_SIZE)
+    """Side of the model's input, in pixels."""
+    seed: int = Field(ge=0, le=MAX_SEED)
+    """Seed of the initial weights, the batches and the augmentation. It never feeds a key."""
+    max_steps: Steps | None
+    """Cap on each phase's steps."""
+    max_images: Annotated[int, Field(ge=2)] | None
+    """Train on a random subset of this many images per data set."""
+    precision: Literal["auto", "fp32", "bf16"]
+    """`auto`, `fp32` or `bf16`."""
+    warm_start: bool
+    """Start the student from the content encoder."""
+    optimiser: Optimiser
+    disentangle: Schedule
+    distil: Schedule
+    supervised: Schedule
+    vae: Vae
+    losses: Losses
+    augment: Augment

@@ -1,0 +1,1 @@
+"""Named data sets, .npz files and class matching."""

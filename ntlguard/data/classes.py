@@ -1,0 +1,52 @@
+"""Classes are matched by name, never by position: STL-10 and CIFAR-10 order theirs differently."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ntlguard.core.errors import InputError
+from ntlguard.data.dataset import Split
+
+NO_MATCH = -1
+
+_DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+_SYNONYMS = {"automobile": "car", "aeroplane": "airplane", "plane": "airplane"} | {
+    word: str(digit) for digit, word in enumerate(_DIGITS)
+}
+
+
+def canonical(name: str) -> str:
+    plain = re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+    return _SYNONYMS.get(plain, plain)
+
+
+def positions(names: Sequence[str], among: Sequence[str]) -> NDArray[np.int64]:
+    """For each name, its index in `among`, or NO_MATCH. An exact spelling wins, so 'a' and 'A' can both be classes."""
+    exact = {name: index for index, name in enumerate(among)}
+    spelled_alike = set(names)
+    loose = {canonical(name): index for name, index in exact.items() if name not in spelled_alike}
+    return np.array([exact.get(name, loose.get(canonical(name), NO_MATCH)) for name in names], dtype=np.int64)
+
+
+def unmatched(names: Sequence[str], among: Sequence[str]) -> list[str]:
+    return [name for name, index in zip(names, positions(names, among), strict=True) if index == NO_MATCH]
+
+
+def relabel(split: Split, names: Sequence[str], onto: Sequence[str], origin: str) -> Split:
+    """Renumber labels from `names` to `onto`, and drop the images of classes that `onto` lacks."""
+    labels = positions(names, onto)[split.labels]
+    kept = np.flatnonzero(labels != NO_MATCH)
+    if not len(kept):
+        raise InputError(
+            f"{origin}: its images' classes ({listing(names)}) share no name with the model's ({listing(onto)}). "
+            "Use data of the same classes, or name them alike in the file's 'classes' array."
+        )
+    matched = Split(split.images, labels)
+    return matched if len(kept) == len(split) else matched.take(kept)
+
+
+def listing(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join(name[:40] for name in names[:most]) + (", ..." if len(names) > most else "")

@@ -1,0 +1,84 @@
+"""From a DATA argument to a data set."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from ntlguard.core.errors import InputError, suggest
+from ntlguard.core.files import PathLike, as_path, writing
+from ntlguard.core.progress import note
+from ntlguard.data.catalogue import DIGITS, ENTRIES, Entry, find_entry
+from ntlguard.data.dataset import Dataset, Split
+from ntlguard.data.download import download
+from ntlguard.data.npz import read_npz, write_npz
+
+
+def locate(data: PathLike, flag: str) -> Path | Entry:
+    """A file, or a catalogue entry that can be fetched. Quick: nothing is read or downloaded."""
+    text, path = os.fspath(data), as_path(data)
+    entry = find_entry(text)
+    if entry is None and (os.path.isfile(path) or path.suffix.lower() == ".npz"):
+        if not os.path.isfile(path):
+            raise InputError(f"{flag} {path}: no such file. Check the path.")
+        return path.absolute()
+    name = entry.name if entry else text
+    local = {file.stem.casefold(): file for folder in reversed(_folders()) for file in folder.glob("*.npz")}
+    if name.casefold() in local:
+        return local[name.casefold()].absolute()
+    if entry is None:
+        if text and os.path.isdir(path):
+            raise InputError(f"{flag} {path}: image folders are not read. Save the images as an .npz (docs/data.md).")
+        names = [*(known.name for known in ENTRIES), *local]
+        hint = suggest(text.casefold(), names) or suggest(text.upper(), [e.short for e in ENTRIES if e.short])
+        raise InputError(
+            f"{flag}: there is no data set '{text}'.{hint} Give an .npz file or one of: "
+            f"{', '.join(dict.fromkeys(names))}."
+        )
+    if entry.by_hand:
+        raise InputError(
+            f"{flag} {entry.name}: this set has no dependable download. Get {entry.by_hand}; save it as "
+            f"{entry.name}.npz (docs/data.md) in a folder, and point NTLGUARD_DATA to that folder."
+        )
+    return entry
+
+
+def load_data(data: PathLike, flag: str) -> Dataset:
+    """Look in $NTLGUARD_DATA, then in the cache, then download."""
+    found = locate(data, flag)
+    if isinstance(found, Path):
+        entry = find_entry(os.fspath(data))
+        return read_npz(found, entry.name if entry else str(found))
+    if found.name == "digits":
+        return _digits()
+    if (folder := os.environ.get("NTLGUARD_DATA")) is not None:
+        note(f"NTLGUARD_DATA ({folder}) holds no {found.name}.npz.")
+    path = cache_folder() / f"{found.name}.npz"
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_suffix(".lock")):
+            if not path.exists():  # Another process may have fetched it while this one waited.
+                write_npz(path, download(found, path.parent))
+    return read_npz(path, found.name)
+
+
+def cache_folder() -> Path:
+    return as_path(os.environ.get("NTLGUARD_CACHE") or user_cache_path("ntlguard"))
+
+
+def _folders() -> list[Path]:
+    chosen = os.environ.get("NTLGUARD_DATA")
+    return [as_path(chosen), cache_folder()] if chosen else [cache_folder()]
+
+
+def _digits() -> Dataset:
+    """scikit-learn's 1,797 digits, with every fifth of each class held out."""
+    from sklearn.datasets import load_digits
+
+    bunch = load_digits()
+    everything = Split(np.rint(bunch.images[..., None] * 255 / 16).astype(np.uint8), bunch.target.astype(np.int64))
+    test = np.sort(np.concatenate([np.flatnonzero(everything.labels == digit)[::5] for digit in range(10)]))
+    train = np.setdiff1d(np.arange(len(everything)), test)
+    return Dataset(name="digits", classes=DIGITS, train=everything.take(train), test=everything.take(test))

@@ -1,0 +1,1 @@
+"""The key file, its patches and the public claim."""

@@ -1,0 +1,92 @@
+"""The key file."""
+
+import hashlib
+import secrets
+from pathlib import Path
+from typing import Literal, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator
+
+from ntlguard.core.errors import InputError, require_range
+from ntlguard.core.files import canonical_json, parse_document, read_small, write_json
+from ntlguard.core.limits import MAX_SIZE, MIN_SIZE
+
+FORMAT_VERSION = 1
+SECRET_BYTES = 32
+BACK_IT_UP = "Back it up, and keep it secret: it cannot be made again."
+
+Purpose = Literal["ownership", "authorization"]
+Pattern = Literal["keyed", "grid"]
+PURPOSES: tuple[str, ...] = get_args(Purpose)
+PATTERNS: tuple[str, ...] = get_args(Pattern)
+
+_RESTORE = "Restore it from your backup, or give the right file with --key."
+
+
+class Key(BaseModel):
+    """Printing or dumping a key hides its secret. Only `revealed` shows it."""
+
+    model_config = ConfigDict(frozen=True, strict=True, hide_input_in_errors=True)
+
+    format_version: Literal[1]
+    purpose: Purpose
+    secret: SecretStr
+    pattern: Pattern
+    pattern_version: Literal[1]
+    patch: int = Field(ge=1, le=255)
+    size: int = Field(ge=MIN_SIZE, le=MAX_SIZE)
+
+    @field_validator("secret")
+    @classmethod
+    def _hexadecimal(cls, secret: SecretStr) -> SecretStr:
+        text = secret.get_secret_value().lower()
+        if len(text) != 2 * SECRET_BYTES or set(text) - set("0123456789abcdef"):
+            raise ValueError(f"it should be {2 * SECRET_BYTES} hexadecimal digits")
+        return SecretStr(text)
+
+    @property
+    def secret_bytes(self) -> bytes:
+        return bytes.fromhex(self.secret.get_secret_value())
+
+    def revealed(self) -> dict[str, object]:
+        return {**self.model_dump(), "secret": self.secret.get_secret_value()}
+
+    def checksum(self) -> str:
+        return hashlib.sha256(b"ntlguard/key-checksum\0" + canonical_json(self.revealed()).encode()).hexdigest()[:16]
+
+
+class _KeyFile(Key):
+    check: str
+
+
+def require_patch_and_size(patch: int | None, size: int | None) -> None:
+    require_range("--patch", patch, 1, 255, "the patch's intensity (20 is usual)")
+    require_range("--size", size, MIN_SIZE, MAX_SIZE, "the image's side in pixels")
+
+
+def new_key(*, purpose: str, pattern: str, patch: int, size: int) -> Key:
+    """The secret comes from the operating system, never from a seed."""
+    secret = SecretStr(secrets.token_hex(SECRET_BYTES))
+    chosen = {"purpose": purpose, "pattern": pattern, "patch": patch, "size": size}
+    return Key.model_validate({"format_version": FORMAT_VERSION, "pattern_version": 1, "secret": secret, **chosen})
+
+
+def write_key(path: Path, key: Key) -> None:
+    write_json(path, {**key.revealed(), "check": key.checksum()}, private=True, replace=False)
+
+
+def read_key(path: Path) -> Key:
+    text = read_small(path, "key", _RESTORE)
+    stored = parse_document(text, _KeyFile, path=path, kind="key", newest=FORMAT_VERSION, remedy=_RESTORE)
+    key = Key.model_validate({name: getattr(stored, name) for name in Key.model_fields})
+    # Without this, one flipped digit would give other marks, and a false 'no-evidence'.
+    if stored.check != key.checksum():
+        raise InputError(f"{path}: the key is damaged or was edited (its checksum does not match). {_RESTORE}")
+    return key
+
+
+def read_ownership_key(path: Path) -> Key:
+    key = read_key(path)
+    if key.purpose != "ownership":
+        raise InputError(f"{path}: this is an {key.purpose} key. Give an ownership key, as 'ntlguard keygen' makes.")
+    return key

@@ -1,0 +1,65 @@
+"""Patches. Pattern version 1 is frozen by test vectors: a key must give the same patches in every release."""
+
+import hashlib
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ntlguard.augment.geometry import quantise
+from ntlguard.keys.key import Key
+
+MARKS = 8
+PATCHES = 512
+TILE = 4
+CELLS_PER_SIDE = 16
+
+_OWNERSHIP_LABEL = b"ntlguard/pattern/1/ownership\0"
+
+
+def ownership_tiles(key: Key) -> Tensor:
+    """PATCHES x 3 x TILE x TILE signs, all drawn alike. The first MARKS are the marks, the rest the controls."""
+    stream = hashlib.shake_256(_OWNERSHIP_LABEL + key.secret_bytes).digest(PATCHES * 3 * TILE**2 * 4)
+    draws = np.frombuffer(stream, ">u4").astype(np.int64)
+    return _balanced_signs(torch.from_numpy(draws).view(PATCHES, 3, TILE**2))
+
+
+def random_tiles(count: int, device: torch.device) -> Tensor:
+    """Decoys: tiles of the same kind that belong to no key."""
+    return _balanced_signs(torch.rand(count, 3, TILE**2, device=device))
+
+
+def _balanced_signs(draws: Tensor) -> Tensor:
+    # The lower half of each channel's draws is +1, so that no tile shifts the image's mean colour.
+    ranks = draws.argsort(dim=-1, stable=True).argsort(dim=-1)
+    return torch.where(ranks < TILE**2 // 2, 1.0, -1.0).unflatten(-1, (TILE, TILE))
+
+
+def render(tiles: Tensor, size: int, value: float) -> Tensor:
+    """Repeat tiles over an image, at +-value / 2: the energy of the grid of that value."""
+    cell = torch.arange(size, device=tiles.device) * CELLS_PER_SIDE // size % TILE
+    return (tiles * (value / 2))[..., cell[:, None], cell]
+
+
+def grid(size: int, value: int) -> Tensor:
+    """The paper's patch: `value` on the red channel wherever the row or the column is even."""
+    patch = torch.zeros(3, size, size)
+    patch[0, ::2] = patch[0, :, ::2] = value
+    return patch
+
+
+def marks(key: Key) -> Tensor:
+    """The patches that training blocks, at the key's size. The grid is a single one."""
+    if key.pattern == "grid":
+        return grid(key.size, key.patch)[None]
+    return render(ownership_tiles(key)[:MARKS], key.size, key.patch)
+
+
+def add_patch(images: Tensor, patches: Tensor) -> Tensor:
+    return quantise(images + patches)
+
+
+def deal(images: Tensor, patches: Tensor, first: int = 0) -> Tensor:
+    """Give each image one of the patches, in turn."""
+    turn = torch.arange(first, first + len(images), device=patches.device) % len(patches)
+    return add_patch(images, patches[turn])

@@ -1,0 +1,30 @@
+"""What every method provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+from torch import nn
+
+from ntlguard.core.settings import Settings
+from ntlguard.models.classifier import Classifier
+from ntlguard.training.phases import Phase
+
+
+class Method(ABC):
+    """Trains `student` in place. A method holds no optimiser and does no I/O."""
+
+    protects = True
+    """False for a method that ignores the blocked stream, and so needs no task."""
+
+    def __init__(self, student: Classifier, settings: Settings) -> None:
+        self.student = student
+        self.settings = settings
+
+    @abstractmethod
+    def phases(self) -> Iterator[Phase]:
+        """Each phase is run to its end before the next is asked for, so it can build on the last."""
+
+    @property
+    @abstractmethod
+    def baseline(self) -> nn.Module:
+        """After training: a classifier of the same data, before protection."""

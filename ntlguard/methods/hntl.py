@@ -1,0 +1,96 @@
+"""H-NTL (Hong et al., ICLR 2024): disentangle content from style, then distil each on its own stream."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ntlguard.core.settings import Losses, Settings
+from ntlguard.methods.base import Method
+from ntlguard.models.classifier import Classifier
+from ntlguard.models.vae import DisentanglementVae
+from ntlguard.training.phases import Batch, Phase, Update, trainable
+
+
+def kl_to_prior(mean: Tensor, log_variance: Tensor) -> Tensor:
+    """KL(q || N(0, I)), summed over latents and averaged over images."""
+    return 0.5 * (mean.square() + log_variance.exp() - log_variance - 1).sum(1).mean()
+
+
+def sample(mean: Tensor, log_variance: Tensor) -> Tensor:
+    return mean + torch.randn_like(mean) * (0.5 * log_variance).exp()
+
+
+def repulsion(logits: Tensor, labels: Tensor) -> Tensor:
+    """-log(1 - p(true class)), from the logits, so that it stays finite where p is 1."""
+    others = logits.scatter(1, labels[:, None], -torch.inf)
+    return (logits.logsumexp(1) - others.logsumexp(1)).mean()
+
+
+class NegativeElbo(nn.Module):
+    """Equation 4, term by term."""
+
+    def __init__(self, vae: DisentanglementVae, weights: Losses) -> None:
+        super().__init__()
+        self.vae = vae
+        self.weights = weights
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        vae, weights = self.vae, self.weights
+        pixels = batch.joined()
+        labels = torch.cat([batch.allowed_labels, batch.blocked_labels])
+        domains = torch.cat([torch.zeros_like(batch.allowed_labels), torch.ones_like(batch.blocked_labels)])
+        content_posterior, style_posterior = vae.content(pixels), vae.style(pixels)
+        content, style = sample(*content_posterior), sample(*style_posterior)
+        return {
+            "kl_content": weights.kl * kl_to_prior(*content_posterior),
+            "kl_style": weights.kl * kl_to_prior(*style_posterior),
+            "class": F.cross_entropy(vae.class_head(content).float(), labels, label_smoothing=weights.label_smoothing),
+            "domain": F.cross_entropy(vae.domain_head(style).float(), domains),
+            "reconstruction": weights.reconstruction * F.mse_loss(vae.decoder(content, style), pixels / 255),
+        }
+
+
+class DualPathDistillation(nn.Module):
+    """Equations 5 to 7, and two optional terms that the paper does not have."""
+
+    def __init__(self, student: Classifier, vae: DisentanglementVae, weights: Losses) -> None:
+        super().__init__()
+        self.student = student
+        self.vae = vae
+        self.weights = weights
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        weights = self.weights
+        with torch.no_grad():
+            content, style = self.vae(batch.allowed), self.vae.style_logits(batch.blocked)
+        allowed, blocked = batch.split(self.student(batch.joined()))
+        losses = {"content": F.mse_loss(allowed, content), "style": weights.blocked * F.mse_loss(blocked, style)}
+        if weights.label:
+            error = F.cross_entropy(allowed, batch.allowed_labels, label_smoothing=weights.label_smoothing)
+            losses["label"] = weights.label * error
+        if weights.repel:
+            losses["repel"] = weights.repel * repulsion(blocked, batch.blocked_labels)
+        return losses
+
+
+class Hntl(Method):
+    def __init__(self, student: Classifier, settings: Settings) -> None:
+        super().__init__(student, settings)
+        self.vae = DisentanglementVae(student, settings.vae)
+
+    def phases(self) -> Iterator[Phase]:
+        settings, student, vae = self.settings, self.student, self.vae
+        elbo = Update(NegativeElbo(vae, settings.losses), trainable(vae, vae.content.trunk, settings.disentangle))
+        yield Phase(name="disentangle", schedule=settings.disentangle, updates=[elbo])
+        if settings.warm_start:
+            vae.start_student(student)
+        paths = Update(
+            DualPathDistillation(student, vae, settings.losses), trainable(student, student, settings.distil)
+        )
+        yield Phase(name="distil", schedule=settings.distil, updates=[paths], frozen=[vae])
+
+    @property
+    def baseline(self) -> nn.Module:
+        return self.vae

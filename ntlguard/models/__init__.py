@@ -1,0 +1,1 @@
+"""Backbones, the VAE, evaluation and the model file."""

@@ -1,0 +1,47 @@
+"""Labels and accuracies, always in fp32."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from ntlguard.augment.geometry import resize
+
+Predictor = Callable[[Tensor], Tensor]
+"""From N x 3 x H x W pixels (0 to 255) to N labels on the CPU."""
+
+_PIXELS_PER_BATCH = 2**18
+
+
+def batch_size(size: int) -> int:
+    return max(1, min(128, _PIXELS_PER_BATCH // size**2))
+
+
+def predictor(model: nn.Module, size: int, device: torch.device) -> Predictor:
+    """Moves `model` to the device. Images of another size are resized for it, as its users would."""
+    model.to(device).eval()
+
+    @torch.no_grad()
+    def predict(images: Tensor) -> Tensor:
+        labels = [
+            model(resize(batch.to(device).float(), size).contiguous(memory_format=torch.channels_last)).argmax(1)
+            for batch in images.split(batch_size(size))
+        ]
+        return torch.cat(labels).cpu()
+
+    return predict
+
+
+def accuracy(answers: Tensor, labels: Tensor) -> float:
+    return int((answers.cpu() == labels.cpu()).sum()) / len(labels)
+
+
+def chance(labels: Tensor) -> float:
+    """The best accuracy of a model that ignores its input."""
+    return int(labels.cpu().bincount().max()) / len(labels)
+
+
+def least_useful_accuracy(labels: Tensor) -> float:
+    """Below a fifth of the way from chance to perfect, a model does not count as doing the task."""
+    floor = chance(labels)
+    return floor + 0.2 * (1 - floor)

@@ -1,0 +1,1 @@
+"""The ownership test: probes, queries and the exact p-value."""

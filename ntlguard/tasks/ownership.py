@@ -1,0 +1,53 @@
+"""Ownership: work on the source, fail on the same images under the owner's marks."""
+
+import torch
+from torch import Tensor
+
+from ntlguard.augment.handling import on_share
+from ntlguard.augment.pixels import prepare
+from ntlguard.core.results import Check
+from ntlguard.core.settings import Schedule, Settings
+from ntlguard.data.dataset import Dataset
+from ntlguard.keys.key import Key
+from ntlguard.keys.patterns import add_patch, deal, marks, random_tiles, render
+from ntlguard.models.evaluation import Predictor
+from ntlguard.ownership.probing import answers_when_marked, question
+from ntlguard.ownership.statistics import PROBES, decide
+from ntlguard.tasks.base import Task
+from ntlguard.training.phases import Batch
+
+
+class OwnershipTask(Task):
+    name = "ownership"
+
+    def __init__(self, source: Dataset, key: Key, settings: Settings, device: torch.device) -> None:
+        super().__init__(source, settings, device)
+        self.key = key
+        self.marks = marks(key).to(device)
+        self.probes = prepare(source.test.round_robin(PROBES), key.size).images
+
+    def compose(self, schedule: Schedule, elapsed: float) -> Batch:
+        allowed, allowed_labels = self.source.take(schedule.allowed_batch)
+        blocked, blocked_labels = self.source.take(schedule.blocked_batch)
+        # A faint patch gives almost no gradient until the network has found it, so it starts strong.
+        boost = 1 + (schedule.patch_boost - 1) * max(0, 1 - 2 * elapsed)
+
+        def with_decoys(images: Tensor) -> Tensor:
+            tiles = random_tiles(len(images), images.device)
+            return add_patch(images, render(tiles, self.key.size, boost * self.key.patch))
+
+        # Without decoys the model learns "any pattern", and other people's patches fire too.
+        allowed = on_share(allowed, self.settings.augment.decoys, with_decoys)
+        blocked = deal(blocked, boost * self.marks, first=int(torch.randint(len(self.marks), ())))
+        return Batch(allowed, allowed_labels, blocked, blocked_labels)
+
+    def blocked_answers(self, model: Predictor) -> tuple[Tensor, Tensor]:
+        return answers_when_marked(model, self.key, self.test.images), self.test.labels
+
+    def further_checks(self, model: Predictor) -> list[Check]:
+        if self.key.pattern == "grid":
+            return []
+        evidence = question(model, self.key, self.probes)
+        owned = decide(evidence, does_the_task=True)[0] == "owned"
+        detail = f"the ownership test gives p = {evidence.p_value:.1e}, effect {evidence.effect:.2f}; it must say owned"
+        return [Check(name="verifiable", passed=owned, detail=detail)]

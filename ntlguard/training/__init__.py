@@ -1,0 +1,1 @@
+"""The one training loop, and the terms in which methods and tasks talk to it."""

@@ -1,0 +1,63 @@
+"""What a task gives the loop (batches), and what a method gives it (phases)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+
+from ntlguard.core.settings import Schedule
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Pixels (0 to 255) and labels from both streams. The blocked stream may be empty."""
+
+    allowed: Tensor
+    allowed_labels: Tensor
+    blocked: Tensor
+    blocked_labels: Tensor
+
+    def joined(self) -> Tensor:
+        """Both streams for one forward pass, so that BatchNorm cannot tell them apart in training only."""
+        return torch.cat([self.allowed, self.blocked])
+
+    def split(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Undo `joined`."""
+        allowed, blocked = outputs.split([len(self.allowed), len(self.blocked)])
+        return allowed, blocked
+
+
+class Streams(Protocol):
+    @property
+    def images(self) -> int:
+        """How many allowed images make one epoch."""
+
+    def draw(self, schedule: Schedule, elapsed: float) -> Batch:
+        """The next batch, on the training device. `elapsed` runs from 0 to 1 over the phase."""
+
+
+@dataclass(frozen=True)
+class Update:
+    """One optimiser step: `objective(batch)` returns named, weighted losses, and their sum moves `parameters`."""
+
+    objective: nn.Module
+    parameters: Sequence[nn.Parameter]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Phase:
+    name: str
+    schedule: Schedule
+    updates: Sequence[Update]
+    """Run in this order on every batch."""
+    frozen: Sequence[nn.Module] = ()
+    """Kept in evaluation mode."""
+
+
+def trainable(module: nn.Module, backbone: nn.Module, schedule: Schedule) -> list[nn.Parameter]:
+    """The module's parameters, less the early layers of `backbone` that the schedule leaves alone."""
+    layers = list(backbone.parameters())
+    held = set(layers[: int(schedule.frozen_share * len(layers))])
+    return [parameter for parameter in module.parameters() if parameter not in held]
