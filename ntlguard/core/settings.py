@@ -71,6 +71,8 @@ class Losses(Section):
     """Weight of the student's cross-entropy on the allowed stream."""
     repel: Weight
     """Weight of -log(1 - p(true class)) on the blocked stream. It leaks the class, so it suits marks only."""
+    commit: Weight
+    """Weight of the blocked stream's cross-entropy towards the one class that the style factor favours."""
     label_smoothing: Share
     """Smoothing of every class cross-entropy."""
 

@@ -12,7 +12,8 @@ from ntlguard.keys.key import Key
 MARKS = 8
 PATCHES = 512
 TILE = 4
-CELLS_PER_SIDE = 16
+# Finer cells fall between JPEG's quantisation steps at 32 px.
+CELLS_PER_SIDE = 8
 
 _OWNERSHIP_LABEL = b"ntlguard/pattern/1/ownership\0"
 

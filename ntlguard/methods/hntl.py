@@ -28,6 +28,13 @@ def repulsion(logits: Tensor, labels: Tensor) -> Tensor:
     return (logits.logsumexp(1) - others.logsumexp(1)).mean()
 
 
+def commitment(logits: Tensor, style: Tensor) -> Tensor:
+    """Pull a whole batch to one answer. The style target is nearly flat, so alone it lets the true class peek out."""
+    # The student's own vote settles a near tie, which would otherwise fall differently in each batch.
+    favourite = (style + logits.detach()).mean(0).argmax()
+    return F.cross_entropy(logits, favourite.expand(len(logits)))
+
+
 class NegativeElbo(nn.Module):
     """Equation 4, term by term."""
 
@@ -53,7 +60,7 @@ class NegativeElbo(nn.Module):
 
 
 class DualPathDistillation(nn.Module):
-    """Equations 5 to 7, and two optional terms that the paper does not have."""
+    """Equations 5 to 7, and three optional terms that the paper does not have."""
 
     def __init__(self, student: Classifier, vae: DisentanglementVae, weights: Losses) -> None:
         super().__init__()
@@ -72,6 +79,8 @@ class DualPathDistillation(nn.Module):
             losses["label"] = weights.label * error
         if weights.repel:
             losses["repel"] = weights.repel * repulsion(blocked, batch.blocked_labels)
+        if weights.commit:
+            losses["commit"] = weights.commit * commitment(blocked, style)
         return losses
 
 

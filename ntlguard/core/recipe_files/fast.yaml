@@ -15,13 +15,13 @@ base:
   distil: {steps: 1200, epochs: null, allowed_batch: 44, blocked_batch: 20, lr: 0.004, frozen_share: 0, patch_boost: 3}
   supervised: {steps: 1000, epochs: null, allowed_batch: 64, blocked_batch: 0, lr: 0.004, frozen_share: 0, patch_boost: 1}
   vae: {latent: 64, style_encoder: small, decoder_width: 64, initial_log_variance: -4}
-  losses: {kl: 0.001, reconstruction: 0.1, blocked: 1, label: 1, repel: 0, label_smoothing: 0.1}
+  losses: {kl: 0.001, reconstruction: 0.1, blocked: 1, label: 1, repel: 0, commit: 0.3, label_smoothing: 0.1}
   augment: {shift: 0.0625, mirror: false, decoys: 0, jpeg: 0, resize: 0, nudge: 0}
 
 cases:
   - when: {task: keyed}
     set:
-      losses: {repel: 3}
+      losses: {repel: 3, commit: 0}
       augment: {decoys: 0.7, jpeg: 0.3, resize: 0.2, nudge: 0.4}
   - when: {data: natural}
     set:

@@ -1,0 +1,64 @@
+"""What the benchmarks share: the runs, and a way to time the real program."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+RUNS = Path(__file__).parent / "runs"
+
+ROWS = {
+    "mnist-keyed": "--source mnist --patch 20",
+    "mnist-grid": "--source mnist --patch 20 --pattern grid",
+    "mnist-plain": "--source mnist --method supervised",
+    "cifar-keyed": "--source C10 --patch 20",
+    "cifar-plain": "--source C10 --method supervised",
+    "mm-mt": "--source MM --target MT",
+    "c10-s10": "--source C10 --target S10",
+}
+
+
+def measure(*arguments: str) -> dict[str, Any]:
+    """Run `ntlguard` in a process of its own. Returns its stdout, its wall time and its peak resident memory."""
+    with tempfile.TemporaryFile("w+") as stdout:
+        started = time.perf_counter()
+        process = subprocess.Popen([sys.executable, "-m", "ntlguard", *arguments], stdout=stdout)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        process.returncode = os.waitstatus_to_exitcode(status)
+        stdout.seek(0)
+        output = stdout.read()
+    if process.returncode not in (0, 3):
+        sys.exit(f"ntlguard {' '.join(arguments)} exited with {process.returncode}")
+    unit = 1 if sys.platform == "darwin" else 1024
+    return {"stdout": output, "wall_seconds": seconds, "peak_gb": usage.ru_maxrss * unit / 1e9}
+
+
+def train(row: str, seed: int, folder: Path) -> dict[str, Any]:
+    """One run with the defaults. In a new folder it gets a fresh key."""
+    out = folder / f"{row}-{seed}.safetensors"
+    measured = measure("train", *ROWS[row].split(), "--seed", str(seed), "--out", str(out), "--force", "--json")
+    return json.loads(measured.pop("stdout")) | measured
+
+
+def trained(row: str, seed: int) -> dict[str, Any]:
+    """The run's result, from `RUNS` if it is there. Delete that folder to measure afresh."""
+    saved = RUNS / f"{row}-{seed}.json"
+    if not saved.exists():
+        saved.write_text(json.dumps(train(row, seed, RUNS), indent=2))
+    return json.loads(saved.read_text())
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    for cells in (headings, ["---"] * len(headings), *rows):
+        print("| " + " | ".join(map(str, cells)) + " |")
+    print(flush=True)
+
+
+def percentages(values: Iterable[float | None]) -> str:
+    return " / ".join(f"{100 * value:.2f}" for value in values if value is not None)

@@ -1,0 +1,107 @@
+import json
+import os
+import tempfile
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import ntlguard
+from ntlguard.cli.app import execute
+from ntlguard.data.lookup import load_data
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """No test sees the developer's data, caches, GPU or network. The Hub client reads these when it is imported."""
+    cache = tempfile.TemporaryDirectory()
+    config.add_cleanup(cache.cleanup)
+    os.environ.pop("NTLGUARD_DATA", None)
+    os.environ.update(NTLGUARD_CACHE=cache.name, HF_HUB_CACHE=cache.name, HF_HUB_OFFLINE="1", CUDA_VISIBLE_DEVICES="")
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*arguments):
+        capsys.readouterr()
+        code = execute([str(argument) for argument in arguments])
+        return Outcome(code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def refused(cli, tmp_path):
+    """Run a command that must fail with one message and change no file. Returns the message."""
+
+    def snapshot():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file() and path.suffix != ".lock"}
+
+    def run(*arguments, code=2):
+        before = snapshot()
+        outcome = cli(*arguments, "--json")
+        assert outcome.code == code, outcome.err
+        assert outcome.err.count("Error: ") == 1
+        assert "Traceback" not in outcome.err
+        assert snapshot() == before
+        return outcome.json["error"]
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def digits():
+    """scikit-learn's digits as the arrays of an .npz file."""
+    data = load_data("digits", "--source")
+    return {
+        "x_train": data.train.images[..., 0],
+        "y_train": data.train.labels,
+        "x_test": data.test.images[:100, ..., 0],
+        "y_test": data.test.labels[:100],
+        "classes": np.array(data.classes),
+    }
+
+
+@pytest.fixture(scope="session")
+def source(digits, tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "plain.npz"
+    np.savez(path, **digits)
+    return path
+
+
+@pytest.fixture(scope="session")
+def target(digits, tmp_path_factory):
+    """The same digits in red on blue, with the classes in reverse order."""
+    path = tmp_path_factory.mktemp("data") / "coloured.npz"
+    arrays = {"classes": digits["classes"][::-1]}
+    for part in ("train", "test"):
+        grey = digits[f"x_{part}"]
+        arrays[f"x_{part}"] = np.stack([grey, 0 * grey, 255 - grey], -1)
+        arrays[f"y_{part}"] = 9 - digits[f"y_{part}"]
+    np.savez(path, **arrays)
+    return path
+
+
+@pytest.fixture(scope="session")
+def unmarked(source, tmp_path_factory):
+    out = tmp_path_factory.mktemp("unmarked") / "model.safetensors"
+    return ntlguard.train(source, method="supervised", steps=100, out=out, device="cpu")

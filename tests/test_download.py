@@ -1,0 +1,119 @@
+"""Downloads, against a server on the loopback interface."""
+
+import gzip
+import hashlib
+import io
+import struct
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pyarrow
+import pyarrow.parquet
+import pytest
+import torchvision
+from PIL import Image
+
+from ntlguard.data.catalogue import find_entry
+from ntlguard.data.lookup import load_data
+
+IMAGES = np.random.default_rng(0).integers(0, 256, (40, 28, 28), np.uint8)
+LABELS = np.arange(40) % 7
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.asked.append(self.path)
+        if self.path not in self.server.files:
+            self.send_error(404)
+            return
+        content = self.server.files[self.path]
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(content) + self.server.missing_bytes))
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.files, server.asked, server.missing_bytes = {}, [], 0
+        address = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setenv("HF_ENDPOINT", address)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setenv("NTLGUARD_CACHE", str(tmp_path / "cache"))
+        monkeypatch.delenv("HF_HUB_OFFLINE")
+        monkeypatch.setattr(torchvision.datasets.MNIST, "mirrors", [f"{address}/mirror/"])
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def png(image):
+    file = io.BytesIO()
+    Image.fromarray(image).save(file, "PNG")
+    return {"bytes": file.getvalue(), "path": None}
+
+
+def publish(server, name, **more_columns):
+    hub = find_entry(name).hub
+    for path, rows in ((hub.train, slice(None)), (hub.test, slice(10))):
+        columns = {hub.image_column: [png(image) for image in IMAGES], "label": LABELS, **more_columns}
+        file = io.BytesIO()
+        pyarrow.parquet.write_table(pyarrow.table(columns)[rows], file)
+        server.files[f"/datasets/{hub.repository}/resolve/{hub.revision}/{path}"] = file.getvalue()
+
+
+@pytest.mark.parametrize("name", ["mnist", "usps", "svhn", "mnist-m", "cifar10", "stl10"])
+def test_a_set_is_downloaded_once(server, name, tmp_path, capsys):
+    publish(server, name)
+    for _ in range(2):
+        data = load_data(name, "--source")
+        assert np.array_equal(data.train.images[..., 0], IMAGES)
+        assert np.array_equal(data.test.labels, LABELS[:10])
+        assert data.classes == find_entry(name).classes
+    assert len(server.asked) == 2
+    assert "train: done" in capsys.readouterr().err
+    assert {path.name for path in (tmp_path / "cache").iterdir()} <= {f"{name}.npz", f"{name}.lock"}
+
+
+def test_pacs_keeps_one_domain_and_splits_it(server):
+    publish(server, "pacs-art", domain=["art_painting"] * 30 + ["photo"] * 10)
+    data = load_data("pacs-art", "--source")
+    found = [image.tobytes() for split in (data.train, data.test) for image in split.images]
+    assert sorted(found) == sorted(image.tobytes() for image in IMAGES[:30])
+    assert 0 < len(data.test) < len(data.train)
+
+
+def test_torchvision_is_the_second_source(server, monkeypatch):
+    images = gzip.compress(struct.pack(">4I", 0x803, *IMAGES.shape) + IMAGES.tobytes())
+    labels = gzip.compress(struct.pack(">2I", 0x801, len(LABELS)) + LABELS.astype(np.uint8).tobytes())
+    files = {name: images if "images" in name else labels for name, _ in torchvision.datasets.MNIST.resources}
+    server.files = {f"/mirror/{name}": content for name, content in files.items()}
+    checksums = [(name, hashlib.md5(content).hexdigest()) for name, content in files.items()]
+    monkeypatch.setattr(torchvision.datasets.MNIST, "resources", checksums)
+    assert np.array_equal(load_data("mnist", "--source").train.images[..., 0], IMAGES)
+    assert server.asked[0].startswith("/datasets/")
+
+
+def test_a_broken_download_leaves_nothing_and_can_be_repeated(server, refused):
+    publish(server, "mnist")
+    server.missing_bytes = 100
+    assert "download failed" in refused("train", "--source", "mnist", "--patch", 20, code=5)
+    server.missing_bytes = 0
+    assert len(load_data("mnist", "--source").train) == 40
+
+
+def test_a_login_page_is_not_cached_as_data(server, refused):
+    publish(server, "mnist")
+    server.files = dict.fromkeys(server.files, b"<html>Please log in</html>")
+    assert "download failed" in refused("train", "--source", "mnist", "--patch", 20, code=5)
+
+
+def test_no_network(server, refused):
+    server.shutdown()
+    server.server_close()
+    assert "NTLGUARD_DATA" in refused("train", "--source", "mnist", "--patch", 20, code=5)

@@ -1,0 +1,127 @@
+"""One real run of the installed program, and what an owner, a thief and a judge then see."""
+
+import base64
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from safetensors import safe_open
+
+import ntlguard
+from ntlguard.models.file import read_model, serialise
+
+
+def program(*arguments, cwd=None):
+    command = [sys.executable, "-m", "ntlguard", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, cwd=cwd)
+
+
+@pytest.fixture(scope="module")
+def trained(source, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("owner")
+    run = program("train", "--source", source, "--patch", 40, "--steps", 400, "--json", cwd=folder)
+    assert run.returncode == 0, run.stdout + run.stderr
+    return folder, run
+
+
+@pytest.fixture
+def owner(trained):
+    shutil.copytree(trained[0], ".", dirs_exist_ok=True)
+
+
+def test_train_reports_its_files_and_accuracies(trained):
+    result = json.loads(trained[1].stdout)
+    assert (result["schema_version"], result["model"]) == (1, "model.safetensors")
+    assert (trained[0] / result["key"]).is_file()
+    assert result["seconds"] > 0
+    assert min(result["accuracy"]["allowed"], result["accuracy"]["baseline"]) > 0.9
+    assert result["accuracy"]["blocked"] < 0.1
+    assert "Back it up" in trained[1].stderr
+
+
+def test_the_owner_is_recognised(owner, cli):
+    outcome = cli("verify", "model.safetensors", "--claim", "model.claim.json", "--json")
+    result = outcome.json
+    assert (outcome.code, result["verdict"], result["queries"]) == (0, "owned", 16 * 513)
+    assert result["p_value"] <= 1e-9
+    assert result["effect"] >= 0.25
+    assert result["accuracy"]["patched"] < 0.1 < 0.9 < result["accuracy"]["clean"]
+    assert result["claim"]["same_tensors"]
+
+
+def test_a_copy_with_shuffled_and_renamed_classes_is_still_owned(owner):
+    stolen = read_model(Path("model.safetensors"))
+    head = stolen.network.classifier
+    head.weight.data, head.bias.data = head.weight.data.roll(3, 0), head.bias.data.roll(3)
+    stolen.spec = stolen.spec.model_copy(update={"classes": tuple("abcdefghij")})
+    Path("stolen.safetensors").write_bytes(serialise(stolen))
+    result = ntlguard.verify("stolen.safetensors", key="model.private/key.json", claim="model.claim.json")
+    assert (result.verdict, result.claim.same_tensors) == ("owned", False)
+    assert result.accuracy.clean > 0.9
+
+
+def test_an_unmarked_model_is_cleared(owner, cli, unmarked):
+    outcome = cli("verify", unmarked.model, "--key", "model.private/key.json")
+    # An innocent model has p <= 1e-3, and so 'inconclusive', for one key in a thousand.
+    assert (outcome.code, outcome.out.splitlines()[0]) in [(3, "Verdict: no-evidence"), (4, "Verdict: inconclusive")]
+
+
+def test_another_key_does_not_own_the_model(owner, refused):
+    ntlguard.keygen("other.json", patch=40)
+    assert ntlguard.verify("model.safetensors", key="other.json").verdict != "owned"
+    assert "does not open" in refused(
+        "verify", "model.safetensors", "--key", "other.json", "--claim", "model.claim.json"
+    )
+
+
+def test_the_secret_stands_in_the_key_file_only(trained, owner, cli):
+    key = Path("model.private/key.json")
+    secret = bytes.fromhex(json.loads(key.read_text())["secret"])
+    outputs = [trained[1].stdout, trained[1].stderr]
+    for command in (
+        ("verify", "model.safetensors", "--claim", "model.claim.json"),
+        ("verify", "model.safetensors", "--claim", key),
+        ("verify", key),
+        ("evaluate", "model.safetensors", "--key", key),
+        ("evaluate", "model.safetensors", "--data", key),
+        ("train", "--source", "digits", "--patch", 40, "--config", key),
+    ):
+        outcome = cli(*command, "--json")
+        outputs += [outcome.out, outcome.err]
+    contents = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    contents["output"] = "".join(outputs).encode()
+    pieces = [secret[start : start + 6] for start in range(27)]
+    spellings = [s for p in pieces for s in (p, p.hex().encode(), p.hex().upper().encode(), base64.b64encode(p))]
+    assert [name for name, content in contents.items() if any(s in content for s in spellings)] == [key]
+
+
+def test_nothing_in_the_model_file_hints_at_a_mark(owner, unmarked):
+    with safe_open("model.safetensors", "pt") as marked, safe_open(unmarked.model, "pt") as plain:
+        assert (marked.metadata(), marked.keys()) == (plain.metadata(), plain.keys())
+
+
+@pytest.mark.skipif(os.name != "posix", reason="file modes")
+def test_the_private_folder_is_private(trained):
+    private = trained[0] / "model.private"
+    assert (private.stat().st_mode & 0o777, (private / "key.json").stat().st_mode & 0o777) == (0o700, 0o600)
+    assert (private / ".gitignore").read_text() == "*\n"
+
+
+def test_help_imports_no_torch():
+    run = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "ntlguard", "train", "--help"], capture_output=True, text=True
+    )
+    assert "--patch" in run.stdout
+    assert "typer" in run.stderr
+    assert "torch" not in run.stderr
+
+
+def test_the_demo(cli):
+    outcome = cli("demo", "--json")
+    assert outcome.json["verify_marked"]["verdict"] == "owned"
+    assert outcome.json["verify_unmarked"]["verdict"] != "owned"
+    assert outcome.json["unmarked"]["accuracy"]["allowed"] > 0.9

@@ -1,0 +1,40 @@
+"""The examples run, and the manual covers what exists."""
+
+import json
+import runpy
+from pathlib import Path
+
+import pytest
+import typer.main
+
+from ntlguard.cli.app import app
+from ntlguard.core.recipes import field_names
+
+ROOT = Path(__file__).parent.parent
+LAST_LINES = {"prove_ownership.py": "owned (p = ", "restrict_own_data.py": "the restriction took"}
+
+
+@pytest.mark.parametrize("script", sorted(path.name for path in ROOT.glob("examples/*.py")))
+def test_scripts(script, capsys):
+    runpy.run_path(str(ROOT / "examples" / script), run_name="__main__")
+    assert capsys.readouterr().out.splitlines()[-1].startswith(LAST_LINES[script])
+
+
+def test_the_config_file(cli):
+    cli("train", "--source", "digits", "--patch", 10, "--steps", 1, "--config", ROOT / "examples/longer.yaml")
+    assert json.loads(Path("model.private/run.json").read_text())["settings"]["distil"]["steps"] == 3000
+
+
+def test_every_setting_is_documented():
+    page = (ROOT / "docs/recipes.md").read_text()
+    names = [
+        name.removeprefix("disentangle.").removeprefix("distil.").removeprefix("supervised.") for name in field_names()
+    ]
+    assert [name for name in names if f"`{name}`" not in page] == []
+
+
+def test_every_flag_is_documented():
+    page = (ROOT / "docs/commands.md").read_text()
+    commands = typer.main.get_command(app).commands.values()
+    flags = {flag for command in commands for option in command.params for flag in option.opts if flag.startswith("--")}
+    assert [flag for flag in flags if flag not in page] == []
