@@ -11,9 +11,9 @@ base:
   precision: auto
   warm_start: true
   optimiser: {name: adamw, momentum: 0.9, weight_decay: 0.05, one_cycle: true, clip_norm: null}
-  disentangle: {steps: 600, epochs: null, allowed_batch: 48, blocked_batch: 16, lr: 0.004, frozen_share: 0, patch_boost: 1}
-  distil: {steps: 1200, epochs: null, allowed_batch: 44, blocked_batch: 20, lr: 0.004, frozen_share: 0, patch_boost: 3}
-  supervised: {steps: 1000, epochs: null, allowed_batch: 64, blocked_batch: 0, lr: 0.004, frozen_share: 0, patch_boost: 1}
+  disentangle: {steps: 800, epochs: null, allowed_batch: 48, blocked_batch: 16, lr: 0.004, frozen_share: 0, patch_boost: 1}
+  distil: {steps: 1200, epochs: null, allowed_batch: 44, blocked_batch: 20, lr: 0.003, frozen_share: 0, patch_boost: 3}
+  supervised: {steps: 1200, epochs: null, allowed_batch: 64, blocked_batch: 0, lr: 0.004, frozen_share: 0, patch_boost: 1}
   vae: {latent: 64, style_encoder: small, decoder_width: 64, initial_log_variance: -4}
   losses: {kl: 0.001, reconstruction: 0.1, blocked: 1, label: 1, repel: 0, commit: 0.3, label_smoothing: 0.1}
   augment: {shift: 0.0625, mirror: false, decoys: 0, jpeg: 0, resize: 0, nudge: 0}
@@ -23,13 +23,27 @@ cases:
     set:
       losses: {repel: 3, commit: 0}
       augment: {decoys: 0.7, jpeg: 0.3, resize: 0.2, nudge: 0.4}
+  # One public patch, or one domain, is quicker to learn than 8 marks among decoys.
+  - when: {task: grid}
+    set:
+      distil: {steps: 700}
+  - when: {task: target}
+    set:
+      distil: {steps: 700}
   - when: {data: natural}
     set:
       backbone: timm:resnet18.a1_in1k
       size: 64
       augment: {mirror: true}
+  # Pretrained early layers do better left alone.
   - when: {data: natural, pretrained: true}
     set:
       disentangle: {steps: 500, lr: 0.003, frozen_share: 0.25}
-      distil: {steps: 900, lr: 0.002}
-      supervised: {steps: 600, lr: 0.003, frozen_share: 0.25}
+      distil: {lr: 0.002, frozen_share: 0.25}
+      supervised: {steps: 1000, lr: 0.003, frozen_share: 0.25}
+  # At 64 px a mark needs less hardening, and photographs have less accuracy to spare.
+  - when: {data: natural, pretrained: true, task: keyed}
+    set:
+      distil: {steps: 1400, allowed_batch: 48, blocked_batch: 16}
+      losses: {blocked: 1.5, label: 3, repel: 6}
+      augment: {decoys: 0.5, jpeg: 0.15, resize: 0.1}
