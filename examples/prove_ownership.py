@@ -7,7 +7,7 @@ import ntlguard
 # The key comes first, so that you can look at the strength of its patches.
 key = ntlguard.keygen("owner-key.json", patch=40, size=32, preview="patch.png").key
 
-run = ntlguard.train("digits", key=key, steps=400, out="shipped.safetensors")
+run = ntlguard.train("digits", key=key, steps=300, out="shipped.safetensors")
 print(f"clean accuracy {run.accuracy.allowed:.1%}, marked {run.accuracy.blocked:.1%}; publish {run.claim}")
 
 # Later, a model turns up that looks like yours.

@@ -1,7 +1,9 @@
 import json
 import os
+import random
 import tempfile
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -26,6 +28,13 @@ def pytest_configure(config):
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def seeded_keys(monkeypatch):
+    """For tests of what a short run learns, which varies a little with the key."""
+    draw = random.Random(0).randbytes
+    monkeypatch.setattr("ntlguard.keys.key.secrets", SimpleNamespace(token_hex=lambda count: draw(count).hex()))
 
 
 @dataclass
@@ -90,12 +99,12 @@ def source(digits, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def target(digits, tmp_path_factory):
-    """The same digits in red on blue, with the classes in reverse order."""
+    """The same digits with a blue tint, which an unprotected model shrugs off, and the classes in reverse order."""
     path = tmp_path_factory.mktemp("data") / "coloured.npz"
     arrays = {"classes": digits["classes"][::-1]}
     for part in ("train", "test"):
         grey = digits[f"x_{part}"]
-        arrays[f"x_{part}"] = np.stack([grey, 0 * grey, 255 - grey], -1)
+        arrays[f"x_{part}"] = np.stack([grey, grey, 50 + grey * 0.8], -1).astype(np.uint8)
         arrays[f"y_{part}"] = 9 - digits[f"y_{part}"]
     np.savez(path, **arrays)
     return path

@@ -3,15 +3,18 @@
 import base64
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from pydantic import SecretStr
 from safetensors import safe_open
 
 import ntlguard
+from ntlguard.keys.key import new_key, write_key
 from ntlguard.models.file import read_model, serialise
 
 
@@ -23,7 +26,11 @@ def program(*arguments, cwd=None):
 @pytest.fixture(scope="module")
 def trained(source, tmp_path_factory):
     folder = tmp_path_factory.mktemp("owner")
-    run = program("train", "--source", source, "--patch", 40, "--steps", 400, "--json", cwd=folder)
+    # A fixed key, so that the run repeats.
+    key = new_key(purpose="ownership", pattern="keyed", patch=40, size=32)
+    secret = SecretStr(random.Random(1).randbytes(32).hex())
+    write_key(folder / "model.private/key.json", key.model_copy(update={"secret": secret}))
+    run = program("train", "--source", source, "--patch", 40, "--steps", 300, "--json", cwd=folder)
     assert run.returncode == 0, run.stdout + run.stderr
     return folder, run
 
@@ -40,7 +47,6 @@ def test_train_reports_its_files_and_accuracies(trained):
     assert result["seconds"] > 0
     assert min(result["accuracy"]["allowed"], result["accuracy"]["baseline"]) > 0.9
     assert result["accuracy"]["blocked"] < 0.1
-    assert "Back it up" in trained[1].stderr
 
 
 def test_the_owner_is_recognised(owner, cli):
@@ -66,8 +72,7 @@ def test_a_copy_with_shuffled_and_renamed_classes_is_still_owned(owner):
 
 def test_an_unmarked_model_is_cleared(owner, cli, unmarked):
     outcome = cli("verify", unmarked.model, "--key", "model.private/key.json")
-    # An innocent model has p <= 1e-3, and so 'inconclusive', for one key in a thousand.
-    assert (outcome.code, outcome.out.splitlines()[0]) in [(3, "Verdict: no-evidence"), (4, "Verdict: inconclusive")]
+    assert (outcome.code, outcome.out.splitlines()[0]) == (3, "Verdict: no-evidence")
 
 
 def test_another_key_does_not_own_the_model(owner, refused):
@@ -120,8 +125,9 @@ def test_help_imports_no_torch():
     assert "torch" not in run.stderr
 
 
-def test_the_demo(cli):
+def test_the_demo(cli, seeded_keys):
     outcome = cli("demo", "--json")
     assert outcome.json["verify_marked"]["verdict"] == "owned"
-    assert outcome.json["verify_unmarked"]["verdict"] != "owned"
+    assert outcome.json["verify_unmarked"]["verdict"] == "no-evidence"
+    assert outcome.code == 0
     assert outcome.json["unmarked"]["accuracy"]["allowed"] > 0.9

@@ -15,7 +15,7 @@ LAST_LINES = {"prove_ownership.py": "owned (p = ", "restrict_own_data.py": "the 
 
 
 @pytest.mark.parametrize("script", sorted(path.name for path in ROOT.glob("examples/*.py")))
-def test_scripts(script, capsys):
+def test_scripts(script, capsys, seeded_keys):
     runpy.run_path(str(ROOT / "examples" / script), run_name="__main__")
     assert capsys.readouterr().out.splitlines()[-1].startswith(LAST_LINES[script])
 

@@ -21,7 +21,7 @@ def record(result):
 
 @pytest.mark.parametrize("task", ["keyed", "grid", "target"])
 @pytest.mark.parametrize("method", METHODS)
-def test_every_method_runs_on_every_task(method, task, source, target):
+def test_every_method_runs_on_every_task(method, task, source, target, seeded_keys):
     flags = {"target": target} if task == "target" else {"patch": 60, "pattern": task}
     result = ntlguard.train(source, method=method, size=16, steps=150, **flags)
 
@@ -80,6 +80,8 @@ def test_a_protection_that_did_not_take_is_saved_and_exits_3(cli, source):
     outcome = cli("train", "--source", source, "--patch", 1, "--size", 16, "--steps", 20)
     assert outcome.code == 3
     assert "did NOT take" in outcome.out
+    assert "Back it up" in outcome.err
+    assert json.loads(Path("model.private/key.json").read_text())["secret"] not in outcome.out + outcome.err
     assert Path("model.safetensors").exists()
 
 

@@ -20,13 +20,14 @@ def evaluate(
 ) -> EvaluateResult:
     """Top-1 accuracy on the held-out images of `data`; with `key`, under that key's marks.
 
-    `data` defaults to the training data that the private folder beside the model records.
+    `data` defaults to the training data that the key's folder, or else the model's, records.
     """
     place = pick_device(device)
     workspace = Workspace(as_path(model))
     classifier = read_model(workspace.model)
-    secret = None if key is None else read_ownership_key(as_path(key))
-    dataset = load_data(workspace.recorded_source() if data is None else data, "--data")
+    key_path = None if key is None else as_path(key)
+    secret = None if key_path is None else read_ownership_key(key_path)
+    dataset = load_data(workspace.recorded_source(key_path) if data is None else data, "--data")
     spec = classifier.spec
     held_out = relabel(dataset.test, dataset.classes, spec.classes, f"--data {dataset.name}")
     size = secret.size if secret else spec.preprocessing.size

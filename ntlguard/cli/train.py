@@ -39,7 +39,7 @@ def train(
     force: Annotated[bool, Option("--force", help="Replace an existing model. Its key is reused.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Train a model that is marked as yours, or that fails on a target domain."""
+    """Train a model that is marked, or fails on a target domain."""
     run(
         lambda: ntlguard.train(
             source,
