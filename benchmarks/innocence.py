@@ -1,14 +1,20 @@
-"""Run `verify` on models that never saw the key: unmarked ones, and ones marked with other keys."""
+"""Run the ownership test on models that never saw the key: unmarked ones, and ones marked with other keys."""
 
 import math
-import tempfile
 from collections import Counter
 from pathlib import Path
 
 from common import print_table, trained
 
 import ntlguard
-from ntlguard.runtime import tune_process
+from ntlguard.augment.pixels import prepare
+from ntlguard.data.lookup import load_data
+from ntlguard.keys.key import new_key
+from ntlguard.models.evaluation import predictor
+from ntlguard.models.file import read_model
+from ntlguard.ownership.probing import question
+from ntlguard.ownership.statistics import PROBES, Evidence, decide
+from ntlguard.runtime import pick_device, tune_process
 
 SEEDS = (1, 2, 3)
 LEVELS = (0.01, 0.05, 0.25, 0.5)
@@ -16,21 +22,23 @@ LEVELS = (0.01, 0.05, 0.25, 0.5)
 SUSPECTS = (
     ("mnist-plain", "mnist", 20),
     ("mnist-keyed", "mnist", 40),
-    ("cifar-plain", "cifar10", 5),
-    ("cifar-keyed", "cifar10", 10),
+    ("cifar-plain", "cifar10", 4),
+    ("cifar-keyed", "cifar10", 6),
 )
 
 
-def trials(row: str, data: str, keys: int) -> list[ntlguard.VerifyResult]:
+def trials(row: str, data: str, keys: int) -> list[Evidence]:
     """Every pair has a key of its own, so the p-values are independent."""
-    results = []
-    with tempfile.TemporaryDirectory() as folder:
-        for seed in SEEDS:
-            run = trained(row, seed)
-            for number in range(keys):
-                key = ntlguard.keygen(Path(folder, f"{seed}-{number}.json"), size=run["size"]).key
-                results.append(ntlguard.verify(run["model"], key=key, data=data))
-    return results
+    held_out = load_data(data, "data").test
+    found = []
+    for seed in SEEDS:
+        run = trained(row, seed)
+        suspect = predictor(read_model(Path(run["model"])), run["size"], pick_device("auto"))
+        probes = prepare(held_out.round_robin(PROBES), run["size"]).images
+        for _ in range(keys):
+            key = new_key(purpose="ownership", pattern="keyed", patch=20, size=run["size"])
+            found.append(question(suspect, key, probes))
+    return found
 
 
 def excess_p(values: list[float]) -> float:
@@ -44,7 +52,8 @@ def main() -> None:
     groups["all"] = [result for results in groups.values() for result in results]
     table = []
     for name, results in groups.items():
-        verdicts, values = Counter(result.verdict for result in results), [result.p_value for result in results]
+        verdicts = Counter(decide(result, does_the_task=True)[0] for result in results)
+        values = [result.p_value for result in results]
         shares = (f"{sum(p <= level for p in values) / len(values):.3f}" for level in LEVELS)
         counts = len(results), verdicts["owned"], verdicts["inconclusive"]
         table.append([name, *counts, f"{min(values):.1e}", *shares, f"{excess_p(values):.2f}"])

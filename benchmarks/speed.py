@@ -38,7 +38,7 @@ def reference_epoch() -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=["mnist-keyed", "cifar-keyed", "c10-s10"])
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=["mnist-keyed", "cifar-keyed"])
     rows = parser.parse_args().rows
     # The commands come first: a child's peak memory counts what its parent held when it was started.
     helps = [measure("--help") for _ in range(9)]
