@@ -2,13 +2,13 @@
 
 import argparse
 
-from common import ROWS, percentages, print_table, trained
+from common import ROWS, SEEDS, percentages, print_table, trained
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
+    parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
     options = parser.parse_args()
     table = []
     for row in options.rows:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 RUNS = Path(__file__).parent / "runs"
+SEEDS = (1, 2, 3)
 
 ROWS = {
     "mnist-keyed": "--source mnist --patch 20",

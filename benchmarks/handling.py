@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from common import percentages, print_table, trained
+from common import SEEDS, percentages, print_table, trained
 from PIL import Image, ImageChops
 
 import ntlguard
@@ -20,7 +20,6 @@ from ntlguard.ownership.probing import question
 from ntlguard.ownership.statistics import PROBES, decide
 from ntlguard.runtime import pick_device, tune_process
 
-SEEDS = (1, 2, 3)
 Handling = Callable[[Image.Image], Image.Image]
 
 

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from pathlib import Path
 
-from common import print_table, trained
+from common import SEEDS, print_table, trained
 
 import ntlguard
 from ntlguard.augment.pixels import prepare
@@ -16,7 +16,6 @@ from ntlguard.ownership.probing import question
 from ntlguard.ownership.statistics import PROBES, Evidence, decide
 from ntlguard.runtime import pick_device, tune_process
 
-SEEDS = (1, 2, 3)
 LEVELS = (0.01, 0.05, 0.25, 0.5)
 # Row, data, and fresh keys per model. A ResNet takes several times as long to question.
 SUSPECTS = (

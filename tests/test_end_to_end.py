@@ -10,11 +10,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from pydantic import SecretStr
+from fixed_keys import key_of
 from safetensors import safe_open
 
 import ntlguard
-from ntlguard.keys.key import new_key, write_key
+from ntlguard.keys.key import write_key
 from ntlguard.models.file import read_model, serialise
 
 
@@ -27,9 +27,7 @@ def program(*arguments, cwd=None):
 def trained(source, tmp_path_factory):
     folder = tmp_path_factory.mktemp("owner")
     # A fixed key, so that the run repeats.
-    key = new_key(purpose="ownership", pattern="keyed", patch=40, size=32)
-    secret = SecretStr(random.Random(1).randbytes(32).hex())
-    write_key(folder / "model.private/key.json", key.model_copy(update={"secret": secret}))
+    write_key(folder / "model.private/key.json", key_of(random.Random(1).randbytes(32), patch=40))
     run = program("train", "--source", source, "--patch", 40, "--steps", 300, "--json", cwd=folder)
     assert run.returncode == 0, run.stdout + run.stderr
     return folder, run

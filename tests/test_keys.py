@@ -6,21 +6,15 @@ from pathlib import Path
 
 import pytest
 import torch
+from fixed_keys import key_of
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from pydantic import SecretStr
 
 import ntlguard
 from ntlguard.keys.claim import make_claim
-from ntlguard.keys.key import new_key, read_key
+from ntlguard.keys.key import read_key
 from ntlguard.keys.patterns import add_patch, grid, ownership_tiles, random_tiles, render
-
-
-def key_of(secret):
-    key = new_key(purpose="ownership", pattern="keyed", patch=20, size=32)
-    return key.model_copy(update={"secret": SecretStr(secret.hex())})
-
 
 KEY = key_of(bytes(range(32)))
 
