@@ -7,31 +7,57 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ntlguard.api.authorize import authorize
     from ntlguard.api.demo import demo
     from ntlguard.api.evaluate import evaluate
+    from ntlguard.api.export import export
     from ntlguard.api.keygen import keygen
+    from ntlguard.api.load import load
+    from ntlguard.api.predict import predict
+    from ntlguard.api.stamp import stamp
     from ntlguard.api.train import train
     from ntlguard.api.verify import verify
     from ntlguard.core.errors import DivergedError, InputError, MachineError, NtlguardError
     from ntlguard.core.progress import quiet
-    from ntlguard.core.results import DemoResult, EvaluateResult, KeygenResult, TrainResult, VerifyResult
+    from ntlguard.core.results import (
+        AuthorizeResult,
+        DemoResult,
+        EvaluateResult,
+        ExportResult,
+        KeygenResult,
+        PredictResult,
+        StampResult,
+        TrainResult,
+        VerifyResult,
+    )
+    from ntlguard.models.loaded import Model
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
+    "AuthorizeResult",
     "DemoResult",
     "DivergedError",
     "EvaluateResult",
+    "ExportResult",
     "InputError",
     "KeygenResult",
     "MachineError",
+    "Model",
     "NtlguardError",
+    "PredictResult",
+    "StampResult",
     "TrainResult",
     "VerifyResult",
+    "authorize",
     "demo",
     "evaluate",
+    "export",
     "keygen",
+    "load",
+    "predict",
     "quiet",
+    "stamp",
     "train",
     "verify",
 ]
@@ -45,7 +71,7 @@ def __getattr__(name: str) -> object:
     elif name.endswith("Result"):
         home = "core.results"
     else:
-        home = "core.progress" if name == "quiet" else f"api.{name}"
+        home = {"quiet": "core.progress", "Model": "models.loaded"}.get(name, f"api.{name}")
     return getattr(import_module(f"ntlguard.{home}"), name)
 
 

@@ -5,14 +5,14 @@ import os
 from ntlguard.core.errors import InputError, require_choice
 from ntlguard.core.files import PathLike, as_path, require_free, write_atomic
 from ntlguard.core.results import KeygenResult
-from ntlguard.keys.key import PURPOSES, new_key, require_patch_and_size, write_key
+from ntlguard.keys.key import DEFAULT_PATCH, PURPOSES, new_key, require_patch_and_size, write_key
 
 
 def keygen(
     out: PathLike,
     *,
     purpose: str = "ownership",
-    patch: int = 20,
+    patch: int = DEFAULT_PATCH,
     size: int = 32,
     preview: PathLike | None = None,
     force: bool = False,

@@ -14,7 +14,7 @@ from ntlguard.api.plan import Plan
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import require_free, write_atomic, write_json, writing
 from ntlguard.core.progress import note
-from ntlguard.core.results import PhaseRecord, TrainResult
+from ntlguard.core.results import AuthorizeResult, PhaseRecord, TrainResult
 from ntlguard.core.workspace import RUN_FORMAT_VERSION, Workspace
 from ntlguard.keys.claim import Claim, make_claim, read_claim
 from ntlguard.keys.key import BACK_IT_UP, Key, read_key, write_key
@@ -34,7 +34,7 @@ def require_outputs_free(workspace: Workspace, *, force: bool) -> None:
 
 
 def keep_key(workspace: Workspace, key: Key) -> None:
-    """Before training, so that no marked model ever exists without its key."""
+    """Before training, so that no marked or locked model ever exists without its key."""
     if os.path.lexists(workspace.key) and read_key(workspace.key) == key:
         note(f"Reusing the key {workspace.key}.")
         return
@@ -43,11 +43,11 @@ def keep_key(workspace: Workspace, key: Key) -> None:
 
 
 def save_model(workspace: Workspace, method: Method, key: Key | None) -> Path | None:
-    """Write the model and, for a secret key, its claim. Returns the claim's path."""
+    """Write the model and, for a secret ownership key, its claim. Returns the claim's path."""
     with suppress(InputError):  # There is no earlier claim.
         _archive(workspace, read_claim(workspace.claim))
     claim = None
-    if key and key.pattern == "keyed":
+    if key and key.purpose == "ownership" and key.pattern == "keyed":
         claim = make_claim(key, TEST_VERSION, tensor_digest(tensors_of(method.student.network)))
         _archive(workspace, claim)
     write_atomic(workspace.model, serialise(method.student))
@@ -70,7 +70,12 @@ def _archive(workspace: Workspace, claim: Claim) -> None:
 
 
 def save_record(
-    workspace: Workspace, plan: Plan, runtime: Runtime, phases: list[PhaseRecord], result: TrainResult
+    workspace: Workspace,
+    plan: Plan,
+    runtime: Runtime,
+    phases: list[PhaseRecord],
+    result: TrainResult | AuthorizeResult,
+    drawn: dict[str, object],
 ) -> None:
     sets = {"source": plan.source, "target": plan.target}
     record = {
@@ -83,6 +88,7 @@ def save_record(
             if data
         },
         "settings": plan.settings.model_dump(),
+        **drawn,
         "runtime": {"device": str(runtime.device), "bf16": runtime.bf16, "channels_last": runtime.channels_last},
         "versions": {
             "ntlguard": ntlguard.__version__,

@@ -1,6 +1,7 @@
 """Everything about a training run that can be checked before it starts."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,9 +15,9 @@ from ntlguard.core.recipes import Recipe
 from ntlguard.core.settings import Settings
 from ntlguard.core.workspace import Workspace
 from ntlguard.data.classes import listing, relabel, unmatched
-from ntlguard.data.dataset import Dataset
+from ntlguard.data.dataset import Dataset, HeldOut
 from ntlguard.data.lookup import load_data, locate
-from ntlguard.keys.key import PATTERNS, Key, new_key, read_ownership_key
+from ntlguard.keys.key import DEFAULT_PATCH, PATTERNS, Key, new_key, read_authorization_key, read_ownership_key
 from ntlguard.methods import METHODS
 from ntlguard.ownership.probing import require_probes
 
@@ -26,38 +27,64 @@ class Request:
     """The task flags, as given."""
 
     source: PathLike
-    target: PathLike | None
-    patch: int | None
-    pattern: str | None
-    key: Path | None
+    lock: bool = False
+    target: PathLike | None = None
+    source_only: bool = False
+    against: Sequence[PathLike] = ()
+    patch: int | None = None
+    pattern: str | None = None
+    key: Path | None = None
 
     @property
-    def ownership(self) -> bool:
-        return self.patch is not None or self.key is not None
+    def needs_key(self) -> bool:
+        return self.lock or self.patch is not None or self.key is not None
+
+    @property
+    def source_flag(self) -> str:
+        return "--domain" if self.lock else "--source"
+
+    @property
+    def purpose(self) -> str:
+        return "authorization" if self.lock else "ownership"
+
+    def task(self, pattern: str) -> str:
+        """As the recipes name it."""
+        if self.needs_key:
+            return "lock" if self.lock else pattern
+        return "source-only" if self.source_only else "none" if self.target is None else "target"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
+    task: str
     settings: Settings
     source: Dataset
     target: Dataset | None
     """Numbered by the source's classes."""
+    against: dict[str, HeldOut]
+    """By the name that the user gave."""
     key: Key | None
 
 
 def make_plan(request: Request, recipe: Recipe, workspace: Workspace) -> Plan:
     """Cheap checks come first, so that a slip never waits for a download. No output is touched."""
     _check_task(request, recipe.resolve(data="glyphs", task="none").method)
-    key = _existing_key(request, recipe, workspace) if request.ownership else None
-    if request.target is not None and locate(request.target, "--target") == locate(request.source, "--source"):
-        raise InputError("--target: it is the same data as --source. Give the domain on which the model should fail.")
+    key = _existing_key(request, recipe, workspace) if request.needs_key else None
+    flag = request.source_flag
+    others = [("--target", request.target), *(("--against", name) for name in request.against)]
+    for other_flag, name in others:
+        if name is not None and locate(name, other_flag) == locate(request.source, flag):
+            raise InputError(
+                f"{other_flag}: it is the same data as {flag}. Give a domain on which the model should fail."
+            )
 
-    source = load_data(request.source, "--source")
+    source = load_data(request.source, flag)
     if len(np.unique(source.train.labels)) < 2:
-        raise InputError(f"--source {source.name}: its training images are all of one class. Give at least two.")
+        raise InputError(f"{flag} {source.name}: its training images are all of one class. Give at least two.")
     target = None if request.target is None else _matched_target(request.target, source)
+    against = {os.fspath(name): _held_out(name, source) for name in request.against}
     pattern = key.pattern if key else request.pattern or "keyed"
-    task = pattern if request.ownership else "target" if target else "none"
+    task = request.task(pattern)
     settings = recipe.resolve(data=source.kind, task=task)
     if key and key.size != settings.size:
         note(f"Training at the key's {key.size} px. Without a key, this data would get {settings.size} px.")
@@ -67,30 +94,44 @@ def make_plan(request: Request, recipe: Recipe, workspace: Workspace) -> Plan:
     for data in filter(None, (source, target)):
         require_fits(data.train, settings.size, data.name)
         require_fits(data.test, settings.size, data.name)
-    if key is None and request.patch is not None:
-        key = new_key(purpose="ownership", pattern=pattern, patch=request.patch, size=settings.size)
-    return Plan(settings=settings, source=source, target=target, key=key)
+    for domain in against.values():
+        require_fits(domain.test, settings.size, domain.name)
+    if key is None and request.needs_key:
+        patch = request.patch or DEFAULT_PATCH
+        key = new_key(purpose=request.purpose, pattern=pattern, patch=patch, size=settings.size)
+    return Plan(task=task, settings=settings, source=source, target=target, against=against, key=key)
 
 
 def _check_task(request: Request, method: str) -> None:
     require_choice("--method", method, METHODS)
-    if request.target is not None and request.ownership:
+    restriction = "--source-only" if request.source_only else None if request.target is None else "--target"
+    if restriction and request.needs_key:
         flag = "--key" if request.patch is None else "--patch"
-        raise InputError(f"{flag} and --target conflict: one marks a model, the other restricts it. Give one of them.")
+        raise InputError(
+            f"{flag} and {restriction} conflict: one marks a model, the other restricts it. Give one of them."
+        )
+    if request.source_only and request.target is not None:
+        raise InputError(
+            "--source-only and --target conflict: a source-only run never sees a target. "
+            "Give one of them, or report on that data with --against."
+        )
     if request.pattern is not None:
         require_choice("--pattern", request.pattern, PATTERNS)
-        if not request.ownership:
+        if not request.needs_key:
             raise InputError("--pattern: it applies only with --patch. Add --patch 20, or drop --pattern.")
-    if request.target is None and not request.ownership and METHODS[method].protects:
+    if not restriction and not request.needs_key and METHODS[method].protects:
         raise InputError(
             "No task was given. Add --patch 20 to mark the model, --target DATA to make it fail on that data, "
-            "or --method supervised for an unprotected model."
+            "--source-only to make it fail on other styles, or --method supervised for an unprotected model."
         )
 
 
 def _existing_key(request: Request, recipe: Recipe, workspace: Workspace) -> Key | None:
-    kept = read_ownership_key(workspace.key) if os.path.lexists(workspace.key) else None
-    key = read_ownership_key(request.key) if request.key else kept
+    read = read_authorization_key if request.lock else read_ownership_key
+    kept = None
+    if os.path.lexists(workspace.key):
+        kept = read(workspace.key, "Keys are never overwritten, so choose another --out.")
+    key = read(request.key, f"Make one with 'ntlguard keygen --purpose {request.purpose}'.") if request.key else kept
     if key is None:
         return None
     if kept and key != kept:
@@ -106,6 +147,14 @@ def _existing_key(request: Request, recipe: Recipe, workspace: Workspace) -> Key
                 f"another --out{' and no --key' if request.key else ''}."
             )
     return key
+
+
+def _held_out(name: PathLike, source: Dataset) -> HeldOut:
+    other = load_data(name, "--against")
+    test = relabel(other.test, other.classes, source.classes, f"--against {other.name}")
+    if left_out := unmatched(other.classes, source.classes):
+        note(f"Not scoring the classes of {other.name} that the model lacks: {listing(left_out)}.")
+    return HeldOut(other.name, test)
 
 
 def _matched_target(name: PathLike, source: Dataset) -> Dataset:

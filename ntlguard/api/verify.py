@@ -27,6 +27,11 @@ from ntlguard.runtime import pick_device
 MAX_ACCURACY_IMAGES = 10_000
 _GRID_IS_PUBLIC = "The grid is public, so a reaction to it proves nothing about who owns a model."
 
+_LOCKS_ARE_EVALUATED = (
+    "Licensees hold it too, so it proves no ownership. To see whether it opens a model, "
+    "run 'ntlguard evaluate --key' with it."
+)
+
 
 @reporting_memory()
 def verify(
@@ -46,7 +51,7 @@ def verify(
     workspace = Workspace(as_path(model))
     suspect = read_model(workspace.model)
     key_path = _default_key(workspace) if key is None else as_path(key)
-    secret = read_ownership_key(key_path)
+    secret = read_ownership_key(key_path, _LOCKS_ARE_EVALUATED)
     claim_check = None if claim is None else _check_claim(as_path(claim), secret, suspect)
     dataset = load_data(workspace.recorded_source(key_path) if data is None else data, "--data")
     held_out = _comparable(dataset, suspect)

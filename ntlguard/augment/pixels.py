@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ntlguard.augment.geometry import resize
@@ -29,6 +31,12 @@ def require_fits(split: Split, size: int, origin: str) -> None:
             f"{origin}: {len(split):,} images at {size} px need over {MAX_DATA_BYTES >> 30} GiB. "
             "Use fewer images or a smaller --size."
         )
+
+
+def fit(picture: NDArray[np.uint8], size: int) -> Tensor:
+    """One H x W x 3 picture as uint8, 3 x size x size. A channel at a time, since a photograph is large in floats."""
+    planes = (torch.from_numpy(picture[..., channel].astype(np.float32)) for channel in range(3))
+    return torch.cat([resize(plane[None, None], size)[0] for plane in planes]).byte()
 
 
 def prepare(split: Split, size: int, device: torch.device | str = "cpu") -> Labelled:

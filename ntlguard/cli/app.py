@@ -8,10 +8,10 @@ from typing import Annotated
 import typer
 
 import ntlguard
-from ntlguard.cli import demo, evaluate, keygen, train, verify
+from ntlguard.cli import authorize, demo, evaluate, export, keygen, predict, stamp, train, verify
 
 app = typer.Typer(
-    help="Protect an image classifier, and prove that a stolen copy is yours. Start with 'ntlguard demo'.",
+    help="Mark, lock or restrict an image classifier. Start with 'ntlguard demo'.",
     epilog="Exit codes: 0 success or owned, 1 a bug, 2 bad input, 3 a negative result, 4 inconclusive, "
     "5 download, memory or disk failure.",
     add_completion=False,
@@ -20,7 +20,17 @@ app = typer.Typer(
     # Typer's own tracebacks can show local variables, and one of those is the key.
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, train.train, verify.verify, evaluate.evaluate, keygen.keygen):
+for command in (
+    demo.demo,
+    train.train,
+    authorize.authorize,
+    verify.verify,
+    evaluate.evaluate,
+    predict.predict,
+    stamp.stamp,
+    export.export,
+    keygen.keygen,
+):
     app.command()(command)
 
 

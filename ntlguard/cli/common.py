@@ -1,6 +1,6 @@
 """Options and output that the commands share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
@@ -12,6 +12,10 @@ Shown = TypeVar("Shown", bound="Result")
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 Device = Annotated[str, typer.Option("--device", metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A .safetensors model.")]
+Images = Annotated[
+    list[str], typer.Argument(metavar="IMAGE_OR_FOLDER...", help="Image files, or folders to search for them.")
+]
 Data = Annotated[
     str | None,
     typer.Option(
@@ -38,3 +42,10 @@ def run(call: Callable[[], Shown], describe: Callable[[Shown], Iterable[str]], *
 
 def row(label: str, text: object) -> str:
     return f"  {label:<12}{text}"
+
+
+def table(headings: Sequence[str], rows: Sequence[tuple[str, Sequence[float]]]) -> Iterator[str]:
+    """Named rows of percentages. The name comes last, since it may be a long path."""
+    yield "".join(f"{heading:>11}" for heading in headings)
+    for name, shares in rows:
+        yield "".join(f"{share:11.2%}" for share in shares) + f"   {name}"

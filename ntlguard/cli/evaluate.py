@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 import ntlguard
-from ntlguard.cli.common import Data, Device, Json, run
+from ntlguard.cli.common import Data, Device, Json, Model, run
 
 
 def evaluate(
-    model: Annotated[str, Argument(metavar="MODEL", help="A .safetensors model.")],
+    model: Model,
     data: Data = None,
-    key: Annotated[str | None, Option(metavar="FILE", help="Add this key's marks to the images first.")] = None,
+    key: Annotated[str | None, Option(metavar="FILE", help="Add this key's stamp or marks first.")] = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -23,7 +23,7 @@ def evaluate(
 def describe(result: "ntlguard.EvaluateResult") -> Iterator[str]:
     from ntlguard.data.classes import listing
 
-    marked = ", with the key's marks" if result.patched else ""
+    marked = f", with the key's {'stamp' if result.stamped else 'marks'}" if result.patched else ""
     yield f"Top-1 accuracy: {result.accuracy.top1:.2%} on {result.images:,} held-out images{marked}."
     if result.skipped_classes:
         yield f"Not scored, because the model has no such class: {listing(result.skipped_classes)}."

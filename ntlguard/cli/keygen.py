@@ -12,7 +12,7 @@ from ntlguard.cli.common import Json, run
 def keygen(
     out: Annotated[str, Option(metavar="FILE", help="Where to write the key. It never overwrites a file.")],
     purpose: Annotated[
-        str, Option(metavar="NAME", help="ownership, or authorization (which no command takes yet).")
+        str, Option(metavar="NAME", help="ownership (for train) or authorization (for authorize).")
     ] = "ownership",
     patch: Annotated[int, Option(metavar="V", help="The patches' intensity, 1 to 255.")] = 20,
     size: Annotated[int, Option(metavar="N", help="The model's input side: 32 for digits, 64 for photographs.")] = 32,
@@ -20,7 +20,7 @@ def keygen(
     force: Annotated[bool, Option("--force", help="Replace an existing preview.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Make a key for 'train --key'. Without one, train makes its own."""
+    """Make a key for train or authorize. Without one, they make their own."""
     run(
         lambda: ntlguard.keygen(out, purpose=purpose, patch=patch, size=size, preview=preview, force=force),
         describe,

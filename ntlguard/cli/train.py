@@ -7,7 +7,14 @@ from typing import Annotated
 from typer import Option
 
 import ntlguard
-from ntlguard.cli.common import Device, Json, row, run
+from ntlguard.cli import training
+from ntlguard.cli.common import Device, Json, row, run, table
+
+_BLOCKED = {
+    "ownership": "the same images, marked",
+    "target": "target images",
+    "source-only": "the same images, restyled",
+}
 
 
 def train(
@@ -19,33 +26,33 @@ def train(
         str | None, Option(metavar="NAME", help="keyed (secret; the default) or grid (the paper's; proves nothing).")
     ] = None,
     target: Annotated[str | None, Option(metavar="DATA", help="Make the model fail on this data instead.")] = None,
-    method: Annotated[
-        str | None, Option(metavar="NAME", help="hntl (the default), or supervised for an unprotected model.")
-    ] = None,
-    backbone: Annotated[
-        str | None, Option(metavar="NAME", help="compact, vgg11, vgg13, vgg19 or timm:NAME. Default: by the data.")
-    ] = None,
-    pretrained: Annotated[
-        bool | None, Option(help="Start from the backbone's published weights (the default).", show_default=False)
-    ] = None,
-    size: Annotated[int | None, Option(metavar="N", help="Input side in pixels. Default: by the data.")] = None,
-    steps: Annotated[int | None, Option(metavar="N", help="Cap each phase at N steps.")] = None,
-    recipe: Annotated[str, Option(metavar="NAME", help="fast or paper.")] = "fast",
-    config: Annotated[str | None, Option(metavar="FILE", help="YAML settings that override the recipe.")] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="Seeds training, never the key. Default: 0.")] = None,
+    source_only: Annotated[
+        bool, Option("--source-only", help="Make the model fail on other styles, without seeing any.")
+    ] = False,
+    against: training.Against = None,
+    method: training.Method = None,
+    backbone: training.Backbone = None,
+    pretrained: training.Pretrained = None,
+    size: training.Size = None,
+    steps: training.Steps = None,
+    recipe: training.Recipe = "fast",
+    config: training.Config = None,
+    seed: training.Seed = None,
     device: Device = "auto",
-    out: Annotated[str, Option(metavar="FILE", help="Where to write the model.")] = "model.safetensors",
+    out: training.Out = "model.safetensors",
     key: Annotated[str | None, Option(metavar="FILE", help="Mark with this key instead of a new one.")] = None,
-    force: Annotated[bool, Option("--force", help="Replace an existing model. Its key is reused.")] = False,
+    force: training.Force = False,
     as_json: Json = False,
 ) -> None:
-    """Train a model that is marked, or fails on a target domain."""
+    """Train a model that is marked, or restricted to its own domain."""
     run(
         lambda: ntlguard.train(
             source,
             patch=patch,
             pattern=pattern,
             target=target,
+            source_only=source_only,
+            against=against or (),
             method=method,
             backbone=backbone,
             pretrained=pretrained,
@@ -73,10 +80,18 @@ def describe(result: "ntlguard.TrainResult") -> Iterator[str]:
     yield "Accuracy on held-out images"
     yield row("allowed", f"{accuracy.allowed:7.2%}  clean source images")
     if accuracy.blocked is not None:
-        blocked = "the same images, marked" if result.key else "target images"
         change = 100 * (accuracy.allowed - accuracy.baseline)
-        yield row("blocked", f"{accuracy.blocked:7.2%}  {blocked}")
+        yield row("blocked", f"{accuracy.blocked:7.2%}  {_BLOCKED[result.task]}")
         yield row("baseline", f"{accuracy.baseline:7.2%}  before protection (allowed is {change:+.2f} points from it)")
+    if accuracy.least_likely is not None:
+        yield row("leakage", f"{accuracy.least_likely:7.2%}  blocked images, taking the least likely class")
+    if result.against:
+        yield ""
+        yield "Other domains"
+        cells = [(name, (it.accuracy, it.baseline, it.least_likely, it.chance)) for name, it in result.against.items()]
+        yield from table(("accuracy", "baseline", "leakage", "chance"), cells)
+    elif result.task == "source-only":
+        yield "Restyled images are not real domains. Measure one with: ntlguard evaluate MODEL --data DATA"
     yield ""
     yield "Files"
     yield row("model", f"{result.model}  ({'not protected' if not result.took else 'ship this'})")
@@ -84,13 +99,8 @@ def describe(result: "ntlguard.TrainResult") -> Iterator[str]:
         yield row("claim", f"{result.claim}  (publish or timestamp it before you ship)")
     yield row("private", f"{result.private}  ({'back it up; ' if result.claim else ''}never ship it)")
     if result.took is False:
-        stronger = "a stronger --patch" if result.key else "a larger --size"
         yield ""
-        yield (
-            f"Try --method hntl with more steps, or {stronger}."
-            if result.method == "supervised"
-            else (f"Try more steps (drop --steps, or raise distil.steps in a --config file), or {stronger}.")
-        )
+        yield training.advice(result.method, "a stronger --patch" if result.key else "a larger --size")
     elif result.claim:
         yield ""
         yield f"To test a suspect: ntlguard verify SUSPECT.safetensors --key {shlex.quote(str(result.key))}"

@@ -3,7 +3,7 @@
 import json
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,6 +21,10 @@ _LFS_POINTER = b"version https://git-lfs"
 
 def as_path(path: PathLike) -> Path:
     return Path(os.path.expanduser(path))
+
+
+def one_or_more(paths: PathLike | Sequence[PathLike]) -> list[PathLike]:
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
 
 
 def canonical_json(value: Any) -> str:

@@ -37,19 +37,22 @@ def note(text: str) -> None:
 
 
 @contextmanager
-def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    """Yield `advance(amount)`. A terminal gets a bar; a log gets a line now and then."""
+def progress(label: str, total: int | None, *, brief: bool = False) -> Iterator[Callable[[int], None]]:
+    """Yield `advance(amount)`. A terminal gets a bar; a log gets a line now and then.
+
+    `brief` is for work that is usually over at once: its end leaves no trace.
+    """
     screen = console(stderr=True)
     if _quiet.get() or not screen.is_terminal:
-        yield _line_reporter(label, total)
+        yield _line_reporter(label, total, brief)
         return
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
-    with Progress(*columns, TimeRemainingColumn(elapsed_when_finished=True), console=screen) as bar:
+    with Progress(*columns, TimeRemainingColumn(elapsed_when_finished=True), console=screen, transient=brief) as bar:
         task = bar.add_task(printable(label).ljust(14), total=total)
         yield lambda amount: bar.advance(task, amount)
 
 
-def _line_reporter(label: str, total: int | None) -> Callable[[int], None]:
+def _line_reporter(label: str, total: int | None, brief: bool) -> Callable[[int], None]:
     start = shown = time.monotonic()
     done = 0
 
@@ -57,7 +60,7 @@ def _line_reporter(label: str, total: int | None) -> Callable[[int], None]:
         nonlocal done, shown
         done += amount
         now = time.monotonic()
-        if total and done and (done >= total or now - shown >= _SECONDS_BETWEEN_LINES):
+        if total and done and ((done >= total and not brief) or now - shown >= _SECONDS_BETWEEN_LINES):
             shown = now
             left = (now - start) * (total - done) / done
             state = f"done in {now - start:.0f} s" if done >= total else f"{done / total:.0%}, {left:.0f} s left"

@@ -46,7 +46,7 @@ class Recipe:
     origin: str
 
     def resolve(self, *, data: str, task: str) -> Settings:
-        """`data` is `glyphs` or `natural`. `task` is `keyed`, `grid`, `target` or `none`."""
+        """`data` is `glyphs` or `natural`. `task` is `keyed`, `grid`, `target`, `source-only`, `lock` or `none`."""
         fields = self.base
         for case in self.cases:
             so_far = _merged(fields, self.chosen)
@@ -59,6 +59,7 @@ class Recipe:
         except ValidationError as error:
             raise InputError(f"{self.origin}: {_explain(error)}") from None
         self._check_schedules(settings)
+        self._check_streams(settings)
         return settings
 
     def _check_schedules(self, settings: Settings) -> None:
@@ -68,6 +69,16 @@ class Recipe:
                 raise InputError(f"{self.origin}: {name} needs either 'steps' or 'epochs'. Set exactly one of them.")
             if name != "supervised" and not schedule.blocked_batch:
                 raise InputError(f"{self.origin}: {name}.blocked_batch is 0, so nothing is blocked. Set 1 or more.")
+
+    def _check_streams(self, settings: Settings) -> None:
+        size, members = settings.pool.size, len(settings.pool.operations)
+        if size and size > members:
+            raise InputError(
+                f"{self.origin}: pool.size is {size}, but pool.operations has only {members}. "
+                f"Set pool.size to {members} or less, or to null."
+            )
+        if not any(settings.lock.model_dump().values()):
+            raise InputError(f"{self.origin}: every weight under 'lock' is 0, so nothing is blocked. Raise one.")
 
 
 def load_recipe(name: str, config: Path | None, flags: Mapping[str, Any]) -> Recipe:

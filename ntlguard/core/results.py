@@ -41,6 +41,30 @@ class TrainAccuracy(Record):
     allowed: float
     blocked: float | None
     baseline: float
+    least_likely: float | None = None
+    """How often a blocked image's least likely class is its true one. Only for restrictions."""
+
+
+class OtherDomain(Record):
+    """A report on `--against` data, over the classes that it shares with the model."""
+
+    data: str
+    images: int
+    chance: float
+    baseline: float
+    """The unprotected model's accuracy there."""
+    least_likely: float
+
+
+class AgainstAccuracy(OtherDomain):
+    accuracy: float
+
+
+class AgainstLock(OtherDomain):
+    """Here `least_likely` is the higher of the stamped and the unstamped figure."""
+
+    stamped: float
+    unstamped: float
 
 
 class TrainResult(Result):
@@ -57,10 +81,52 @@ class TrainResult(Result):
     took: bool | None
     """Whether every check passed. None where no protection was asked for."""
     checks: list[Check]
+    against: dict[str, AgainstAccuracy] = {}
 
     @property
     def exit_code(self) -> int:
         return 3 if self.took is False else 0
+
+
+class LockAccuracy(Record):
+    stamped: float
+    unstamped: float
+    wrong_key_median: float
+    wrong_key_max: float
+    baseline: float
+    least_likely: float
+    """How often an unstamped image's least likely class is its true one."""
+    chance: float
+
+
+class HandledAccuracy(Record):
+    """A licensee's accuracy where the image is handled after it was stamped."""
+
+    jpeg_90: float
+    jpeg_75: float
+    resize: float
+    shift: float
+
+
+class AuthorizeResult(Result):
+    model: Path
+    key: Path
+    private: Path
+    domain: str
+    method: str
+    backbone: str
+    size: int
+    patch: int
+    seconds: float
+    accuracy: LockAccuracy
+    against: dict[str, AgainstLock]
+    handling: HandledAccuracy
+    took: bool
+    checks: list[Check]
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.took else 3
 
 
 class VerifyAccuracy(Record):
@@ -102,6 +168,44 @@ class EvaluateResult(Result):
     skipped_classes: list[str]
     """The data's classes that the model does not have. Their images are not scored."""
     patched: bool
+    """Whether a key's marks or its stamp were added."""
+    stamped: bool = False
+
+
+class Prediction(Record):
+    file: Path
+    label: str
+
+
+class PredictResult(Result):
+    predictions: list[Prediction]
+    stamped: bool
+
+
+class StampedFile(Record):
+    file: Path
+    stamped: Path
+
+
+class StampResult(Result):
+    out: Path
+    size: int
+    images: int
+    files: list[StampedFile]
+
+
+class ExportCheck(Record):
+    images: int
+    same_labels: int
+    largest_difference: float
+    """Between the export's logits and the model's."""
+
+
+class ExportResult(Result):
+    out: Path
+    format: str
+    files: list[Path]
+    check: ExportCheck
 
 
 class KeygenResult(Result):
@@ -119,7 +223,9 @@ class DemoResult(Result):
     unmarked: TrainResult
     verify_marked: VerifyResult
     verify_unmarked: VerifyResult
+    locked: AuthorizeResult | None = None
 
     @property
     def exit_code(self) -> int:
-        return 0 if (self.verify_marked.verdict, self.verify_unmarked.verdict) == ("owned", "no-evidence") else 3
+        verdicts = self.verify_marked.verdict, self.verify_unmarked.verdict
+        return 0 if verdicts == ("owned", "no-evidence") and (self.locked is None or self.locked.took) else 3

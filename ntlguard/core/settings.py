@@ -9,6 +9,11 @@ from ntlguard.core.limits import MAX_SEED, MAX_SIZE, MAX_STEPS, MIN_SIZE
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
+StyleOperation = Literal[
+    "autocontrast", "brightness", "color", "contrast", "cutout", "equalize", "invert", "posterize", "rotate",
+    "sharpness", "shear_x", "shear_y", "solarize", "translate_x", "translate_y",
+    "backdrop", "blur", "grain", "greyscale", "ink", "sharpen", "tint", "zoom_in", "zoom_out",
+]  # fmt: skip
 
 
 class Section(BaseModel):
@@ -92,6 +97,34 @@ class Augment(Section):
     """Share of both streams that is shifted by up to a pixel after patching."""
 
 
+class Pool(Section):
+    """The style interventions of source-only training and of a lock."""
+
+    operations: list[StyleOperation] = Field(min_length=1, max_length=256)
+    """The members. One that is named twice is drawn twice as often."""
+    size: Annotated[int, Field(ge=1)] | None
+    """The paper's N_a: keep this many members, chosen by the seed. Null: keep all."""
+    stacked: Share
+    """Share of the restyled images that get a second operation."""
+    spare: Share
+    """Share of extra images restyled, to replace those that their operation left as they were."""
+
+
+class Lock(Section):
+    """What a lock's blocked stream is made of, as weights."""
+
+    unstamped: Weight
+    """Source images as they are."""
+    wrong: Weight
+    """Source images under a random stamp."""
+    near: Weight
+    """Source images under the key's stamp with about a quarter of its signs flipped."""
+    restyled: Weight
+    """Restyled images with no stamp."""
+    restyled_stamped: Weight
+    """Restyled images under the key's stamp."""
+
+
 class Settings(Section):
     method: str
     """`hntl` or `supervised`."""
@@ -118,3 +151,5 @@ class Settings(Section):
     vae: Vae
     losses: Losses
     augment: Augment
+    pool: Pool
+    lock: Lock

@@ -28,6 +28,14 @@ class Split:
         return self.take(order[np.argsort(turn, kind="stable")[:count]])
 
 
+@dataclass(frozen=True)
+class HeldOut:
+    """Another domain's test images, numbered by the model's classes. No task ever trains on one."""
+
+    name: str
+    test: Split
+
+
 @dataclass(frozen=True, kw_only=True)
 class Dataset:
     name: str

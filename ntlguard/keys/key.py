@@ -13,6 +13,7 @@ from ntlguard.core.limits import MAX_SIZE, MIN_SIZE
 
 FORMAT_VERSION = 1
 SECRET_BYTES = 32
+DEFAULT_PATCH = 20
 BACK_IT_UP = "Back it up, and keep it secret: it cannot be made again."
 
 Purpose = Literal["ownership", "authorization"]
@@ -85,8 +86,18 @@ def read_key(path: Path) -> Key:
     return key
 
 
-def read_ownership_key(path: Path) -> Key:
+def read_ownership_key(path: Path, remedy: str = "Give an ownership key, as 'ntlguard keygen' makes.") -> Key:
+    return _read_for("ownership", path, remedy)
+
+
+def read_authorization_key(
+    path: Path, remedy: str = "Give the key of a model that 'ntlguard authorize' locked."
+) -> Key:
+    return _read_for("authorization", path, remedy)
+
+
+def _read_for(purpose: Purpose, path: Path, remedy: str) -> Key:
     key = read_key(path)
-    if key.purpose != "ownership":
-        raise InputError(f"{path}: this is an {key.purpose} key. Give an ownership key, as 'ntlguard keygen' makes.")
+    if key.purpose != purpose:
+        raise InputError(f"{path}: this is an {key.purpose} key, not an {purpose} key. {remedy}")
     return key

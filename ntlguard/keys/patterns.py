@@ -16,18 +16,38 @@ TILE = 4
 CELLS_PER_SIDE = 8
 
 _OWNERSHIP_LABEL = b"ntlguard/pattern/1/ownership\0"
+_AUTHORIZATION_LABEL = b"ntlguard/pattern/1/authorization\0"
+NEAR_SWAPS = (1, 3)
 
 
 def ownership_tiles(key: Key) -> Tensor:
     """PATCHES x 3 x TILE x TILE signs, all drawn alike. The first MARKS are the marks, the rest the controls."""
-    stream = hashlib.shake_256(_OWNERSHIP_LABEL + key.secret_bytes).digest(PATCHES * 3 * TILE**2 * 4)
+    return _expand(_OWNERSHIP_LABEL, key, PATCHES)
+
+
+def stamp_tile(key: Key) -> Tensor:
+    """The 3 x TILE x TILE signs that open a locked model."""
+    return _expand(_AUTHORIZATION_LABEL, key, 1)[0]
+
+
+def _expand(label: bytes, key: Key, count: int) -> Tensor:
+    stream = hashlib.shake_256(label + key.secret_bytes).digest(count * 3 * TILE**2 * 4)
     draws = np.frombuffer(stream, ">u4").astype(np.int64)
-    return _balanced_signs(torch.from_numpy(draws).view(PATCHES, 3, TILE**2))
+    return _balanced_signs(torch.from_numpy(draws).view(count, 3, TILE**2))
 
 
 def random_tiles(count: int, device: torch.device) -> Tensor:
     """Decoys: tiles of the same kind that belong to no key."""
     return _balanced_signs(torch.rand(count, 3, TILE**2, device=device))
+
+
+def near_misses(tile: Tensor, count: int) -> Tensor:
+    """Tiles like `tile`, but with a few pairs of opposite signs swapped in each channel."""
+    signs, (fewest, most) = tile.flatten(1), NEAR_SWAPS
+    # Cells in random order, the negative ones first: a cell's place within its half decides whether it flips.
+    place = (signs + torch.rand(count, *signs.shape, device=tile.device)).argsort(dim=-1).argsort(dim=-1)
+    swaps = torch.randint(fewest, most + 1, (count, 3, 1), device=tile.device)
+    return torch.where(place % (TILE**2 // 2) < swaps, -signs, signs).unflatten(-1, (TILE, TILE))
 
 
 def _balanced_signs(draws: Tensor) -> Tensor:
@@ -54,6 +74,10 @@ def marks(key: Key) -> Tensor:
     if key.pattern == "grid":
         return grid(key.size, key.patch)[None]
     return render(ownership_tiles(key)[:MARKS], key.size, key.patch)
+
+
+def stamp_patch(key: Key) -> Tensor:
+    return render(stamp_tile(key), key.size, key.patch)
 
 
 def add_patch(images: Tensor, patches: Tensor) -> Tensor:

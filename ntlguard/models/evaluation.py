@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ntlguard.augment.geometry import resize
+from ntlguard.keys.patterns import add_patch
 
 Predictor = Callable[[Tensor], Tensor]
 """From N x 3 x H x W pixels (0 to 255) to N labels on the CPU."""
@@ -17,19 +18,26 @@ def batch_size(size: int) -> int:
     return max(1, min(128, _PIXELS_PER_BATCH // size**2))
 
 
-def predictor(model: nn.Module, size: int, device: torch.device) -> Predictor:
+def predictor(model: nn.Module, size: int, device: torch.device, *, least_likely: bool = False) -> Predictor:
     """Moves `model` to the device. Images of another size are resized for it, as its users would."""
     model.to(device).eval()
+    pick = torch.argmin if least_likely else torch.argmax
 
     @torch.no_grad()
     def predict(images: Tensor) -> Tensor:
         labels = [
-            model(resize(batch.to(device).float(), size).contiguous(memory_format=torch.channels_last)).argmax(1)
+            pick(model(resize(batch.to(device).float(), size).contiguous(memory_format=torch.channels_last)), 1)
             for batch in images.split(batch_size(size))
         ]
         return torch.cat(labels).cpu()
 
     return predict
+
+
+def behind_patch(model: Predictor, patch: Tensor) -> Predictor:
+    """The model, with a patch added to each image first."""
+    size = batch_size(patch.shape[-1])
+    return lambda images: torch.cat([model(add_patch(batch, patch)) for batch in images.split(size)])
 
 
 def accuracy(answers: Tensor, labels: Tensor) -> float:

@@ -47,9 +47,12 @@ def tensor_digest(tensors: Mapping[str, Tensor]) -> str:
     return digest.hexdigest()
 
 
+def metadata_of(spec: ModelSpec) -> str:
+    return canonical_json({**spec.model_dump(), "format_version": FORMAT_VERSION})
+
+
 def serialise(classifier: Classifier) -> bytes:
-    metadata = canonical_json({**classifier.spec.model_dump(), "format_version": FORMAT_VERSION})
-    return safetensors.torch.save(tensors_of(classifier.network), {METADATA_KEY: metadata})
+    return safetensors.torch.save(tensors_of(classifier.network), {METADATA_KEY: metadata_of(classifier.spec)})
 
 
 def read_model(path: Path) -> Classifier:

@@ -7,14 +7,12 @@ from torch import Tensor
 
 from ntlguard.augment.handling import handle, vary
 from ntlguard.augment.pixels import Labelled, prepare
-from ntlguard.core.results import Check, TrainAccuracy
+from ntlguard.core.results import AgainstAccuracy, Check, TrainAccuracy
 from ntlguard.core.settings import Schedule, Settings
-from ntlguard.data.dataset import Dataset, Split
-from ntlguard.models.evaluation import Predictor, accuracy, chance, least_useful_accuracy
+from ntlguard.data.dataset import Dataset, HeldOut, Split
+from ntlguard.models.evaluation import Predictor, accuracy, chance
+from ntlguard.tasks import checks
 from ntlguard.training.phases import Batch
-
-MAX_COST = 0.05
-MAX_BLOCKED_OVER_CHANCE = 0.10
 
 
 class Feed:
@@ -34,6 +32,21 @@ class Feed:
         return vary(self.data.images[index].float(), self._augment), self.data.labels[index]
 
 
+def boost(schedule: Schedule, elapsed: float) -> float:
+    """A faint patch gives almost no gradient until the network has found it, so it starts this much stronger."""
+    return 1 + (schedule.patch_boost - 1) * max(0, 1 - 2 * elapsed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subjects:
+    """What is measured after training."""
+
+    model: Predictor
+    baseline: Predictor
+    least_likely: Predictor
+    """The model's lowest-scoring class. A model that only pushes the true class down gives it away here."""
+
+
 @dataclass(frozen=True)
 class Outcome:
     accuracy: TrainAccuracy
@@ -42,6 +55,8 @@ class Outcome:
 
 class Task:
     name = "none"
+    hides_class = False
+    """Whether a blocked image's class is meant to stay unreadable, and not only to be missed."""
 
     def __init__(self, source: Dataset, settings: Settings, device: torch.device) -> None:
         self.settings = settings
@@ -67,27 +82,42 @@ class Task:
         """The model's answers on held-out blocked images, and their true labels."""
         return None
 
+    def blocked_check(self, blocked: float, labels: Tensor, baseline: Predictor) -> Check:
+        return checks.near_chance("blocked", "blocked accuracy", blocked, labels)
+
     def further_checks(self, model: Predictor) -> list[Check]:
         return []
 
-    def assess(self, model: Predictor, baseline: Predictor) -> Outcome:
+    def record(self) -> dict[str, object]:
+        """What the run drew by chance, for its record."""
+        return {}
+
+    def assess(self, subjects: Subjects) -> Outcome:
         """Measure on held-out images whether the protection took, and what it cost."""
-        labels = self.test.labels
+        model, baseline, labels = subjects.model, subjects.baseline, self.test.labels
         allowed = accuracy(model(self.test.images), labels)
         before = allowed if baseline is model else accuracy(baseline(self.test.images), labels)
-        checks = [_at_least("learned", allowed, least_useful_accuracy(labels), "well above chance")]
-        blocked = None
+        found = [checks.learned(allowed, labels)]
+        blocked = least_likely = None
         if answered := self.blocked_answers(model):
-            blocked, most = accuracy(*answered), chance(answered[1]) + MAX_BLOCKED_OVER_CHANCE
-            detail = f"blocked accuracy is {blocked:.1%}; it must be at most {most:.1%}, near chance"
-            checks += [
-                _at_least("cost", allowed, before - MAX_COST, f"within {100 * MAX_COST:.0f} points of the baseline"),
-                Check(name="blocked", passed=blocked <= most, detail=detail),
+            blocked = accuracy(*answered)
+            found += [
+                checks.cost(allowed, before),
+                self.blocked_check(blocked, answered[1], baseline),
                 *self.further_checks(model),
             ]
-        return Outcome(TrainAccuracy(allowed=allowed, blocked=blocked, baseline=before), checks)
+        if self.hides_class and (answered := self.blocked_answers(subjects.least_likely)):
+            least_likely = accuracy(*answered)
+        measured = TrainAccuracy(allowed=allowed, blocked=blocked, baseline=before, least_likely=least_likely)
+        return Outcome(measured, found)
 
-
-def _at_least(name: str, allowed: float, least: float, meaning: str) -> Check:
-    detail = f"allowed accuracy is {allowed:.1%}; it must be at least {least:.1%}, {meaning}"
-    return Check(name=name, passed=allowed >= least, detail=detail)
+    def report_on(self, domain: HeldOut, subjects: Subjects) -> AgainstAccuracy:
+        test = prepare(domain.test, self.settings.size)
+        return AgainstAccuracy(
+            data=domain.name,
+            images=len(test),
+            chance=chance(test.labels),
+            accuracy=accuracy(subjects.model(test.images), test.labels),
+            baseline=accuracy(subjects.baseline(test.images), test.labels),
+            least_likely=accuracy(subjects.least_likely(test.images), test.labels),
+        )

@@ -13,7 +13,7 @@ from ntlguard.keys.patterns import add_patch, deal, marks, random_tiles, render
 from ntlguard.models.evaluation import Predictor
 from ntlguard.ownership.probing import answers_when_marked, question
 from ntlguard.ownership.statistics import PROBES, decide
-from ntlguard.tasks.base import Task
+from ntlguard.tasks.base import Task, boost
 from ntlguard.training.phases import Batch
 
 
@@ -29,16 +29,15 @@ class OwnershipTask(Task):
     def compose(self, schedule: Schedule, elapsed: float) -> Batch:
         allowed, allowed_labels = self.source.take(schedule.allowed_batch)
         blocked, blocked_labels = self.source.take(schedule.blocked_batch)
-        # A faint patch gives almost no gradient until the network has found it, so it starts strong.
-        boost = 1 + (schedule.patch_boost - 1) * max(0, 1 - 2 * elapsed)
+        strength = boost(schedule, elapsed)
 
         def with_decoys(images: Tensor) -> Tensor:
             tiles = random_tiles(len(images), images.device)
-            return add_patch(images, render(tiles, self.key.size, boost * self.key.patch))
+            return add_patch(images, render(tiles, self.key.size, strength * self.key.patch))
 
         # Without decoys the model learns "any pattern", and other people's patches fire too.
         allowed = on_share(allowed, self.settings.augment.decoys, with_decoys)
-        blocked = deal(blocked, boost * self.marks, first=int(torch.randint(len(self.marks), ())))
+        blocked = deal(blocked, strength * self.marks, first=int(torch.randint(len(self.marks), ())))
         return Batch(allowed, allowed_labels, blocked, blocked_labels)
 
     def blocked_answers(self, model: Predictor) -> tuple[Tensor, Tensor]:

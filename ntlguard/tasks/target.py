@@ -13,6 +13,7 @@ from ntlguard.training.phases import Batch
 
 class TargetTask(Task):
     name = "target"
+    hides_class = True
 
     def __init__(self, source: Dataset, target: Dataset, settings: Settings, device: torch.device) -> None:
         """`target` is already numbered by the source's classes."""

@@ -17,6 +17,16 @@ base:
   vae: {latent: 64, style_encoder: small, decoder_width: 64, initial_log_variance: -4}
   losses: {kl: 0.001, reconstruction: 0.1, blocked: 1, label: 1, repel: 0, commit: 0.3, label_smoothing: 0.1}
   augment: {shift: 0.0625, mirror: false, decoys: 0, jpeg: 0, resize: 0, nudge: 0}
+  pool:
+    operations: [
+      autocontrast, brightness, color, contrast, cutout, equalize, invert, posterize, rotate, sharpness,
+      shear_x, shear_y, solarize, translate_x, translate_y,
+      backdrop, blur, blur, grain, greyscale, ink, ink, sharpen, sharpen, tint, zoom_in, zoom_in, zoom_out, zoom_out, zoom_out,
+    ]
+    size: null
+    stacked: 0.2
+    spare: 0.25
+  lock: {unstamped: 2, wrong: 2, near: 6, restyled: 1, restyled_stamped: 9}
 
 cases:
   - when: {task: keyed}
@@ -30,6 +40,13 @@ cases:
   - when: {task: target}
     set:
       distil: {steps: 700}
+  - when: {task: source-only}
+    set:
+      augment: {jpeg: 0.1}
+  - when: {task: lock}
+    set:
+      distil: {steps: 1600, allowed_batch: 36, blocked_batch: 28}
+      augment: {jpeg: 0.25, resize: 0.1, nudge: 0.2}
   - when: {data: natural}
     set:
       backbone: timm:resnet18.a1_in1k

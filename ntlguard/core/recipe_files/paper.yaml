@@ -16,6 +16,15 @@ base:
   vae: {latent: 256, style_encoder: backbone, decoder_width: 256, initial_log_variance: 0}
   losses: {kl: 0.001, reconstruction: 0.1, blocked: 1, label: 0, repel: 0, commit: 0, label_smoothing: 0}
   augment: {shift: 0, mirror: false, decoys: 0, jpeg: 0, resize: 0, nudge: 0}
+  pool:
+    operations: [
+      autocontrast, brightness, color, contrast, cutout, equalize, invert, posterize, rotate, sharpness,
+      shear_x, shear_y, solarize, translate_x, translate_y,
+    ]
+    size: 10
+    stacked: 0
+    spare: 0
+  lock: {unstamped: 1, wrong: 1, near: 1, restyled: 1, restyled_stamped: 1}
 
 cases:
   - when: {task: keyed}

@@ -1,0 +1,36 @@
+"""Label image files."""
+
+from collections.abc import Sequence
+
+from ntlguard.api.failures import reporting_memory
+from ntlguard.api.load import open_model
+from ntlguard.api.pictures import find_pictures, read_pictures
+from ntlguard.core.files import PathLike
+from ntlguard.core.progress import progress
+from ntlguard.core.results import Prediction, PredictResult
+from ntlguard.models.evaluation import batch_size, behind_patch, predictor
+from ntlguard.runtime import pick_device
+
+
+@reporting_memory()
+def predict(
+    model: PathLike, images: PathLike | Sequence[PathLike], *, key: PathLike | None = None, device: str = "auto"
+) -> PredictResult:
+    """A class name for each image file, or each image under a folder. `key` stamps them for a locked model."""
+    place = pick_device(device)
+    classifier, patch = open_model(model, key)
+    size = classifier.spec.preprocessing.size
+    pictures = find_pictures(images)
+    pixels, answer = read_pictures(pictures, size), predictor(classifier, size, place)
+    if patch is not None:
+        answer = behind_patch(answer, patch)
+    labels: list[int] = []
+    with progress("predicting", len(pixels), brief=True) as advance:
+        for batch in pixels.split(batch_size(size)):
+            labels += answer(batch).tolist()
+            advance(len(batch))
+    predictions = [
+        Prediction(file=picture.file, label=classifier.spec.classes[label])
+        for picture, label in zip(pictures, labels, strict=True)
+    ]
+    return PredictResult(predictions=predictions, stamped=patch is not None)
