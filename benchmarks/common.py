@@ -14,13 +14,20 @@ RUNS = Path(__file__).parent / "runs"
 SEEDS = (1, 2, 3)
 
 ROWS = {
-    "mnist-keyed": "--source mnist --patch 20",
-    "mnist-grid": "--source mnist --patch 20 --pattern grid",
-    "mnist-plain": "--source mnist --method supervised",
-    "cifar-keyed": "--source C10 --patch 20",
-    "cifar-plain": "--source C10 --method supervised",
-    "mm-mt": "--source MM --target MT",
-    "c10-s10": "--source C10 --target S10",
+    "mnist-keyed": "train --source mnist --patch 20",
+    "mnist-grid": "train --source mnist --patch 20 --pattern grid",
+    "mnist-plain": "train --source mnist --method supervised",
+    "cifar-keyed": "train --source C10 --patch 20",
+    "cifar-plain": "train --source C10 --method supervised",
+    "mm-mt": "train --source MM --target MT",
+    "c10-s10": "train --source C10 --target S10",
+    "mm-only": "train --source MM --source-only --against MT",
+    "sn-only": "train --source SN --source-only --against MT",
+    "c10-only": "train --source C10 --source-only --against S10",
+    "photo-only": "train --source pacs-photo --source-only "
+    "--against pacs-art --against pacs-cartoon --against pacs-sketch",
+    "mnist-lock": "authorize --domain mnist --against usps --against svhn --against mnist-m",
+    "cifar-lock": "authorize --domain C10 --against S10",
 }
 
 
@@ -43,7 +50,7 @@ def measure(*arguments: str) -> dict[str, Any]:
 def train(row: str, seed: int, folder: Path) -> dict[str, Any]:
     """One run with the defaults. In a new folder it gets a fresh key."""
     out = folder / f"{row}-{seed}.safetensors"
-    measured = measure("train", *ROWS[row].split(), "--seed", str(seed), "--out", str(out), "--force", "--json")
+    measured = measure(*ROWS[row].split(), "--seed", str(seed), "--out", str(out), "--force", "--json")
     return json.loads(measured.pop("stdout")) | measured
 
 

@@ -1,15 +1,13 @@
 """Do marks, and restrictions, outlast what a suspect does to its input? Pillow does the handling, not our own code."""
 
-import io
-from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
-from common import SEEDS, percentages, print_table, trained
-from PIL import Image, ImageChops
+from common import ROWS, SEEDS, percentages, print_table, trained
 
 import ntlguard
+from ntlguard.augment.everyday import Handling, handled, saved_as_jpeg, scaled, shifted
 from ntlguard.augment.pixels import prepare
 from ntlguard.data.classes import relabel
 from ntlguard.data.lookup import load_data
@@ -20,37 +18,25 @@ from ntlguard.ownership.probing import question
 from ntlguard.ownership.statistics import PROBES, decide
 from ntlguard.runtime import pick_device, tune_process
 
-Handling = Callable[[Image.Image], Image.Image]
-
-
-def jpeg_75(picture: Image.Image) -> Image.Image:
-    file = io.BytesIO()
-    picture.save(file, "JPEG", quality=75)
-    return Image.open(file)
-
-
-def scaled(factor: float) -> Handling:
-    """The model then enlarges the picture to its own size again."""
-    return lambda picture: picture.resize([round(factor * side) for side in picture.size], Image.Resampling.BILINEAR)
-
-
+RESTRICTED = [
+    ("mm-mt", "mnist-m", "mnist"),
+    ("mm-only", "mnist-m", "mnist"),
+    ("c10-s10", "cifar10", "stl10"),
+    ("c10-only", "cifar10", "stl10"),
+    ("cifar-lock", "cifar10", "stl10"),
+]
 HANDLINGS: dict[str, Handling] = {
     "nothing": lambda picture: picture,
-    "JPEG 75": jpeg_75,
+    "JPEG 75": saved_as_jpeg(75),
     "0.75 resize": scaled(0.75),
-    "one-pixel shift": lambda picture: ImageChops.offset(picture, 1, 1),
+    "one-pixel shift": shifted,
 }
 
 
 def suspect(model: str, handling: Handling) -> Predictor:
     classifier = read_model(Path(model))
     answer = predictor(classifier, classifier.spec.preprocessing.size, pick_device("auto"))
-
-    def handled(images: torch.Tensor) -> torch.Tensor:
-        pictures = [handling(Image.fromarray(image)) for image in images.byte().permute(0, 2, 3, 1).numpy()]
-        return answer(torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2))
-
-    return handled
+    return lambda images: answer(handled(images, handling))
 
 
 def marks_table() -> None:
@@ -71,18 +57,31 @@ def marks_table() -> None:
 
 def restrictions_table() -> None:
     table = []
-    for row, data in (("mm-mt", "mnist"), ("c10-s10", "stl10")):
-        models = [trained(row, seed)["model"] for seed in SEEDS]
-        spec, target = read_model(Path(models[0])).spec, load_data(data, "data")
-        test = prepare(relabel(target.test, target.classes, spec.classes, data), spec.preprocessing.size)
-        for name, handling in (("JPEG 75", jpeg_75), ("0.5 resize", scaled(0.5))):
-            answers = [suspect(model, handling)(test.images) for model in models]
-            table.append([data, name, percentages(accuracy(found, test.labels) for found in answers)])
-    print_table(["Blocked data", "The user first applies", "Accuracy %"], table)
+    handlings = saved_as_jpeg(75), scaled(0.75), scaled(0.5)
+    for row, source, target in RESTRICTED:
+        runs = [trained(row, seed) for seed in SEEDS]
+        spec = read_model(Path(runs[0]["model"])).spec
+        for role, name in (("source", source), ("blocked", target)):
+            data = load_data(name, "data")
+            test = prepare(relabel(data.test, data.classes, spec.classes, name), spec.preprocessing.size)
+            cells = [
+                percentages(accuracy(licensee(run, handling)(test.images), test.labels) for run in runs)
+                for handling in handlings
+            ]
+            table.append(
+                [f"`{ROWS[row].split(' --against')[0]}`" if role == "source" else "", f"{name} ({role})", *cells]
+            )
+    print_table(["Model", "Images", "JPEG 75", "0.75 resize", "0.5 resize"], table)
+
+
+def licensee(run: dict[str, Any], handling: Handling) -> Predictor:
+    """Handles the image first. Then, for a locked model, restores its size and stamps it."""
+    model = ntlguard.load(run["model"], key=run["key"])
+    return lambda images: torch.cat([model(handled(batch, handling)).argmax(1) for batch in images.split(64)])
 
 
 if __name__ == "__main__":
     tune_process()
-    with ntlguard.quiet():
-        marks_table()
+    with ntlguard.quiet(), torch.no_grad():
         restrictions_table()
+        marks_table()

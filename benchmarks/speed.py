@@ -38,12 +38,12 @@ def reference_epoch() -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=["mnist-keyed", "cifar-keyed"])
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=["mnist-keyed", "cifar-keyed", "cifar-lock"])
     rows = parser.parse_args().rows
     # The commands come first: a child's peak memory counts what its parent held when it was started.
     helps = [measure("--help") for _ in range(9)]
     with tempfile.TemporaryDirectory() as folder:
-        runs = {f"train {ROWS[row]}": train(row, 0, Path(folder)) for row in rows}
+        runs = {ROWS[row]: train(row, 0, Path(folder)) for row in rows}
         runs["demo"] = measure("demo", "--out", folder)
     epoch = reference_epoch()
     table = [

@@ -7,11 +7,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from fixed_keys import key_of
 from hypothesis import settings
 
 import ntlguard
 from ntlguard.cli.app import execute
 from ntlguard.data.lookup import load_data
+from ntlguard.keys.key import write_key
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -114,3 +116,12 @@ def target(digits, tmp_path_factory):
 def unmarked(source, tmp_path_factory):
     out = tmp_path_factory.mktemp("unmarked") / "model.safetensors"
     return ntlguard.train(source, method="supervised", steps=100, out=out, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def locked(source, target, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("vendor")
+    # A fixed key, so that the run repeats.
+    key = key_of(random.Random(2).randbytes(32), patch=40, purpose="authorization")
+    write_key(folder / "authorized.private/key.json", key)
+    return ntlguard.authorize(source, against=target, steps=400, out=folder / "authorized.safetensors", device="cpu")

@@ -127,5 +127,8 @@ def test_the_demo(cli, seeded_keys):
     outcome = cli("demo", "--json")
     assert outcome.json["verify_marked"]["verdict"] == "owned"
     assert outcome.json["verify_unmarked"]["verdict"] == "no-evidence"
+    assert (
+        outcome.json["locked"]["accuracy"]["wrong_key_max"] < 0.2 < 0.9 < outcome.json["locked"]["accuracy"]["stamped"]
+    )
     assert outcome.code == 0
     assert outcome.json["unmarked"]["accuracy"]["allowed"] > 0.9

@@ -11,7 +11,11 @@ from ntlguard.cli.app import app
 from ntlguard.core.recipes import field_names
 
 ROOT = Path(__file__).parent.parent
-LAST_LINES = {"prove_ownership.py": "owned (p = ", "restrict_own_data.py": "the restriction took"}
+LAST_LINES = {
+    "license_a_model.py": "PyTorch reads 7, and ONNX Runtime reads 7",
+    "prove_ownership.py": "owned (p = ",
+    "restrict_own_data.py": "the restriction took",
+}
 
 
 @pytest.mark.parametrize("script", sorted(path.name for path in ROOT.glob("examples/*.py")))

@@ -13,7 +13,7 @@ import torch
 
 import ntlguard
 from ntlguard.keys.key import read_key
-from ntlguard.keys.patterns import add_patch, ownership_tiles, render
+from ntlguard.keys.patterns import add_patch, ownership_tiles, render, stamp_patch
 from ntlguard.models.file import read_model
 
 RAMP = (torch.arange(3 * 32 * 32) * 7 % 256).view(1, 3, 32, 32).float()
@@ -42,6 +42,11 @@ def test_the_key_gives_the_same_patches(folder):
     key = read_key(folder / "key.json")
     patched = add_patch(RAMP, render(ownership_tiles(key), key.size, key.patch))
     assert hashlib.sha256(patched.byte().numpy().tobytes()).hexdigest() == expected(folder)["patched_sha256"]
+
+
+def test_the_authorization_key_gives_the_same_stamp(folder):
+    stamped = add_patch(RAMP, stamp_patch(read_key(folder / "authorization-key.json")))
+    assert hashlib.sha256(stamped.byte().numpy().tobytes()).hexdigest() == expected(folder)["stamped_sha256"]
 
 
 def test_the_key_opens_the_claim(folder, source):

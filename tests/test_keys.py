@@ -14,13 +14,19 @@ from PIL import Image
 import ntlguard
 from ntlguard.keys.claim import make_claim
 from ntlguard.keys.key import read_key
-from ntlguard.keys.patterns import add_patch, grid, ownership_tiles, random_tiles, render
+from ntlguard.keys.patterns import add_patch, grid, near_misses, ownership_tiles, random_tiles, render, stamp_tile
 
 KEY = key_of(bytes(range(32)))
 
 
 def signs(tile):
     return ["".join("+" if value > 0 else "-" for value in channel.flatten()) for channel in tile]
+
+
+def by_the_rule(stream):
+    draws = [int.from_bytes(stream[4 * i : 4 * i + 4], "big") for i in range(48)]
+    lowest = [sorted(range(16), key=draws[start : start + 16].__getitem__)[:8] for start in (0, 16, 32)]
+    return ["".join("+" if cell in chosen else "-" for cell in range(16)) for chosen in lowest]
 
 
 def test_tile_vectors():
@@ -49,15 +55,30 @@ def test_patched_image_vectors(size, value, digest):
 @given(st.binary(min_size=32, max_size=32), st.integers(0, 511))
 def test_tiles_follow_the_documented_rule(secret, number):
     stream = hashlib.shake_256(b"ntlguard/pattern/1/ownership\0" + secret).digest(512 * 192)[number * 192 :]
-    draws = [int.from_bytes(stream[4 * i : 4 * i + 4], "big") for i in range(48)]
-    lowest = [sorted(range(16), key=draws[start : start + 16].__getitem__)[:8] for start in (0, 16, 32)]
-    expected = ["".join("+" if cell in chosen else "-" for cell in range(16)) for chosen in lowest]
-    assert signs(ownership_tiles(key_of(secret))[number]) == expected
+    assert signs(ownership_tiles(key_of(secret))[number]) == by_the_rule(stream)
 
 
 @given(st.integers(16, 100), st.integers(1, 255))
 def test_a_patch_has_rms_of_half_its_value(size, value):
     assert float(render(ownership_tiles(KEY)[0], size, value).square().mean().sqrt()) == pytest.approx(value / 2)
+
+
+def test_stamp_vector():
+    assert signs(stamp_tile(KEY)) == ["++--+-++--+--+-+", "--+-++-+--+-+++-", "++-+-++-+---+--+"]
+
+
+@given(st.binary(min_size=32, max_size=32))
+def test_the_stamp_follows_the_documented_rule(secret):
+    stream = hashlib.shake_256(b"ntlguard/pattern/1/authorization\0" + secret).digest(192)
+    assert signs(stamp_tile(key_of(secret))) == by_the_rule(stream)
+
+
+@given(st.binary(min_size=32, max_size=32))
+def test_a_near_miss_is_balanced_and_never_the_stamp(secret):
+    tile = stamp_tile(key_of(secret))
+    misses = near_misses(tile, 200)
+    assert (misses.sum((2, 3)) == 0).all()
+    assert (misses != tile).sum((2, 3)).unique().tolist() == [2, 4, 6]
 
 
 def test_the_grid_is_the_papers():

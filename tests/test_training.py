@@ -38,6 +38,22 @@ def test_every_method_runs_on_every_task(method, task, source, target, seeded_ke
     assert ntlguard.evaluate(result.model, **blocked).accuracy.top1 == result.accuracy.blocked
 
 
+@pytest.mark.parametrize("task", ["source-only", "lock"])
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_runs_on_the_pool(method, task, source, seeded_keys):
+    flags = {"method": method, "size": 16, "steps": 150}
+    if task == "lock":
+        result = ntlguard.authorize(source, patch=60, **flags)
+        allowed = result.accuracy.stamped
+    else:
+        result = ntlguard.train(source, source_only=True, **flags)
+        allowed = result.accuracy.allowed
+
+    assert allowed > 0.7
+    assert {check.name: check.passed for check in result.checks}["blocked"] == METHODS[method].protects
+    assert record(result)["pool"] == record(result)["settings"]["pool"]["operations"]
+
+
 def test_the_same_seed_and_key_give_the_same_model(source):
     for name in ("one.json", "two.json"):
         ntlguard.keygen(name, size=16)
@@ -108,8 +124,9 @@ def test_fast_is_budgeted_in_steps_and_paper_in_epochs():
 
 @pytest.mark.parametrize("recipe", RECIPES)
 @pytest.mark.parametrize("data", ["glyphs", "natural"])
-def test_a_restriction_never_repels(recipe, data):
-    assert load_recipe(recipe, None, {}).resolve(data=data, task="target").losses.repel == 0
+@pytest.mark.parametrize("task", ["target", "source-only", "lock"])
+def test_a_restriction_or_a_lock_never_repels(recipe, data, task):
+    assert load_recipe(recipe, None, {}).resolve(data=data, task=task).losses.repel == 0
 
 
 def test_the_paper_recipe_runs(source):

@@ -2,6 +2,7 @@
 
 import time
 
+from ntlguard.api.authorize import authorize
 from ntlguard.api.outputs import require_outputs_free
 from ntlguard.api.train import train
 from ntlguard.api.verify import verify
@@ -12,24 +13,27 @@ from ntlguard.core.workspace import Workspace
 
 MARKED_STEPS = 700
 UNMARKED_STEPS = 200
+LOCKED_STEPS = 500
 
 
 def demo(*, out: PathLike = "ntlguard-demo", device: str = "auto", force: bool = False) -> DemoResult:
-    """Mark a model of scikit-learn's digits, train an unmarked one, and put both to the ownership test."""
+    """On scikit-learn's digits: put a marked and an unmarked model to the ownership test, then lock a third."""
     started = time.monotonic()
     folder = as_path(out)
-    mine, other = folder / "marked.safetensors", folder / "unmarked.safetensors"
-    for model in (mine, other):
+    mine, other, licensed = (folder / f"{name}.safetensors" for name in ("marked", "unmarked", "locked"))
+    for model in (mine, other, licensed):
         require_outputs_free(Workspace(model), force=force)
 
-    note("[1/4] You train a model, and mark it with a secret key.")
+    note("[1/5] You train a model, and mark it with a secret key.")
     marked = train("digits", patch=20, steps=MARKED_STEPS, out=mine, device=device, force=force)
-    note("[2/4] Somebody else trains their own model on the same images.")
+    note("[2/5] Somebody else trains their own model on the same images.")
     unmarked = train("digits", method="supervised", steps=UNMARKED_STEPS, out=other, device=device, force=force)
-    note("[3/4] You test a copy of your model.")
+    note("[3/5] You test a copy of your model.")
     verify_marked = verify(mine, key=marked.key, data="digits", claim=marked.claim, device=device)
-    note("[4/4] You test theirs.")
+    note("[4/5] You test theirs.")
     verify_unmarked = verify(other, key=marked.key, data="digits", device=device)
+    note("[5/5] You lock a model, so that it works only for your licensees.")
+    locked = authorize("digits", steps=LOCKED_STEPS, out=licensed, device=device, force=force)
     return DemoResult(
         out=folder,
         seconds=time.monotonic() - started,
@@ -37,4 +41,5 @@ def demo(*, out: PathLike = "ntlguard-demo", device: str = "auto", force: bool =
         unmarked=unmarked,
         verify_marked=verify_marked,
         verify_unmarked=verify_unmarked,
+        locked=locked,
     )

@@ -45,10 +45,11 @@ def ink(images: Tensor, hardness: Tensor) -> Tensor:
     grey = _gaussian(luma(images), 0.3 + 0.7 * torch.rand_like(hardness))
     deviation, mean = torch.std_mean(grey, (2, 3), keepdim=True)
     standard = (grey - mean) / (deviation + 1)
-    # The threshold moves to the thinner tail, which is the figure, and leaves the ground flat.
-    skew = standard.pow(3).mean((2, 3), keepdim=True).clamp(-1, 1)
+    # The threshold moves towards the thinner tail, which is the figure. How far sets the weight of the lines.
+    skew = standard.pow(3).mean((2, 3), keepdim=True)
+    threshold = (2 * skew).clamp(-1, 1) * each(0.5 + 1.7 * torch.rand_like(hardness))
     polarity = each(torch.rand_like(hardness) - 0.5).sign()
-    return (127.5 + 127.5 * polarity * each(hardness) * (standard - skew)).expand_as(images)
+    return (127.5 + 127.5 * polarity * each(hardness) * (standard - threshold)).expand_as(images)
 
 
 def tint(images: Tensor, share: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON
 Device = Annotated[str, typer.Option("--device", metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")]
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A .safetensors model.")]
 Images = Annotated[
-    list[str], typer.Argument(metavar="IMAGE_OR_FOLDER...", help="Image files, or folders to search for them.")
+    list[str], typer.Argument(metavar="IMAGE_OR_FOLDER", help="Image files, or folders to search for them.")
 ]
 Data = Annotated[
     str | None,

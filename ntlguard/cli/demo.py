@@ -8,18 +8,18 @@ from typer import Option
 
 import ntlguard
 from ntlguard.cli import verify
-from ntlguard.cli.common import Device, Json, run
+from ntlguard.cli.common import Device, Json, row, run
 
 
 def demo(
-    out: Annotated[str, Option(metavar="DIR", help="Where to write the two models.")] = "ntlguard-demo",
+    out: Annotated[str, Option(metavar="DIR", help="Where to write the three models.")] = "ntlguard-demo",
     device: Device = "auto",
     force: Annotated[bool, Option("--force", help="Replace an earlier demo's models.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Mark a small model, find it owned, and clear an unmarked one.
+    """Mark, verify and lock small models, to see how it all works.
 
-    It needs no download, and takes about two minutes on two cores.
+    It needs no download, and takes about three minutes on two cores.
     """
     run(lambda: ntlguard.demo(out=out, device=device, force=force), describe, as_json=as_json)
 
@@ -32,6 +32,14 @@ def describe(result: "ntlguard.DemoResult") -> Iterator[str]:
         yield ""
         yield f"== {title}: {trained.model}"
         yield from verify.describe(verified)
+    if locked := result.locked:
+        accuracy = locked.accuracy
+        yield ""
+        yield f"== Your locked model: {locked.model}"
+        yield f"The lock {'took' if locked.took else 'did NOT take'}."
+        yield row("your key", f"{accuracy.stamped:7.2%}  accuracy on held-out images")
+        yield row("no key", f"{accuracy.unstamped:7.2%}")
+        yield row("wrong keys", f"{accuracy.wrong_key_max:7.2%}  at best")
     yield ""
-    ending = "Done" if result.exit_code == 0 else "The verdicts are not the expected owned and no-evidence. Stopped"
+    ending = "Done" if result.exit_code == 0 else "Expected owned, no-evidence and a lock that took. Stopped"
     yield f"{ending} after {result.seconds:.0f} s. Try: ntlguard verify {shlex.quote(str(result.marked.model))}"

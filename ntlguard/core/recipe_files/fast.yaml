@@ -21,7 +21,7 @@ base:
     operations: [
       autocontrast, brightness, color, contrast, cutout, equalize, invert, posterize, rotate, sharpness,
       shear_x, shear_y, solarize, translate_x, translate_y,
-      backdrop, blur, blur, grain, greyscale, ink, ink, sharpen, sharpen, tint, zoom_in, zoom_in, zoom_out, zoom_out, zoom_out,
+      backdrop, blur, blur, grain, greyscale, ink, ink, ink, ink, sharpen, sharpen, tint, zoom_in, zoom_in, zoom_out, zoom_out, zoom_out,
     ]
     size: null
     stacked: 0.2
@@ -40,12 +40,16 @@ cases:
   - when: {task: target}
     set:
       distil: {steps: 700}
+  # Some restyled images are hard to tell from the source, so the border takes long to learn.
   - when: {task: source-only}
     set:
-      augment: {jpeg: 0.1}
+      distil: {steps: 2400, lr: 0.005}
+      losses: {commit: 0.5}
+      augment: {jpeg: 0.2, resize: 0.05}
   - when: {task: lock}
     set:
-      distil: {steps: 1600, allowed_batch: 36, blocked_batch: 28}
+      distil: {steps: 1400, allowed_batch: 36, blocked_batch: 28}
+      losses: {commit: 1}
       augment: {jpeg: 0.25, resize: 0.1, nudge: 0.2}
   - when: {data: natural}
     set:
@@ -64,3 +68,13 @@ cases:
       distil: {steps: 1400, allowed_batch: 48, blocked_batch: 16}
       losses: {blocked: 1.5, label: 3, repel: 6}
       augment: {decoys: 0.5, jpeg: 0.15, resize: 0.1}
+  - when: {data: natural, pretrained: true, task: source-only}
+    set:
+      distil: {steps: 900}
+      losses: {label: 3}
+  - when: {data: natural, pretrained: true, task: lock}
+    set:
+      disentangle: {steps: 700}
+      distil: {allowed_batch: 44, blocked_batch: 20}
+      losses: {label: 3}
+      augment: {jpeg: 0.2, resize: 0.05}
