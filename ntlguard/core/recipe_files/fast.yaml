@@ -44,7 +44,7 @@ cases:
   - when: {task: source-only}
     set:
       distil: {steps: 2400, lr: 0.005}
-      losses: {commit: 0.5}
+      losses: {label: 1.5, commit: 0.5}
       augment: {jpeg: 0.2, resize: 0.05}
   - when: {task: lock}
     set:
@@ -75,6 +75,6 @@ cases:
   - when: {data: natural, pretrained: true, task: lock}
     set:
       disentangle: {steps: 700}
-      distil: {allowed_batch: 44, blocked_batch: 20}
+      distil: {steps: 1600, allowed_batch: 40, blocked_batch: 24}
       losses: {label: 3}
       augment: {jpeg: 0.2, resize: 0.05}
