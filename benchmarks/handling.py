@@ -65,19 +65,22 @@ def restrictions_table() -> None:
             data = load_data(name, "data")
             test = prepare(relabel(data.test, data.classes, spec.classes, name), spec.preprocessing.size)
             cells = [
-                percentages(accuracy(licensee(run, handling)(test.images), test.labels) for run in runs)
+                percentages(accuracy(ranking(run, handling, test.images)[:, 0], test.labels) for run in runs)
                 for handling in handlings
             ]
+            if role == "blocked":
+                second = (ranking(run, HANDLINGS["nothing"], test.images)[:, 1] for run in runs)
+                cells.append(percentages(accuracy(answers, test.labels) for answers in second))
             table.append(
                 [f"`{ROWS[row].split(' --against')[0]}`" if role == "source" else "", f"{name} ({role})", *cells]
             )
-    print_table(["Model", "Images", "JPEG 75", "0.75 resize", "0.5 resize"], table)
+    print_table(["Model", "Images", "JPEG 75", "0.75 resize", "0.5 resize", "Second choice"], table)
 
 
-def licensee(run: dict[str, Any], handling: Handling) -> Predictor:
-    """Handles the image first. Then, for a locked model, restores its size and stamps it."""
+def ranking(run: dict[str, Any], handling: Handling, images: torch.Tensor) -> torch.Tensor:
+    """Each handled image's classes, likeliest first. A locked model stamps the image after the handling."""
     model = ntlguard.load(run["model"], key=run["key"])
-    return lambda images: torch.cat([model(handled(batch, handling)).argmax(1) for batch in images.split(64)])
+    return torch.cat([model(handled(batch, handling)) for batch in images.split(64)]).argsort(1, descending=True)
 
 
 if __name__ == "__main__":

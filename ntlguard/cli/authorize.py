@@ -60,7 +60,7 @@ def describe(result: "ntlguard.AuthorizeResult") -> Iterator[str]:
     yield f"The lock {'took' if result.took else 'did NOT take'} ({result.seconds:.0f} s)."
     yield from (row("failed", check.detail) for check in result.checks if not check.passed)
     yield ""
-    yield "Accuracy on held-out images. Only the first stamped cell should be above chance."
+    yield "Accuracy on held-out images. The model should work only on the first domain, stamped."
     cells = [(name, (it.stamped, it.unstamped, it.baseline, it.chance)) for name, it in result.against.items()]
     own = result.domain, (accuracy.stamped, accuracy.unstamped, accuracy.baseline, accuracy.chance)
     yield from table(("stamped", "unstamped", "baseline", "chance"), [own, *cells])
