@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/ntlguard demo --force
 
 test: install
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,5 +1,7 @@
 """Do marks, and restrictions, outlast what a suspect does to its input? Pillow does the handling, not our own code."""
 
+import argparse
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +20,14 @@ from ntlguard.ownership.probing import question
 from ntlguard.ownership.statistics import PROBES, decide
 from ntlguard.runtime import pick_device, tune_process
 
-RESTRICTED = [
-    ("mm-mt", "mnist-m", "mnist"),
-    ("mm-only", "mnist-m", "mnist"),
-    ("c10-s10", "cifar10", "stl10"),
-    ("c10-only", "cifar10", "stl10"),
-    ("cifar-lock", "cifar10", "stl10"),
-]
+MARKED = {"mnist-keyed": "mnist", "cifar-keyed": "cifar10"}
+RESTRICTED = {
+    "mm-mt": ("mnist-m", "mnist"),
+    "mm-only": ("mnist-m", "mnist"),
+    "c10-s10": ("cifar10", "stl10"),
+    "c10-only": ("cifar10", "stl10"),
+    "cifar-lock": ("cifar10", "stl10"),
+}
 HANDLINGS: dict[str, Handling] = {
     "nothing": lambda picture: picture,
     "JPEG 75": saved_as_jpeg(75),
@@ -39,10 +42,10 @@ def suspect(model: str, handling: Handling) -> Predictor:
     return lambda images: answer(handled(images, handling))
 
 
-def marks_table() -> None:
+def marks_table(rows: Sequence[str], seeds: Sequence[int]) -> None:
     table = []
-    for row, data in (("mnist-keyed", "mnist"), ("cifar-keyed", "cifar10")):
-        runs = [trained(row, seed) for seed in SEEDS]
+    for row in rows:
+        data, runs = MARKED[row], [trained(row, seed) for seed in seeds]
         keys = [read_key(Path(run["key"])) for run in runs]
         probes = prepare(load_data(data, "data").test.round_robin(PROBES), keys[0].size).images
         for name, handling in HANDLINGS.items():
@@ -55,11 +58,11 @@ def marks_table() -> None:
     print_table(["Data", "The suspect first applies", "`owned`", "Largest p", "Smallest effect"], table)
 
 
-def restrictions_table() -> None:
+def restrictions_table(rows: Sequence[str], seeds: Sequence[int]) -> None:
     table = []
     handlings = saved_as_jpeg(75), scaled(0.75), scaled(0.5)
-    for row, source, target in RESTRICTED:
-        runs = [trained(row, seed) for seed in SEEDS]
+    for row in rows:
+        (source, target), runs = RESTRICTED[row], [trained(row, seed) for seed in seeds]
         spec = read_model(Path(runs[0]["model"])).spec
         for role, name in (("source", source), ("blocked", target)):
             data = load_data(name, "data")
@@ -84,7 +87,11 @@ def ranking(run: dict[str, Any], handling: Handling, images: torch.Tensor) -> to
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", nargs="+", choices=[*RESTRICTED, *MARKED], default=[*RESTRICTED, *MARKED])
+    parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
+    options = parser.parse_args()
     tune_process()
     with ntlguard.quiet(), torch.no_grad():
-        restrictions_table()
-        marks_table()
+        restrictions_table([row for row in options.rows if row in RESTRICTED], options.seeds)
+        marks_table([row for row in options.rows if row in MARKED], options.seeds)

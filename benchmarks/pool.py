@@ -15,7 +15,9 @@ from ntlguard.models.backbones import new_classifier
 from ntlguard.runtime import tune, tune_process
 from ntlguard.tasks.authorization import AuthorizationTask
 from ntlguard.tasks.source_only import RestyledFeed, SourceOnlyTask
-from ntlguard.training.loop import run_phase
+from ntlguard.training.checkpoint import Position
+from ntlguard.training.loop import Loop
+from ntlguard.training.world import World
 
 STEPS = 120
 CPU = torch.device("cpu")
@@ -38,9 +40,19 @@ def measure(name: str, kind: str) -> list[str]:
 
     cells = [name, kind, settings.backbone]
     with patch.object(RestyledFeed, "take", timed):
-        for phase in METHODS[settings.method](student, settings).phases():
+        method = METHODS[settings.method](student, settings)
+        for phase in method.phases():
             spent.clear()
-            seconds = run_phase(phase, task, settings, tune(CPU, settings.backbone)).seconds
+            loop = Loop(
+                networks=method.networks(),
+                streams=task,
+                settings=settings,
+                runtime=tune(CPU, settings.backbone),
+                world=World(),
+                position=Position(identity={}),
+                keep=lambda _: None,
+            )
+            seconds = loop.run([phase])[0].seconds
             cells.append(f"{sum(spent) / seconds:.1%} of {1000 * seconds / STEPS:.0f} ms")
     return cells
 

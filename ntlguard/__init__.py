@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ntlguard.api.authorize import authorize
+    from ntlguard.api.challenge import challenge
     from ntlguard.api.demo import demo
     from ntlguard.api.evaluate import evaluate
     from ntlguard.api.export import export
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from ntlguard.core.progress import quiet
     from ntlguard.core.results import (
         AuthorizeResult,
+        ChallengeResult,
         DemoResult,
         EvaluateResult,
         ExportResult,
@@ -36,6 +38,7 @@ __version__ = "0.2.0"
 
 __all__ = [
     "AuthorizeResult",
+    "ChallengeResult",
     "DemoResult",
     "DivergedError",
     "EvaluateResult",
@@ -50,6 +53,7 @@ __all__ = [
     "TrainResult",
     "VerifyResult",
     "authorize",
+    "challenge",
     "demo",
     "evaluate",
     "export",

@@ -1,6 +1,8 @@
 import json
 import os
 import random
+import subprocess
+import sys
 import tempfile
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -25,6 +27,14 @@ def pytest_configure(config):
     config.add_cleanup(cache.cleanup)
     os.environ.pop("NTLGUARD_DATA", None)
     os.environ.update(NTLGUARD_CACHE=cache.name, HF_HUB_CACHE=cache.name, HF_HUB_OFFLINE="1", CUDA_VISIBLE_DEVICES="")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each worker makes its own fixtures, so the tests that share a costly one go to the same worker."""
+    for item in items:
+        if costly := [name for name in ("trained", "locked", "ranks") if name in item.fixturenames]:
+            item.add_marker(pytest.mark.xdist_group(costly[0]))
 
 
 @pytest.fixture(autouse=True)
@@ -125,3 +135,15 @@ def locked(source, target, tmp_path_factory):
     key = key_of(random.Random(2).randbytes(32), patch=40, purpose="authorization")
     write_key(folder / "authorized.private/key.json", key)
     return ntlguard.authorize(source, against=target, steps=400, out=folder / "authorized.safetensors", device="cpu")
+
+
+@pytest.fixture(scope="session")
+def trained(source, tmp_path_factory):
+    """One real run of the installed program: its folder, and the finished process."""
+    folder = tmp_path_factory.mktemp("owner")
+    # A fixed key, so that the run repeats.
+    write_key(folder / "model.private/key.json", key_of(random.Random(1).randbytes(32), patch=40))
+    command = [sys.executable, "-m", "ntlguard", "train", f"--source={source}", "--patch=40", "--steps=300", "--json"]
+    run = subprocess.run(command, capture_output=True, text=True, cwd=folder)
+    assert run.returncode == 0, run.stdout + run.stderr
+    return folder, run

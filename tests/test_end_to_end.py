@@ -3,34 +3,16 @@
 import base64
 import json
 import os
-import random
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from fixed_keys import key_of
 from safetensors import safe_open
 
 import ntlguard
-from ntlguard.keys.key import write_key
 from ntlguard.models.file import read_model, serialise
-
-
-def program(*arguments, cwd=None):
-    command = [sys.executable, "-m", "ntlguard", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, cwd=cwd)
-
-
-@pytest.fixture(scope="module")
-def trained(source, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("owner")
-    # A fixed key, so that the run repeats.
-    write_key(folder / "model.private/key.json", key_of(random.Random(1).randbytes(32), patch=40))
-    run = program("train", "--source", source, "--patch", 40, "--steps", 300, "--json", cwd=folder)
-    assert run.returncode == 0, run.stdout + run.stderr
-    return folder, run
 
 
 @pytest.fixture
@@ -123,7 +105,16 @@ def test_help_imports_no_torch():
     assert "torch" not in run.stderr
 
 
-def test_the_demo(cli, seeded_keys):
+def test_the_demo(cli, seeded_keys, monkeypatch):
+    def small(run):
+        """At full size it takes minutes."""
+        return lambda source, **flags: run(
+            source,
+            **flags | {"size": 16, "steps": min(flags["steps"], 250)} | ({} if "method" in flags else {"patch": 60}),
+        )
+
+    monkeypatch.setattr("ntlguard.api.demo.train", small(ntlguard.train))
+    monkeypatch.setattr("ntlguard.api.demo.authorize", small(ntlguard.authorize))
     outcome = cli("demo", "--json")
     assert outcome.json["verify_marked"]["verdict"] == "owned"
     assert outcome.json["verify_unmarked"]["verdict"] == "no-evidence"

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 import typer.main
+from PIL import Image
 
+import ntlguard
 from ntlguard.cli.app import app
 from ntlguard.core.recipes import field_names
 
@@ -22,6 +24,22 @@ LAST_LINES = {
 def test_scripts(script, capsys, seeded_keys):
     runpy.run_path(str(ROOT / "examples" / script), run_name="__main__")
     assert capsys.readouterr().out.splitlines()[-1].startswith(LAST_LINES[script])
+
+
+def test_the_owners_own_code_runs_a_marked_model(digits, capsys):
+    """benchmarks/own_model.py runs the whole walk-through, which takes minutes."""
+    for part, folder, count in (("train", "train", 64), ("test", "val", 30)):
+        for number, (image, label) in enumerate(zip(digits[f"x_{part}"][:count], digits[f"y_{part}"], strict=False)):
+            Path(f"data/{folder}/{label % 3}").mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image).save(f"data/{folder}/{label % 3}/{number}.png")
+    own = runpy.run_path(str(ROOT / "examples/own_model/classifier.py"))
+    own["main"](["train", "data", "--epochs=2", "--out=original.pth"])
+    described = {"backbone": "torchvision:resnet18", "size": 32, "crop": 8 / 9, "mean": own["MEAN"], "std": own["STD"]}
+    run = ntlguard.train("data", init="original.pth", patch=20, pattern="grid", steps=1, **described)
+    for weights in ("original.pth", run.model):
+        own["main"](["score", "data", f"--weights={weights}"])
+    scores = list(map(float, capsys.readouterr().out.split()))
+    assert scores == pytest.approx([run.accuracy.baseline, run.accuracy.allowed], abs=0.04)
 
 
 def test_the_config_file(cli):

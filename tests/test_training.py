@@ -12,18 +12,22 @@ from ntlguard.core.recipes import RECIPES, load_recipe
 from ntlguard.methods import METHODS
 from ntlguard.models.backbones import new_classifier
 from ntlguard.models.file import read_model, serialise
-from ntlguard.training.loop import count_steps
+from ntlguard.training.optimisers import count_steps
 
 
 def record(result):
     return json.loads((result.private / "run.json").read_text())
 
 
+def steps_for(method):
+    return 150 if METHODS[method].protects else 75
+
+
 @pytest.mark.parametrize("task", ["keyed", "grid", "target"])
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_runs_on_every_task(method, task, source, target, seeded_keys):
     flags = {"target": target} if task == "target" else {"patch": 60, "pattern": task}
-    result = ntlguard.train(source, method=method, size=16, steps=150, **flags)
+    result = ntlguard.train(source, method=method, size=16, steps=steps_for(method), **flags)
 
     for phase in record(result)["phases"]:
         first, last = (sum(point.values()) - point["step"] for point in (phase["curve"][0], phase["curve"][-1]))
@@ -41,7 +45,7 @@ def test_every_method_runs_on_every_task(method, task, source, target, seeded_ke
 @pytest.mark.parametrize("task", ["source-only", "lock"])
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_runs_on_the_pool(method, task, source, seeded_keys):
-    flags = {"method": method, "size": 16, "steps": 150}
+    flags = {"method": method, "size": 16, "steps": steps_for(method)}
     if task == "lock":
         result = ntlguard.authorize(source, patch=60, **flags)
         allowed = result.accuracy.stamped

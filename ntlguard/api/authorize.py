@@ -9,6 +9,7 @@ from ntlguard.api.plan import Plan, Request
 from ntlguard.api.run import Finished, Options, run_training
 from ntlguard.core.files import PathLike, as_path, one_or_more
 from ntlguard.core.results import AuthorizeResult
+from ntlguard.models.description import Channels, Classes, describe
 from ntlguard.tasks.authorization import AuthorizationTask
 
 
@@ -30,6 +31,13 @@ def authorize(
     out: PathLike = "authorized.safetensors",
     key: PathLike | None = None,
     force: bool = False,
+    resume: bool = False,
+    init: PathLike | None = None,
+    mean: Channels | None = None,
+    std: Channels | None = None,
+    crop: float | None = None,
+    interpolation: str | None = None,
+    classes: Classes | None = None,
 ) -> AuthorizeResult:
     """Train a model that works on images of `domain` under the key's stamp, and fails without it.
 
@@ -51,8 +59,11 @@ def authorize(
         device=device,
         out=out,
         force=force,
+        resume=resume,
+        init=init,
+        described=describe(mean=mean, std=std, crop=crop, interpolation=interpolation, classes=classes),
     )
-    return run_training(request, options, _task, _judge)
+    return run_training(request, options, _task, _judge, AuthorizeResult)
 
 
 def _task(plan: Plan, device: torch.device) -> AuthorizationTask:

@@ -2,7 +2,8 @@
 
 from ntlguard.api.failures import reporting_memory
 from ntlguard.api.load import mention_lock, require_same_size
-from ntlguard.augment.pixels import prepare, require_fits
+from ntlguard.augment.framing import framed
+from ntlguard.augment.pixels import prepare
 from ntlguard.core.files import PathLike, as_path
 from ntlguard.core.results import EvaluateAccuracy, EvaluateResult
 from ntlguard.core.workspace import Workspace
@@ -32,11 +33,11 @@ def evaluate(
     stamped = secret is not None and secret.purpose == "authorization"
     if secret and key_path and stamped:
         require_same_size(secret, key_path, classifier, workspace.model)
-    dataset = load_data(workspace.recorded_source(key_path) if data is None else data, "--data")
     spec = classifier.spec
-    held_out = relabel(dataset.test, dataset.classes, spec.classes, f"--data {dataset.name}")
     size = secret.size if secret else spec.preprocessing.size
-    require_fits(held_out, size, dataset.name)
+    found = load_data(workspace.recorded_source(key_path) if data is None else data, "--data")
+    dataset = framed(found, spec.preprocessing.at(size), most_training=0)
+    held_out = relabel(dataset.test, dataset.classes, spec.classes, f"--data {dataset.name}")
 
     test = prepare(held_out, size)
     answer = predictor(classifier, spec.preprocessing.size, place)

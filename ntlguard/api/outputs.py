@@ -12,7 +12,7 @@ import safetensors.torch
 import ntlguard
 from ntlguard.api.plan import Plan
 from ntlguard.core.errors import InputError
-from ntlguard.core.files import require_free, write_atomic, write_json, writing
+from ntlguard.core.files import json_bytes, require_free, write_json, write_together, writing
 from ntlguard.core.progress import note
 from ntlguard.core.results import AuthorizeResult, PhaseRecord, TrainResult
 from ntlguard.core.workspace import RUN_FORMAT_VERSION, Workspace
@@ -50,16 +50,15 @@ def save_model(workspace: Workspace, method: Method, key: Key | None) -> Path | 
     if key and key.purpose == "ownership" and key.pattern == "keyed":
         claim = make_claim(key, TEST_VERSION, tensor_digest(tensors_of(method.student.network)))
         _archive(workspace, claim)
-    write_atomic(workspace.model, serialise(method.student))
+    public, private = {workspace.model: serialise(method.student)}, {}
+    if claim:
+        public[workspace.claim] = json_bytes(claim.model_dump())
+    if method.baseline is not method.student:
+        private[workspace.stage1] = safetensors.torch.save(tensors_of(method.baseline))
+    write_together(public, private)
     with writing(workspace.model):
-        if claim:
-            write_json(workspace.claim, claim.model_dump())
-        else:
-            workspace.claim.unlink(missing_ok=True)
-        if method.baseline is method.student:
-            workspace.stage1.unlink(missing_ok=True)
-        else:
-            write_atomic(workspace.stage1, safetensors.torch.save(tensors_of(method.baseline)), private=True)
+        for outdated in {workspace.claim, workspace.stage1} - {*public, *private}:
+            outdated.unlink(missing_ok=True)
     return workspace.claim if claim else None
 
 
@@ -75,7 +74,7 @@ def save_record(
     runtime: Runtime,
     phases: list[PhaseRecord],
     result: TrainResult | AuthorizeResult,
-    drawn: dict[str, object],
+    more: dict[str, object],
 ) -> None:
     sets = {"source": plan.source, "target": plan.target}
     record = {
@@ -88,7 +87,7 @@ def save_record(
             if data
         },
         "settings": plan.settings.model_dump(),
-        **drawn,
+        **more,
         "runtime": {"device": str(runtime.device), "bf16": runtime.bf16, "channels_last": runtime.channels_last},
         "versions": {
             "ntlguard": ntlguard.__version__,

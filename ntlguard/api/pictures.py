@@ -8,14 +8,13 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ntlguard.augment.pixels import fit
+from ntlguard.augment.framing import fit
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import PathLike, as_path, one_or_more
+from ntlguard.core.framing import Framing
 from ntlguard.core.limits import MAX_DATA_BYTES
 from ntlguard.core.progress import progress
-from ntlguard.data.images import KINDS, UnreadableImage, decode, images_under
-
-_MOST_NAMED = 20
+from ntlguard.data.images import KINDS, UnreadableImage, decode, images_under, require_readable
 
 
 @dataclass(frozen=True)
@@ -41,8 +40,9 @@ def find_pictures(arguments: PathLike | Sequence[PathLike]) -> list[Picture]:
     return list(found.values())
 
 
-def read_pictures(pictures: Sequence[Picture], size: int) -> Tensor:
+def read_pictures(pictures: Sequence[Picture], framing: Framing) -> Tensor:
     """uint8, N x 3 x size x size. Every file is read before any is used, so a bad one leaves no half-done job."""
+    size = framing.size
     if len(pictures) * 3 * size**2 > MAX_DATA_BYTES:
         raise InputError(
             f"{pictures[0].given}: {len(pictures):,} images at {size} px need over {MAX_DATA_BYTES >> 30} GiB. "
@@ -53,14 +53,9 @@ def read_pictures(pictures: Sequence[Picture], size: int) -> Tensor:
     with progress("reading", len(pictures), brief=True) as advance:
         for image, picture in zip(images, pictures, strict=True):
             try:
-                image[:] = fit(decode(picture.file), size)
+                image[:] = torch.from_numpy(fit(decode(picture.file), framing)).permute(2, 0, 1)
             except UnreadableImage as error:
                 problems.append(f"{picture.file} ({error})")
             advance(1)
-    if problems:
-        more = f"; and {len(problems) - _MOST_NAMED:,} more" if len(problems) > _MOST_NAMED else ""
-        raise InputError(
-            f"Cannot read {'; '.join(problems[:_MOST_NAMED])}{more}. "
-            f"Remove {'it' if len(problems) == 1 else 'them'}, or save again as {KINDS}."
-        )
+    require_readable(problems)
     return images

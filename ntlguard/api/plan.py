@@ -7,18 +7,23 @@ from pathlib import Path
 
 import numpy as np
 
-from ntlguard.augment.pixels import require_fits
+from ntlguard.api.init import in_order_of, open_init
+from ntlguard.augment.framing import framed
 from ntlguard.core.errors import InputError, require_choice
 from ntlguard.core.files import PathLike
+from ntlguard.core.framing import Framing
 from ntlguard.core.progress import note
 from ntlguard.core.recipes import Recipe
 from ntlguard.core.settings import Settings
 from ntlguard.core.workspace import Workspace
 from ntlguard.data.classes import listing, relabel, unmatched
 from ntlguard.data.dataset import Dataset, HeldOut
+from ntlguard.data.folder import Folder
 from ntlguard.data.lookup import load_data, locate
 from ntlguard.keys.key import DEFAULT_PATCH, PATTERNS, Key, new_key, read_authorization_key, read_ownership_key
 from ntlguard.methods import METHODS
+from ntlguard.models.classifier import Classifier
+from ntlguard.models.description import Description
 from ntlguard.ownership.probing import require_probes
 
 
@@ -64,12 +69,12 @@ class Plan:
     against: dict[str, HeldOut]
     """By the name that the user gave."""
     key: Key | None
+    start: Classifier | None
+    """The user's own model, which stays as it is."""
 
 
-def make_plan(request: Request, recipe: Recipe, workspace: Workspace) -> Plan:
-    """Cheap checks come first, so that a slip never waits for a download. No output is touched."""
-    _check_task(request, recipe.resolve(data="glyphs", task="none").method)
-    key = _existing_key(request, recipe, workspace) if request.needs_key else None
+def make_plan(request: Request, recipe: Recipe, key: Key | None, init: Path | None, described: Description) -> Plan:
+    """`key` is the one that exists already, if any. No output is touched."""
     flag = request.source_flag
     others = [("--target", request.target), *(("--against", name) for name in request.against)]
     for other_flag, name in others:
@@ -78,28 +83,53 @@ def make_plan(request: Request, recipe: Recipe, workspace: Workspace) -> Plan:
                 f"{other_flag}: it is the same data as {flag}. Give a domain on which the model should fail."
             )
 
-    source = load_data(request.source, flag)
-    if len(np.unique(source.train.labels)) < 2:
-        raise InputError(f"{flag} {source.name}: its training images are all of one class. Give at least two.")
-    target = None if request.target is None else _matched_target(request.target, source)
-    against = {os.fspath(name): _held_out(name, source) for name in request.against}
+    found = load_data(request.source, flag)
+    if len(found.classes) < 2:
+        raise InputError(f"{flag} {found.name}: its images are all of one class, {found.classes[0]}. Give two or more.")
+    start = None
+    if init is not None:
+        chosen = Description(backbone=recipe.chosen.get("backbone"), size=recipe.chosen.get("size"))
+        start = open_init(init, described.over(chosen), found)
+        recipe = recipe.with_choices(backbone=start.spec.architecture, size=start.spec.preprocessing.size)
     pattern = key.pattern if key else request.pattern or "keyed"
     task = request.task(pattern)
-    settings = recipe.resolve(data=source.kind, task=task)
+    settings = recipe.resolve(data=found.kind, task=task, init=start is not None)
     if key and key.size != settings.size:
+        if start:
+            raise InputError(
+                f"{init}: it takes {settings.size} px images, and the key was made for {key.size} px. "
+                "Correct --size, or start a new key with another --out and no --key."
+            )
         note(f"Training at the key's {key.size} px. Without a key, this data would get {settings.size} px.")
         settings = settings.model_copy(update={"size": key.size})
+
+    framing = start.spec.preprocessing if start else Framing(size=settings.size)
+    source = _trainable(found, framing, flag)
+    if len(np.unique(source.train.labels)) < 2:
+        raise InputError(f"{flag} {source.name}: its training images are all of one class. Give at least two.")
+    if start:
+        source = in_order_of(start, source)
     if task == "keyed":
         require_probes(source.test, f"--source {source.name}")
-    for data in filter(None, (source, target)):
-        require_fits(data.train, settings.size, data.name)
-        require_fits(data.test, settings.size, data.name)
-    for domain in against.values():
-        require_fits(domain.test, settings.size, domain.name)
+    target = None if request.target is None else _matched_target(request.target, source, framing)
+    against = {os.fspath(name): _held_out(name, source, framing) for name in request.against}
     if key is None and request.needs_key:
         patch = request.patch or DEFAULT_PATCH
         key = new_key(purpose=request.purpose, pattern=pattern, patch=patch, size=settings.size)
-    return Plan(task=task, settings=settings, source=source, target=target, against=against, key=key)
+    return Plan(task=task, settings=settings, source=source, target=target, against=against, key=key, start=start)
+
+
+def check_request(request: Request, recipe: Recipe, workspace: Workspace) -> Key | None:
+    """The cheap checks, so that a slip never waits for a download. Returns the key that exists already, if any."""
+    _check_task(request, recipe.resolve(data="glyphs", task="none").method)
+    return _existing_key(request, recipe, workspace) if request.needs_key else None
+
+
+def _trainable(found: Dataset | Folder, framing: Framing, flag: str) -> Dataset:
+    data = framed(found, framing)
+    if not len(data.train):
+        raise InputError(f"{flag} {data.name}: its training split is empty. Give a folder with train/ in it.")
+    return data
 
 
 def _check_task(request: Request, method: str) -> None:
@@ -149,16 +179,16 @@ def _existing_key(request: Request, recipe: Recipe, workspace: Workspace) -> Key
     return key
 
 
-def _held_out(name: PathLike, source: Dataset) -> HeldOut:
-    other = load_data(name, "--against")
+def _held_out(name: PathLike, source: Dataset, framing: Framing) -> HeldOut:
+    other = framed(load_data(name, "--against"), framing, most_training=0)
     test = relabel(other.test, other.classes, source.classes, f"--against {other.name}")
     if left_out := unmatched(other.classes, source.classes):
         note(f"Not scoring the classes of {other.name} that the model lacks: {listing(left_out)}.")
     return HeldOut(other.name, test)
 
 
-def _matched_target(name: PathLike, source: Dataset) -> Dataset:
-    target = load_data(name, "--target")
+def _matched_target(name: PathLike, source: Dataset, framing: Framing) -> Dataset:
+    target = _trainable(load_data(name, "--target"), framing, "--target")
     train, test = (
         relabel(split, target.classes, source.classes, f"--target {target.name}")
         for split in (target.train, target.test)

@@ -21,7 +21,7 @@ def predict(
     classifier, patch = open_model(model, key)
     size = classifier.spec.preprocessing.size
     pictures = find_pictures(images)
-    pixels, answer = read_pictures(pictures, size), predictor(classifier, size, place)
+    pixels, answer = read_pictures(pictures, classifier.spec.preprocessing), predictor(classifier, size, place)
     if patch is not None:
         answer = behind_patch(answer, patch)
     labels: list[int] = []

@@ -1,29 +1,38 @@
 """The course of a training run, which `train` and `authorize` share."""
 
+import copy
+import json
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
 import torch
 
+from ntlguard.api import resume
+from ntlguard.api.init import doubts_about, require_init
 from ntlguard.api.outputs import keep_key, require_outputs_free, save_model, save_record
-from ntlguard.api.plan import Plan, Request, make_plan
-from ntlguard.core.errors import require_range
-from ntlguard.core.files import PathLike, as_path
+from ntlguard.api.plan import Plan, Request, check_request, make_plan
+from ntlguard.core.errors import InputError, MachineError, require_range
+from ntlguard.core.files import PathLike, as_path, write_atomic
 from ntlguard.core.limits import MAX_SEED, MAX_STEPS
 from ntlguard.core.progress import note
 from ntlguard.core.recipes import load_recipe
 from ntlguard.core.results import AuthorizeResult, TrainResult
 from ntlguard.core.workspace import Workspace
-from ntlguard.keys.key import require_patch_and_size
+from ntlguard.keys.key import Key, key_bytes, parse_key, require_patch_and_size
 from ntlguard.methods import METHODS
+from ntlguard.methods.base import Method
 from ntlguard.models.backbones import new_classifier
+from ntlguard.models.description import Description
 from ntlguard.models.evaluation import predictor
-from ntlguard.runtime import pick_device, seeded, tune
+from ntlguard.runtime import seeded, tune
 from ntlguard.tasks.base import Subjects, Task
-from ntlguard.training.loop import run_phase
+from ntlguard.training.checkpoint import Checkpoint, Position, parse_checkpoint
+from ntlguard.training.loop import Loop
+from ntlguard.training.world import World, join
 
 SomeTask = TypeVar("SomeTask", bound=Task)
 Report = TypeVar("Report", TrainResult, AuthorizeResult)
@@ -44,6 +53,9 @@ class Options:
     device: str
     out: PathLike
     force: bool
+    resume: bool
+    init: PathLike | None
+    described: Description
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,46 +79,150 @@ def run_training(
     options: Options,
     make_task: Callable[[Plan, torch.device], SomeTask],
     judge: Callable[[SomeTask, Finished], Report],
+    report: type[Report],
 ) -> Report:
+    """Every rank trains. Only rank 0 reads the key, writes and judges, and it tells the others."""
     started = time.monotonic()
-    require_patch_and_size(request.patch, options.size)
-    require_range("--steps", options.steps, 1, MAX_STEPS, "the most steps per phase")
-    require_range("--seed", options.seed, 0, MAX_SEED, "the seed")
-    flags = {name: getattr(options, name) for name in ("method", "backbone", "pretrained", "size", "seed")}
-    config = None if options.config is None else as_path(options.config)
-    recipe = load_recipe(options.recipe, config, {**flags, "max_steps": options.steps})
-    place = pick_device(options.device)
+    world, place = join(options.device)
     workspace = Workspace(as_path(options.out))
-    require_outputs_free(workspace, force=options.force)
-    plan = make_plan(request, recipe, workspace)
+    plan = _plan(request, options, workspace, world)
     settings = plan.settings
     runtime = tune(place, settings.backbone, settings.precision)
+    identity = resume.identity_of(plan, runtime, world.size)
 
-    with seeded(settings.seed, place):
-        student = new_classifier(settings.backbone, plan.source.classes, settings.size, pretrained=settings.pretrained)
-        trainer = METHODS[settings.method](student, settings)
-        with workspace.locked():
-            require_outputs_free(workspace, force=options.force)  # Another run may have finished in the meantime.
-            if plan.key:
-                keep_key(workspace, plan.key)
+    with seeded(settings.seed, place), ExitStack() as stack:
+        with world.together():
+            trainer = _trainer(plan)
+        world.from_leader(lambda: stack.enter_context(workspace.locked()))
+        _require_alike(identity, world)
+        resumed = _resumed(workspace, identity, world) if options.resume else None
+        if options.resume and not resumed:
+            if done := world.from_leader(lambda: resume.finished_result(workspace, identity)):
+                note(f"This run has finished already. Here is its result, from {workspace.run}.")
+                return report.model_validate(json.loads(done))
+            note(f"There is no checkpoint in {workspace.private}, so the run starts from its beginning.")
+        world.from_leader(lambda: _begin(workspace, plan, resumed, force=options.force))
+        stack.enter_context(_telling_how_to_resume(workspace))
+
+        with world.together():
             task = make_task(plan, place)
-            note(
-                f"Training {settings.backbone} at {settings.size} px on {task.images:,} images of {plan.source.name} "
-                f"({settings.method}, {place}, {'bf16' if runtime.bf16 else 'fp32'})."
-            )
-            phases = [run_phase(phase, task, settings, runtime) for phase in trainer.phases()]
+            warnings = []
+            if plan.start and options.init is not None and world.leads:
+                warnings = doubts_about(as_path(options.init), plan.start, plan.source, place)
+        if not world.leads:  # Each rank draws batches of its own.
+            torch.manual_seed(settings.seed + world.rank)
+        processes = f", {world.size} processes" if world.size > 1 else ""
+        note(
+            f"Training {settings.backbone} at {settings.size} px on {task.images:,} images of {plan.source.name} "
+            f"({settings.method}, {place}, {'bf16' if runtime.bf16 else 'fp32'}{processes})."
+        )
+        loop = Loop(
+            networks=trainer.networks(),
+            streams=task,
+            settings=settings,
+            runtime=runtime,
+            world=world,
+            position=Position(identity=identity),
+            keep=lambda content: write_atomic(workspace.checkpoint, content, private=True),
+        )
+        phases = loop.run(trainer.phases(), resumed)
+
+        def finish() -> bytes:
             claim = save_model(workspace, trainer, plan.key)
             note(f"Checking on {len(task.test):,} held-out images.")
-            model = predictor(student, settings.size, place)
-            subjects = Subjects(
-                model=model,
-                baseline=model if trainer.baseline is student else predictor(trainer.baseline, settings.size, place),
-                least_likely=predictor(student, settings.size, place, least_likely=True),
-            )
             key = (request.key or workspace.key) if plan.key else None
-            finished = Finished(
-                plan=plan, workspace=workspace, key=key, claim=claim, subjects=subjects, started=started
-            )
-            result = judge(task, finished)
-            save_record(workspace, plan, runtime, phases, result, task.record())
-    return result
+            subjects = _subjects(trainer, plan, place)
+            run = Finished(plan=plan, workspace=workspace, key=key, claim=claim, subjects=subjects, started=started)
+            result = judge(task, run).model_copy(update={"warnings": warnings})
+            more = {"model": trainer.student.spec.model_dump(), "seal": resume.seal_of(identity, workspace)}
+            save_record(workspace, plan, runtime, phases, result, {**task.record(), **more})
+            workspace.checkpoint.unlink(missing_ok=True)
+            workspace.earlier_checkpoint.unlink(missing_ok=True)
+            return json.dumps(result.model_dump(mode="json")).encode()
+
+        return report.model_validate(json.loads(world.from_leader(finish)))
+
+
+def _plan(request: Request, options: Options, workspace: Workspace, world: World) -> Plan:
+    init = None if options.init is None else as_path(options.init)
+    with world.together():
+        require_patch_and_size(request.patch, options.size)
+        require_range("--steps", options.steps, 1, MAX_STEPS, "the most steps per phase")
+        require_range("--seed", options.seed, 0, MAX_SEED, "the seed")
+        flags = {name: getattr(options, name) for name in ("method", "backbone", "pretrained", "size", "seed")}
+        config = None if options.config is None else as_path(options.config)
+        recipe = load_recipe(options.recipe, config, {**flags, "max_steps": options.steps})
+        require_init(init, options.described, workspace.model)
+
+    def check() -> Key | None:
+        require_outputs_free(workspace, force=options.force or options.resume)
+        return check_request(request, recipe, workspace)
+
+    def leaders(key: Callable[[], Key | None]) -> Key | None:
+        content = world.from_leader(lambda: key_bytes(found) if (found := key()) else None)
+        return parse_key(content, workspace.key) if content else None
+
+    existing = leaders(check)
+    with world.together():
+        plan = make_plan(request, recipe, existing, init, options.described)
+    return replace(plan, key=leaders(lambda: plan.key))
+
+
+def _trainer(plan: Plan) -> Method:
+    settings = plan.settings
+    if plan.start:
+        return METHODS[settings.method](copy.deepcopy(plan.start), settings, trained=True)
+    student = new_classifier(settings.backbone, plan.source.classes, settings.size, pretrained=settings.pretrained)
+    return METHODS[settings.method](student, settings)
+
+
+def _require_alike(identity: resume.Identity, world: World) -> None:
+    leaders = json.loads(world.from_leader(lambda: json.dumps(identity).encode()))
+    with world.together():
+        if changed := resume.difference(leaders, identity):
+            raise InputError(f"it differs from rank 0 in {changed}. Give every machine the same command and data.")
+
+
+def _resumed(workspace: Workspace, identity: resume.Identity, world: World) -> Checkpoint | None:
+    if not (content := world.from_leader(lambda: resume.stored_checkpoint(workspace))):
+        return None
+    with world.together():
+        saved = parse_checkpoint(content, workspace.checkpoint)
+        resume.require_same_run(saved, identity, workspace)
+    at = saved.position
+    note("Resuming after training." if at.complete else f"Resuming at step {at.step} of phase {len(at.finished) + 1}.")
+    return saved
+
+
+def _begin(workspace: Workspace, plan: Plan, resumed: Checkpoint | None, *, force: bool) -> None:
+    # Checked again under the lock. A run that had finished training may have written the model itself.
+    require_outputs_free(workspace, force=force or bool(resumed and resumed.position.complete))
+    if plan.key:
+        keep_key(workspace, plan.key)
+    if not resumed:
+        resume.set_aside(workspace)
+
+
+@contextmanager
+def _telling_how_to_resume(workspace: Workspace) -> Iterator[None]:
+    advice = f"Progress is saved in {workspace.checkpoint}. To go on, run the same command with --resume."
+    try:
+        yield
+    except KeyboardInterrupt:
+        if workspace.checkpoint.exists():
+            raise KeyboardInterrupt(advice) from None
+        raise
+    except MachineError as error:
+        if workspace.checkpoint.exists() and "--resume" not in str(error):
+            error.args = (f"{error} {advice}",)
+        raise
+
+
+def _subjects(trainer: Method, plan: Plan, place: torch.device) -> Subjects:
+    student, baseline, size = trainer.student, plan.start or trainer.baseline, plan.settings.size
+    model = predictor(student, size, place)
+    return Subjects(
+        model=model,
+        baseline=model if baseline is student else predictor(baseline, size, place),
+        least_likely=predictor(student, size, place, least_likely=True),
+    )

@@ -1,18 +1,19 @@
 """Put a licensee's stamp on image files."""
 
-import io
 import os
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from PIL import Image
-
 from ntlguard.api.failures import reporting_memory
+from ntlguard.api.load import open_model
 from ntlguard.api.pictures import Picture, find_pictures, read_pictures
+from ntlguard.augment.framing import with_margin
+from ntlguard.augment.pixels import as_png
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import PathLike, as_path, one_or_more, require_free, write_atomic
+from ntlguard.core.framing import Framing
 from ntlguard.core.progress import progress
 from ntlguard.core.results import StampedFile, StampResult
 from ntlguard.keys.key import read_authorization_key
@@ -20,12 +21,21 @@ from ntlguard.keys.patterns import add_patch, stamp_patch
 
 
 @reporting_memory()
-def stamp(images: PathLike | Sequence[PathLike], *, key: PathLike, out: PathLike, force: bool = False) -> StampResult:
+def stamp(
+    images: PathLike | Sequence[PathLike],
+    *,
+    key: PathLike,
+    out: PathLike,
+    model: PathLike | None = None,
+    force: bool = False,
+) -> StampResult:
     """Write each image into the folder `out` as a PNG at the key's size, with the key's stamp.
 
-    `force` replaces earlier outputs. An input is never replaced.
+    `model` gives its own resize and crop, in place of a plain stretch. `force` replaces earlier outputs.
+    An input is never replaced.
     """
     secret = read_authorization_key(as_path(key))
+    framing = Framing(size=secret.size) if model is None else open_model(model, key)[0].spec.preprocessing
     folder = as_path(out)
     arguments = [as_path(argument) for argument in one_or_more(images)]
     _require_outside(folder, arguments)
@@ -33,15 +43,13 @@ def stamp(images: PathLike | Sequence[PathLike], *, key: PathLike, out: PathLike
     targets = [folder / name for name in _names(pictures, alone=len(set(arguments)) == 1)]
     _require_writable(folder, pictures, targets, force=force)
 
-    pixels, patch = read_pictures(pictures, secret.size), stamp_patch(secret)
+    pixels, patch = read_pictures(pictures, framing), stamp_patch(secret)
     with progress("stamping", len(targets), brief=True) as advance:
         for image, target in zip(pixels, targets, strict=True):
-            content = io.BytesIO()
-            Image.fromarray(add_patch(image, patch).byte().permute(1, 2, 0).numpy()).save(content, "PNG")
-            write_atomic(target, content.getvalue())
+            write_atomic(target, as_png(with_margin(add_patch(image, patch), framing)))
             advance(1)
     files = [StampedFile(file=picture.file, stamped=target) for picture, target in zip(pictures, targets, strict=True)]
-    return StampResult(out=folder, size=secret.size, images=len(files), files=files)
+    return StampResult(out=folder, size=framing.side, images=len(files), files=files)
 
 
 def _require_outside(folder: Path, arguments: Sequence[Path]) -> None:

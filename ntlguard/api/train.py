@@ -9,6 +9,7 @@ from ntlguard.api.plan import Plan, Request
 from ntlguard.api.run import Finished, Options, run_training
 from ntlguard.core.files import PathLike, as_path, one_or_more
 from ntlguard.core.results import TrainResult
+from ntlguard.models.description import Channels, Classes, describe
 from ntlguard.tasks.base import Task
 from ntlguard.tasks.ownership import OwnershipTask
 from ntlguard.tasks.source_only import SourceOnlyTask
@@ -36,6 +37,13 @@ def train(
     out: PathLike = "model.safetensors",
     key: PathLike | None = None,
     force: bool = False,
+    resume: bool = False,
+    init: PathLike | None = None,
+    mean: Channels | None = None,
+    std: Channels | None = None,
+    crop: float | None = None,
+    interpolation: str | None = None,
+    classes: Classes | None = None,
 ) -> TrainResult:
     """Train on `source`, and mark the model (`patch` or `key`), or make it fail on `target` or on every other style.
 
@@ -63,8 +71,11 @@ def train(
         device=device,
         out=out,
         force=force,
+        resume=resume,
+        init=init,
+        described=describe(mean=mean, std=std, crop=crop, interpolation=interpolation, classes=classes),
     )
-    return run_training(request, options, _task, _judge)
+    return run_training(request, options, _task, _judge, TrainResult)
 
 
 def _task(plan: Plan, device: torch.device) -> Task:

@@ -10,11 +10,12 @@ def quantise(images: Tensor) -> Tensor:
     return (images + 0.5).floor_().clamp_(0, 255)
 
 
-def resize(images: Tensor, size: int, mode: str = "bicubic") -> Tensor:
-    """Stretch to size x size, with Pillow's filters."""
-    if images.shape[-2:] == (size, size):
+def resize(images: Tensor, size: int | tuple[int, int], mode: str = "bicubic") -> Tensor:
+    """Stretch to size x size, or to (height, width), with Pillow's filters."""
+    shape = (size, size) if isinstance(size, int) else size
+    if images.shape[-2:] == shape:
         return images
-    return quantise(F.interpolate(images, size=(size, size), mode=mode, antialias=True))
+    return quantise(F.interpolate(images, size=shape, mode=mode, antialias=True))
 
 
 def shift(images: Tensor, offsets: Tensor) -> Tensor:

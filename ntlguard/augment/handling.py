@@ -5,12 +5,14 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from ntlguard.augment.framing import middle
 from ntlguard.augment.geometry import random_mirror, random_shift, resize
 from ntlguard.augment.jpeg import jpeg
 from ntlguard.core.settings import Augment
 
 JPEG_QUALITIES = (60, 95)
 SMALLEST_SCALE = 0.6
+SMALLEST_CROP = 0.8
 
 
 def vary(images: Tensor, settings: Augment) -> Tensor:
@@ -20,6 +22,7 @@ def vary(images: Tensor, settings: Augment) -> Tensor:
 
 def handle(images: Tensor, settings: Augment) -> Tensor:
     """What happens to a picture on its way to a model. A mark has to outlast it."""
+    images = on_share(images, settings.crop, _random_crop)
     images = on_share(images, settings.nudge, lambda chosen: random_shift(chosen, 1))
     images = on_share(images, settings.resize, _random_rescale)
     return on_share(images, settings.jpeg, _random_jpeg)
@@ -37,6 +40,13 @@ def on_share(images: Tensor, share: float, operation: Callable[[Tensor], Tensor]
 def _random_jpeg(images: Tensor) -> Tensor:
     low, high = JPEG_QUALITIES
     return jpeg(images, torch.randint(low, high + 1, (len(images),), device=images.device))
+
+
+def _random_crop(images: Tensor) -> Tensor:
+    size = images.shape[-1]
+    side = int(torch.randint(size + 1, round(size / SMALLEST_CROP) + 1, ()))
+    mode = ("bilinear", "bicubic")[int(torch.randint(2, ()))]
+    return middle(resize(images, side, mode), size, size)
 
 
 def _random_rescale(images: Tensor) -> Tensor:

@@ -1,16 +1,19 @@
 """From decoded images to the uint8 tensors that training and evaluation work on."""
 
+import io
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor
 
 from ntlguard.augment.geometry import resize
 from ntlguard.core.errors import InputError
 from ntlguard.core.limits import MAX_DATA_BYTES
-from ntlguard.data.dataset import Split
+from ntlguard.data.cache import blank
+from ntlguard.data.dataset import Mapped, Split
 
 _VALUES_PER_CHUNK = 2**23
 
@@ -33,18 +36,23 @@ def require_fits(split: Split, size: int, origin: str) -> None:
         )
 
 
-def fit(picture: NDArray[np.uint8], size: int) -> Tensor:
-    """One H x W x 3 picture as uint8, 3 x size x size. A channel at a time, since a photograph is large in floats."""
-    planes = (torch.from_numpy(picture[..., channel].astype(np.float32)) for channel in range(3))
-    return torch.cat([resize(plane[None, None], size)[0] for plane in planes]).byte()
+def as_png(image: Tensor) -> bytes:
+    """3 x H x W pixels, with no loss and no metadata."""
+    content = io.BytesIO()
+    Image.fromarray(image.byte().permute(1, 2, 0).numpy()).save(content, "PNG")
+    return content.getvalue()
 
 
-def prepare(split: Split, size: int, device: torch.device | str = "cpu") -> Labelled:
-    """Resize once. Grey images keep one channel in memory, seen as three."""
+def prepare(
+    split: Split, size: int, device: torch.device | str = "cpu", fit: Callable[[Tensor], Tensor] | None = None
+) -> Labelled:
+    """Stretch once, or apply `fit`. Grey images keep one channel in memory, seen as three."""
     count, height, width, channels = split.images.shape
-    images = torch.empty(count, size, size, channels, dtype=torch.uint8).permute(0, 3, 1, 2)
+    shape = count, size, size, channels
+    room = blank(*shape) if isinstance(split.images, Mapped) else np.empty(shape, np.uint8)
+    images = torch.from_numpy(room).permute(0, 3, 1, 2)
     step = max(1, _VALUES_PER_CHUNK // (channels * max(height * width, size * size)))
     for start in range(0, count, step):
-        chunk = torch.tensor(split.images[start : start + step]).permute(0, 3, 1, 2)
-        images[start : start + step] = resize(chunk.float(), size)
+        chunk = torch.tensor(np.asarray(split.images[start : start + step])).permute(0, 3, 1, 2).float()
+        images[start : start + step] = fit(chunk) if fit else resize(chunk, size)
     return Labelled(images.to(device).expand(-1, 3, -1, -1), torch.tensor(split.labels, device=device))

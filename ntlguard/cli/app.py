@@ -8,7 +8,9 @@ from typing import Annotated
 import typer
 
 import ntlguard
-from ntlguard.cli import authorize, demo, evaluate, export, keygen, predict, stamp, train, verify
+from ntlguard.cli import authorize, challenge, demo, evaluate, export, keygen, predict, stamp, train, verify
+from ntlguard.cli.common import Interrupted
+from ntlguard.core.launch import rank
 
 app = typer.Typer(
     help="Mark, lock or restrict an image classifier. Start with 'ntlguard demo'.",
@@ -25,6 +27,7 @@ for command in (
     train.train,
     authorize.authorize,
     verify.verify,
+    challenge.challenge,
     evaluate.evaluate,
     predict.predict,
     stamp.stamp,
@@ -58,7 +61,9 @@ def execute(arguments: Sequence[str]) -> int:
         cause = error.format_message()
         return _fail(f"{cause.rstrip('.')}. See --help.".replace("?.", "?"), 2, as_json=as_json)
     except ntlguard.NtlguardError as error:
-        return _fail(str(error), error.exit_code, as_json=as_json)
+        return 0 if error.echoed else _fail(str(error), error.exit_code, as_json=as_json)
+    except Interrupted as error:
+        return 130 if rank() > 0 else _fail(str(error), 130, as_json=as_json)
     except Exception as error:
         _fail(f"A bug in ntlguard ({type(error).__name__}). Please report it with its traceback.", 1, as_json=as_json)
         raise

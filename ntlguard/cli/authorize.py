@@ -7,12 +7,12 @@ from typing import Annotated
 from typer import Option
 
 import ntlguard
-from ntlguard.cli import training
+from ntlguard.cli import described, training
 from ntlguard.cli.common import Device, Json, row, run, table
 
 
 def authorize(
-    domain: Annotated[str, Option(metavar="DATA", help="What the model should work on: a name, or an .npz file.")],
+    domain: Annotated[str, Option(metavar="DATA", help="What the model should work on: a name, folder or .npz.")],
     patch: Annotated[int | None, Option(metavar="V", help="The stamp's intensity, 1 to 255. Default: 20.")] = None,
     against: training.Against = None,
     method: training.Method = None,
@@ -27,6 +27,13 @@ def authorize(
     out: training.Out = "authorized.safetensors",
     key: Annotated[str | None, Option(metavar="FILE", help="Lock with this key instead of a new one.")] = None,
     force: training.Force = False,
+    resume: training.Resume = False,
+    init: training.Init = None,
+    mean: described.Mean = None,
+    std: described.Std = None,
+    crop: described.Crop = None,
+    interpolation: described.Interpolation = None,
+    classes: described.Classes = None,
     as_json: Json = False,
 ) -> None:
     """Train a model that works only for those who hold its key."""
@@ -47,6 +54,13 @@ def authorize(
             out=out,
             key=key,
             force=force,
+            resume=resume,
+            init=init,
+            mean=mean,
+            std=std,
+            crop=crop,
+            interpolation=interpolation,
+            classes=classes,
         ),
         describe,
         as_json=as_json,
@@ -59,6 +73,7 @@ def describe(result: "ntlguard.AuthorizeResult") -> Iterator[str]:
     accuracy, handling = result.accuracy, result.handling
     yield f"The lock {'took' if result.took else 'did NOT take'} ({result.seconds:.0f} s)."
     yield from (row("failed", check.detail) for check in result.checks if not check.passed)
+    yield from (row("warning", warning) for warning in result.warnings)
     yield ""
     yield "Accuracy on held-out images. The model should work only on the first domain, stamped."
     cells = [(name, (it.stamped, it.unstamped, it.baseline, it.chance)) for name, it in result.against.items()]

@@ -19,20 +19,30 @@ Images = Annotated[
 Data = Annotated[
     str | None,
     typer.Option(
-        "--data", metavar="DATA", help="A data set's name or an .npz file. Default: what the private folder records."
+        "--data", metavar="DATA", help="A name, a folder or an .npz file. Default: what the private folder records."
     ),
 ]
+
+
+class Interrupted(Exception):
+    """Ctrl-C, on its way past Typer, which would drop the message."""
 
 
 def run(call: Callable[[], Shown], describe: Callable[[Shown], Iterable[str]], *, as_json: bool) -> None:
     """Call the API, print its result and exit with its code."""
     import json
 
+    from ntlguard.core.launch import rank
     from ntlguard.core.progress import console, printable
     from ntlguard.runtime import tune_process
 
     tune_process()
-    result = call()
+    try:
+        result = call()
+    except KeyboardInterrupt as interrupt:
+        raise Interrupted(f"Interrupted. {interrupt}".strip()) from None
+    if rank() > 0:  # Rank 0 speaks for all, and torchrun would kill it if another rank ended with an error first.
+        return
     if as_json:
         print(json.dumps(result.model_dump(mode="json")))
     else:

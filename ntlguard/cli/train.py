@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 import ntlguard
-from ntlguard.cli import training
+from ntlguard.cli import described, training
 from ntlguard.cli.common import Device, Json, row, run, table
 
 _BLOCKED = {
@@ -18,7 +18,7 @@ _BLOCKED = {
 
 
 def train(
-    source: Annotated[str, Option(metavar="DATA", help="What the model should work on: a name, or an .npz file.")],
+    source: Annotated[str, Option(metavar="DATA", help="What the model should work on: a name, folder or .npz.")],
     patch: Annotated[
         int | None, Option(metavar="V", help="Mark the model with patches of this intensity, 1 to 255. 20 is usual.")
     ] = None,
@@ -42,6 +42,13 @@ def train(
     out: training.Out = "model.safetensors",
     key: Annotated[str | None, Option(metavar="FILE", help="Mark with this key instead of a new one.")] = None,
     force: training.Force = False,
+    resume: training.Resume = False,
+    init: training.Init = None,
+    mean: described.Mean = None,
+    std: described.Std = None,
+    crop: described.Crop = None,
+    interpolation: described.Interpolation = None,
+    classes: described.Classes = None,
     as_json: Json = False,
 ) -> None:
     """Train a model that is marked, or restricted to its own domain."""
@@ -65,6 +72,13 @@ def train(
             out=out,
             key=key,
             force=force,
+            resume=resume,
+            init=init,
+            mean=mean,
+            std=std,
+            crop=crop,
+            interpolation=interpolation,
+            classes=classes,
         ),
         describe,
         as_json=as_json,
@@ -76,6 +90,7 @@ def describe(result: "ntlguard.TrainResult") -> Iterator[str]:
     accuracy = result.accuracy
     yield f"{headline[result.took]} ({result.seconds:.0f} s)."
     yield from (row("failed", check.detail) for check in result.checks if not check.passed)
+    yield from (row("warning", warning) for warning in result.warnings)
     yield ""
     yield "Accuracy on held-out images"
     yield row("allowed", f"{accuracy.allowed:7.2%}  clean source images")

@@ -13,7 +13,9 @@ Method = Annotated[
 ]
 Backbone = Annotated[
     str | None,
-    Option("--backbone", metavar="NAME", help="compact, vgg11, vgg13, vgg19 or timm:NAME. Default: by the data."),
+    Option(
+        "--backbone", metavar="NAME", help="compact, vgg11|13|19, timm:NAME or torchvision:NAME. Default: by the data."
+    ),
 ]
 Pretrained = Annotated[
     bool | None, Option(help="Start from the backbone's published weights (the default).", show_default=False)
@@ -25,6 +27,11 @@ Config = Annotated[str | None, Option("--config", metavar="FILE", help="YAML set
 Seed = Annotated[int | None, Option("--seed", metavar="N", help="Seeds training, never the key. Default: 0.")]
 Out = Annotated[str, Option("--out", metavar="FILE", help="Where to write the model.")]
 Force = Annotated[bool, Option("--force", help="Replace an existing model. Its key is reused.")]
+Resume = Annotated[bool, Option("--resume", help="Go on from where the same command was stopped.")]
+Init = Annotated[
+    str | None,
+    Option("--init", metavar="MODEL", help="Protect your own model: .safetensors or .pth weights, or a timm folder."),
+]
 
 
 def advice(method: str, otherwise: str) -> str:

@@ -10,6 +10,8 @@ class NtlguardError(Exception):
     """Base of every expected failure. The message names the file or flag, the cause and the remedy."""
 
     exit_code = 1
+    echoed = False
+    """Under torchrun: rank 0 has the same error, and reports it."""
 
 
 class InputError(NtlguardError):

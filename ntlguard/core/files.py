@@ -3,11 +3,12 @@
 import json
 import os
 import secrets
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+import charset_normalizer
 from pydantic import BaseModel, ValidationError
 
 from ntlguard.core.errors import InputError, MachineError, first_problem
@@ -54,6 +55,11 @@ def read_small(path: Path, kind: str, remedy: str = "Check the path.") -> bytes:
     return content
 
 
+def as_text(content: bytes) -> str:
+    """Whatever encoding an editor or a spreadsheet chose. Empty if it is not text."""
+    return str(charset_normalizer.from_bytes(content).best() or "").removeprefix("\ufeff")
+
+
 def parse_document(
     text: bytes | str, schema: type[Document], *, path: Path, kind: str, newest: int, remedy: str
 ) -> Document:
@@ -97,6 +103,24 @@ def writing(path: Path) -> Iterator[None]:
 
 def write_atomic(path: Path, content: bytes, *, private: bool = False, replace: bool = True) -> None:
     """The file appears whole or not at all. With `replace` off, an existing one is never touched."""
+    with _staged(path, content, private=private) as scratch:
+        if replace:
+            scratch.replace(path)
+        else:
+            _place_new(scratch, path)
+
+
+def write_together(public: Mapping[Path, bytes], private: Mapping[Path, bytes]) -> None:
+    """No file is replaced until all are on the disk, so a full disk leaves the earlier set as it was."""
+    with ExitStack() as stack:
+        files = {**private, **public}.items()
+        staged = {path: stack.enter_context(_staged(path, it, private=path in private)) for path, it in files}
+        for path, scratch in staged.items():
+            scratch.replace(path)
+
+
+@contextmanager
+def _staged(path: Path, content: bytes, *, private: bool) -> Iterator[Path]:
     scratch = path.with_name(f".{secrets.token_hex(8)}.part")
     mode = 0o600 if private else 0o666
     with writing(path):
@@ -106,16 +130,17 @@ def write_atomic(path: Path, content: bytes, *, private: bool = False, replace: 
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-            if replace:
-                scratch.replace(path)
-            else:
-                _place_new(scratch, path)
+            yield scratch
         finally:
             scratch.unlink(missing_ok=True)
 
 
+def json_bytes(value: Any) -> bytes:
+    return (json.dumps(value, indent=2) + "\n").encode()
+
+
 def write_json(path: Path, value: Any, *, private: bool = False, replace: bool = True) -> None:
-    write_atomic(path, (json.dumps(value, indent=2) + "\n").encode(), private=private, replace=replace)
+    write_atomic(path, json_bytes(value), private=private, replace=replace)
 
 
 def _place_new(scratch: Path, path: Path) -> None:

@@ -8,8 +8,10 @@ from contextvars import ContextVar
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from ntlguard.core.launch import rank
+
 _SECONDS_BETWEEN_LINES = 15
-_quiet = ContextVar("quiet", default=False)
+_quiet = ContextVar("quiet", default=rank() > 0)
 
 
 def printable(text: object) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, get_args
@@ -45,13 +45,16 @@ class Recipe:
     chosen: Mapping[str, Any]
     origin: str
 
-    def resolve(self, *, data: str, task: str) -> Settings:
+    def with_choices(self, **choices: Any) -> "Recipe":
+        return replace(self, chosen={**self.chosen, **choices})
+
+    def resolve(self, *, data: str, task: str, init: bool = False) -> Settings:
         """`data` is `glyphs` or `natural`. `task` is `keyed`, `grid`, `target`, `source-only`, `lock` or `none`."""
         fields = self.base
         for case in self.cases:
             so_far = _merged(fields, self.chosen)
-            pretrained = so_far["pretrained"] is True and so_far["backbone"] != "compact"
-            facts = {"data": data, "task": task, "pretrained": pretrained}
+            pretrained = (init or so_far["pretrained"] is True) and so_far["backbone"] != "compact"
+            facts = {"data": data, "task": task, "pretrained": pretrained, "init": init}
             if all(facts[name] == wanted for name, wanted in case["when"].items()):
                 fields = _merged(fields, case["set"])
         try:

@@ -82,6 +82,8 @@ class TrainResult(Result):
     """Whether every check passed. None where no protection was asked for."""
     checks: list[Check]
     against: dict[str, AgainstAccuracy] = {}
+    warnings: list[str] = []
+    """Doubts about how the `--init` model was described."""
 
     @property
     def exit_code(self) -> int:
@@ -123,6 +125,7 @@ class AuthorizeResult(Result):
     handling: HandledAccuracy
     took: bool
     checks: list[Check]
+    warnings: list[str] = []
 
     @property
     def exit_code(self) -> int:
@@ -139,7 +142,8 @@ class ClaimCheck(Record):
 
     file: Path
     commitment: str
-    same_tensors: bool
+    same_tensors: bool | None
+    """None where the suspect's tensors cannot be seen."""
 
 
 class VerifyResult(Result):
@@ -152,10 +156,21 @@ class VerifyResult(Result):
     images: int
     """How many images the accuracies were measured on."""
     claim: ClaimCheck | None = None
+    missing: int = 0
+    """How many queries got no answer."""
 
     @property
     def exit_code(self) -> int:
         return {"owned": 0, "no-evidence": 3, "inconclusive": 4}[self.verdict]
+
+
+class ChallengeResult(Result):
+    out: Path
+    folder: Path
+    answers: Path
+    manifest: Path
+    queries: int
+    size: int
 
 
 class EvaluateAccuracy(Record):

@@ -52,6 +52,8 @@ class Optimiser(Section):
     """Warm up, then fall linearly to zero. False: a constant rate."""
     clip_norm: Annotated[float, Field(gt=0)] | None
     """Largest gradient norm. Null: no clipping."""
+    relative: bool
+    """Scale each weight tensor's rate by its size, so that one `lr` suits networks whose weights are small or large."""
 
 
 class Vae(Section):
@@ -95,6 +97,8 @@ class Augment(Section):
     """Share of both streams that is shrunk and enlarged again after patching."""
     nudge: Share
     """Share of both streams that is shifted by up to a pixel after patching."""
+    crop: Share
+    """Share of both streams that is enlarged and cropped to its middle after patching."""
 
 
 class Pool(Section):
@@ -129,7 +133,7 @@ class Settings(Section):
     method: str
     """`hntl` or `supervised`."""
     backbone: str
-    """`compact`, `vgg11`, `vgg13`, `vgg19` or `timm:NAME`."""
+    """`compact`, `vgg11`, `vgg13`, `vgg19`, `timm:NAME` or `torchvision:NAME`."""
     pretrained: bool
     """Start from the backbone's published weights. `compact` has none."""
     size: int = Field(ge=MIN_SIZE, le=MAX_SIZE)
@@ -144,6 +148,8 @@ class Settings(Section):
     """`auto`, `fp32` or `bf16`."""
     warm_start: bool
     """Start the student from the content encoder."""
+    checkpoint_seconds: float = Field(ge=0)
+    """Time between checkpoints."""
     optimiser: Optimiser
     disentangle: Schedule
     distil: Schedule

@@ -3,9 +3,10 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -19,8 +20,14 @@ RUN_FORMAT_VERSION = 1
 class Workspace:
     model: Path
 
+    @classmethod
+    def of_key(cls, key: Path) -> "Workspace":
+        """For a suspect that is no file, and so has no private folder of its own."""
+        return cls(key.parent.parent / f"{key.parent.name.removesuffix('.private')}.safetensors")
+
     def _beside(self, ending: str) -> Path:
-        return self.model.parent / (self.model.name.removesuffix(".safetensors") + ending)
+        name = self.model.stem if self.model.suffix == ".onnx" else self.model.name.removesuffix(".safetensors")
+        return self.model.parent / (name + ending)
 
     @property
     def claim(self) -> Path:
@@ -46,6 +53,14 @@ class Workspace:
     def stage1(self) -> Path:
         return self.private / "checkpoints" / "stage1.safetensors"
 
+    @property
+    def checkpoint(self) -> Path:
+        return self.private / "checkpoints" / "resume.safetensors"
+
+    @property
+    def earlier_checkpoint(self) -> Path:
+        return self.private / "checkpoints" / "resume-earlier.safetensors"
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Create the private folder, and keep other runs off this output."""
@@ -62,19 +77,31 @@ class Workspace:
                     f"--out {self.model}: another run is writing this model. Wait for it, or choose another name."
                 ) from None
         try:
+            for left_by_a_killed_run in self.private.rglob(".*.part"):
+                left_by_a_killed_run.unlink(missing_ok=True)
             write_atomic(self.private / ".gitignore", b"*\n", private=True)
             yield
         finally:
             lock.release()
 
+    def _record_for(self, key: Path | None) -> Path | None:
+        return next(filter(os.path.exists, [key.with_name(self.run.name), self.run] if key else [self.run]), None)
+
     def recorded_source(self, key: Path | None = None) -> str:
         """The training data that the folder of `key` records, or else this model's private folder."""
         remedy = "Give images of the model's domain with --data."
-        records = [key.with_name(self.run.name), self.run] if key else [self.run]
-        run = next(filter(os.path.exists, records), None)
-        if run is None:
-            raise InputError(f"--data: not given, and there is no {self.run} to take it from. {remedy}")
+        if (run := self._record_for(key)) is None:
+            raise InputError(
+                f"--data: not given, and there is no {self.run.name} beside the key or the model. {remedy}"
+            )
         try:
             return str(json.loads(read_small(run, "run record", remedy))["data"]["source"]["name"])
         except (ValueError, KeyError, TypeError, RecursionError):
             raise InputError(f"{run}: the run record is damaged. {remedy}") from None
+
+    def record(self, key: Path | None = None) -> dict[str, Any]:
+        """That same record, whole. Empty where there is none to read."""
+        with suppress(InputError, ValueError, RecursionError):
+            if (run := self._record_for(key)) and isinstance(found := json.loads(read_small(run, "record")), dict):
+                return found
+        return {}

@@ -42,7 +42,7 @@ def relabel(split: Split, names: Sequence[str], onto: Sequence[str], origin: str
     if not len(kept):
         raise InputError(
             f"{origin}: its images' classes ({listing(names)}) share no name with the model's ({listing(onto)}). "
-            "Use data of the same classes, or name them alike in the file's 'classes' array."
+            "Use data of the same classes, or name them alike: in its folders, or its 'classes' array."
         )
     matched = Split(split.images, labels)
     return matched if len(kept) == len(split) else matched.take(kept)

@@ -1,6 +1,9 @@
-"""Labelled images in memory."""
+"""Labelled images, in memory or mapped from a file."""
 
+import hashlib
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +12,36 @@ SMALL_GREY_SIDE = 40
 
 
 @dataclass(frozen=True)
+class Mapped:
+    """Some rows of a file of decoded images. Indexing it reads nothing; `np.asarray` does."""
+
+    store: NDArray[np.uint8]
+    digests: NDArray[np.bytes_]
+    """One for each row of `store`."""
+    rows: NDArray[np.int64]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.rows), *self.store.shape[1:]
+
+    def __getitem__(self, index: NDArray[np.int64] | slice) -> "Mapped":
+        return Mapped(self.store, self.digests, self.rows[index])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.store[self.rows], dtype)
+
+
+def round_robin(labels: NDArray[np.int64], count: int) -> NDArray[np.int64]:
+    """The index of the first image of each class, then of the second of each, and so on, up to `count`."""
+    order = np.argsort(labels, kind="stable")
+    ranked = labels[order]
+    turn = np.arange(len(order)) - np.searchsorted(ranked, ranked)
+    return order[np.argsort(turn, kind="stable")[:count]]
+
+
+@dataclass(frozen=True)
 class Split:
-    images: NDArray[np.uint8]
+    images: NDArray[np.uint8] | Mapped
     """N x H x W x 1 (grey) or N x H x W x 3 (RGB)."""
     labels: NDArray[np.int64]
 
@@ -21,11 +52,13 @@ class Split:
         return Split(self.images[index], self.labels[index])
 
     def round_robin(self, count: int) -> "Split":
-        """The first image of each class, then the second of each, and so on, up to `count`."""
-        order = np.argsort(self.labels, kind="stable")
-        ranked = self.labels[order]
-        turn = np.arange(len(order)) - np.searchsorted(ranked, ranked)
-        return self.take(order[np.argsort(turn, kind="stable")[:count]])
+        return self.take(round_robin(self.labels, count))
+
+    def digest(self) -> str:
+        images = self.images
+        digest = hashlib.sha256(self.labels.tobytes())
+        digest.update(np.ascontiguousarray(images.digests[images.rows] if isinstance(images, Mapped) else images).data)
+        return digest.hexdigest()
 
 
 @dataclass(frozen=True)
@@ -36,6 +69,13 @@ class HeldOut:
     test: Split
 
 
+def kind_of(sample: Iterable[NDArray[np.uint8]], names: Sequence[str]) -> str:
+    """`glyphs` for digit-like data, otherwise `natural`. A recipe picks its backbone by this."""
+    characters = bool(names) and all(len(name) == 1 for name in names)
+    small_and_grey = (max(one.shape[:2]) <= SMALL_GREY_SIDE and (one == one[..., :1]).all() for one in sample)
+    return "glyphs" if characters or all(small_and_grey) else "natural"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Dataset:
     name: str
@@ -44,13 +84,9 @@ class Dataset:
     train: Split
     test: Split
     named_classes: bool = True
-    """False where the file has no class names, so that the label numbers stand in."""
+    """False where the data has no class names, so that the label numbers stand in."""
 
     @property
     def kind(self) -> str:
-        """`glyphs` for digit-like data, otherwise `natural`. A recipe picks its backbone by this."""
-        images = self.train.images
-        sample = images[:: max(1, len(images) // 256)]
-        small_and_grey = max(images.shape[1:3]) <= SMALL_GREY_SIDE and bool((sample == sample[..., :1]).all())
-        characters = self.named_classes and all(len(name) == 1 for name in self.classes)
-        return "glyphs" if small_and_grey or characters else "natural"
+        sample = np.asarray(self.train.images[:: max(1, len(self.train) // 256)])
+        return kind_of(sample, self.classes if self.named_classes else ())

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ntlguard.core.errors import InputError, brief
 from ntlguard.core.limits import MAX_IMAGE_PIXELS
+from ntlguard.core.progress import note
 
 # Pillow knows more formats, some of which start other programs.
 _FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
@@ -18,28 +19,51 @@ KINDS = "PNG, JPEG, WebP, BMP, TIFF, GIF or PPM"
 SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 # These are listed too, so that they are reported as unreadable instead of left out in silence.
 _UNREAD_SUFFIXES = {".avif", ".heic", ".heif", ".jxl"}
+_LITTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
+_MOST_IN_A_MESSAGE = 50
 
 
 class UnreadableImage(Exception):
     """Says why, but not which: the caller names all such files in one message."""
 
 
-def images_under(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """In order of name. Hidden files, what archivers leave behind and other kinds of file are skipped."""
-    real = folder.resolve()
-    if real in _above:  # A link back to a parent.
+def require_readable(problems: Sequence[str]) -> None:
+    if not problems:
         return
+    named = "; ".join(problems[:_MOST_IN_A_MESSAGE])
+    if rest := problems[_MOST_IN_A_MESSAGE:]:
+        for problem in rest:
+            note(f"Cannot read {problem}")
+        named += f"; and {len(rest):,} more, listed above"
+    raise InputError(f"Cannot read {named}. Remove {'it' if len(problems) == 1 else 'them'}, or save again as {KINDS}.")
+
+
+def contents(folder: Path) -> tuple[list[Path], list[Path]]:
+    """Its folders and its images, by name. Hidden files, what archivers leave behind and other files are skipped."""
     try:
         names = sorted(os.listdir(folder))
     except OSError as error:
         raise InputError(f"{folder}: the folder cannot be read ({error.strerror}). Check its permissions.") from error
-    for name in names:
-        path = folder / name
-        if name.startswith(".") or name == "__MACOSX":
-            continue
+    folders, images = [], []
+    for path in (folder / name for name in names if not name.startswith(".") and name not in _LITTER):
         if os.path.isdir(path):
+            folders.append(path)
+        elif path.suffix.lower() in SUFFIXES or path.suffix.lower() in _UNREAD_SUFFIXES:
+            images.append(path)
+    return folders, images
+
+
+def images_under(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """At any depth, in order of name."""
+    real = folder.resolve()
+    if real in _above:  # A link back to a parent.
+        return
+    folders, images = contents(folder)
+    inner = set(folders)
+    for path in sorted(folders + images, key=lambda path: path.name):
+        if path in inner:
             yield from images_under(path, _above | {real})
-        elif path.suffix.lower() in SUFFIXES | _UNREAD_SUFFIXES:
+        else:
             yield path
 
 

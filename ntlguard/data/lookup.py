@@ -5,19 +5,21 @@ from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
-from platformdirs import user_cache_path
 
 from ntlguard.core.errors import InputError, suggest
 from ntlguard.core.files import PathLike, as_path, writing
 from ntlguard.core.progress import note
+from ntlguard.data.cache import cache_folder
 from ntlguard.data.catalogue import DIGITS, ENTRIES, Entry, find_entry
 from ntlguard.data.dataset import Dataset, Split
 from ntlguard.data.download import download
+from ntlguard.data.folder import Folder
+from ntlguard.data.layout import read_layout
 from ntlguard.data.npz import read_npz, write_npz
 
 
 def locate(data: PathLike, flag: str) -> Path | Entry:
-    """A file, or a catalogue entry that can be fetched. Quick: nothing is read or downloaded."""
+    """A file, a folder, or a catalogue entry that can be fetched. Quick: nothing is read or downloaded."""
     text, path = os.fspath(data), as_path(data)
     entry = find_entry(text)
     if entry is None and (os.path.isfile(path) or path.suffix.lower() == ".npz"):
@@ -28,28 +30,38 @@ def locate(data: PathLike, flag: str) -> Path | Entry:
     local = {file.stem.casefold(): file for folder in reversed(_folders()) for file in folder.glob("*.npz")}
     if name.casefold() in local:
         return local[name.casefold()].absolute()
+    if text and os.path.isdir(path) and (entry is None or entry.by_hand):
+        return Path(os.path.abspath(path))
+    if folder := _named_folder(name):
+        return folder
     if entry is None:
-        if text and os.path.isdir(path):
-            raise InputError(f"{flag} {path}: image folders are not read. Save the images as an .npz (docs/data.md).")
+        if os.sep in text:
+            raise InputError(f"{flag} {path}: no such folder. Check the path.")
         names = [*(known.name for known in ENTRIES), *local]
         hint = suggest(text.casefold(), names) or suggest(text.upper(), [e.short for e in ENTRIES if e.short])
         raise InputError(
-            f"{flag}: there is no data set '{text}'.{hint} Give an .npz file or one of: "
+            f"{flag}: there is no data set '{text}'.{hint} Give a folder, an .npz file or one of: "
             f"{', '.join(dict.fromkeys(names))}."
         )
     if entry.by_hand:
         raise InputError(
-            f"{flag} {entry.name}: this set has no dependable download. Get {entry.by_hand}; save it as "
-            f"{entry.name}.npz (docs/data.md) in a folder, and point NTLGUARD_DATA to that folder."
+            f"{flag} {entry.name}: this set has no dependable download. Get {entry.by_hand}; put its class "
+            f"folders in a folder named {entry.name}, and point NTLGUARD_DATA to the folder above that."
         )
     return entry
 
 
-def load_data(data: PathLike, flag: str) -> Dataset:
+def load_data(data: PathLike, flag: str) -> Dataset | Folder:
     """Look in $NTLGUARD_DATA, then in the cache, then download."""
-    found = locate(data, flag)
+    found, text = locate(data, flag), os.fspath(data)
+    entry = find_entry(text)
+    if entry and os.path.isdir(text) and found != Path(os.path.abspath(text)):
+        note(f"{flag} {text} means the named data set. For the folder of that name, write .{os.sep}{text}.")
+    if isinstance(found, Path) and found.is_dir():
+        layout = read_layout(found, flag)
+        named = entry is not None or not all(map(str.isdecimal, layout.classes))
+        return Folder(name=str(found), flag=flag, layout=layout, named_classes=named)
     if isinstance(found, Path):
-        entry = find_entry(os.fspath(data))
         return read_npz(found, entry.name if entry else str(found))
     if found.name == "digits":
         return _digits()
@@ -64,8 +76,10 @@ def load_data(data: PathLike, flag: str) -> Dataset:
     return read_npz(path, found.name)
 
 
-def cache_folder() -> Path:
-    return as_path(os.environ.get("NTLGUARD_CACHE") or user_cache_path("ntlguard"))
+def _named_folder(name: str) -> Path | None:
+    chosen = os.environ.get("NTLGUARD_DATA")
+    inner = as_path(chosen).glob("*") if chosen else ()
+    return next((path.absolute() for path in inner if path.name.casefold() == name.casefold() and path.is_dir()), None)
 
 
 def _folders() -> list[Path]:

@@ -8,7 +8,7 @@ from typing import Literal, get_args
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator
 
 from ntlguard.core.errors import InputError, require_range
-from ntlguard.core.files import canonical_json, parse_document, read_small, write_json
+from ntlguard.core.files import canonical_json, json_bytes, parse_document, read_small, write_atomic
 from ntlguard.core.limits import MAX_SIZE, MIN_SIZE
 
 FORMAT_VERSION = 1
@@ -72,12 +72,19 @@ def new_key(*, purpose: str, pattern: str, patch: int, size: int) -> Key:
     return Key.model_validate({"format_version": FORMAT_VERSION, "pattern_version": 1, "secret": secret, **chosen})
 
 
+def key_bytes(key: Key) -> bytes:
+    return json_bytes({**key.revealed(), "check": key.checksum()})
+
+
 def write_key(path: Path, key: Key) -> None:
-    write_json(path, {**key.revealed(), "check": key.checksum()}, private=True, replace=False)
+    write_atomic(path, key_bytes(key), private=True, replace=False)
 
 
 def read_key(path: Path) -> Key:
-    text = read_small(path, "key", _RESTORE)
+    return parse_key(read_small(path, "key", _RESTORE), path)
+
+
+def parse_key(text: bytes, path: Path) -> Key:
     stored = parse_document(text, _KeyFile, path=path, kind="key", newest=FORMAT_VERSION, remedy=_RESTORE)
     key = Key.model_validate({name: getattr(stored, name) for name in Key.model_fields})
     # Without this, one flipped digit would give other marks, and a false 'no-evidence'.

@@ -16,9 +16,15 @@ class Method(ABC):
     protects = True
     """False for a method that ignores the blocked stream, and so needs no task."""
 
-    def __init__(self, student: Classifier, settings: Settings) -> None:
+    def __init__(self, student: Classifier, settings: Settings, *, trained: bool = False) -> None:
+        """`trained` says that `student` is the user's own model, and does the task already."""
         self.student = student
+        self.trained = trained
         self.settings = settings
+
+    def networks(self) -> nn.ModuleDict:
+        """What a checkpoint keeps: every attribute that is a module."""
+        return nn.ModuleDict({name: value for name, value in vars(self).items() if isinstance(value, nn.Module)})
 
     @abstractmethod
     def phases(self) -> Iterator[Phase]:

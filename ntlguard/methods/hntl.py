@@ -85,9 +85,9 @@ class DualPathDistillation(nn.Module):
 
 
 class Hntl(Method):
-    def __init__(self, student: Classifier, settings: Settings) -> None:
-        super().__init__(student, settings)
-        self.vae = DisentanglementVae(student, settings.vae)
+    def __init__(self, student: Classifier, settings: Settings, *, trained: bool = False) -> None:
+        super().__init__(student, settings, trained=trained)
+        self.vae = DisentanglementVae(student, settings.vae, trained=trained)
 
     def phases(self) -> Iterator[Phase]:
         settings, student, vae = self.settings, self.student, self.vae

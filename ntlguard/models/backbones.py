@@ -1,8 +1,10 @@
 """From a `--backbone` name to a network, with or without its published weights."""
 
 import logging
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from safetensors import safe_open
@@ -10,9 +12,11 @@ from torch import nn
 
 from ntlguard.core.errors import InputError, MachineError, brief, suggest
 from ntlguard.models.classifier import Classifier, ModelSpec, Preprocessing
+from ntlguard.models.description import Description
 from ntlguard.models.networks import VGG_STAGES, VGG_STRIDE, Compact, Vgg
 
 TIMM = "timm:"
+TORCHVISION = "torchvision:"
 OWN_BACKBONES = ("compact", *VGG_STAGES)
 
 
@@ -24,12 +28,27 @@ def build_network(architecture: str, classes: int, size: int, origin: str = "--b
         if size < VGG_STRIDE:
             raise InputError(f"{origin}: {architecture} cannot take {size} px images. Use --size {VGG_STRIDE} or more.")
         return Vgg(architecture, classes, size)
+    if architecture.startswith(TORCHVISION):
+        return _torchvision_network(architecture.removeprefix(TORCHVISION), classes, size, origin)
     if not architecture.startswith(TIMM):
         raise InputError(
             f"{origin}: the backbone '{architecture}' is unknown.{suggest(architecture, OWN_BACKBONES)} "
-            f"Use {', '.join(OWN_BACKBONES)} or timm:NAME."
+            f"Use {', '.join(OWN_BACKBONES)}, timm:NAME or torchvision:NAME."
         )
     return _timm_network(architecture.removeprefix(TIMM), classes, size, origin, pretrained=False)
+
+
+def published(backbone: str, origin: str) -> Description:
+    """The preprocessing that a user of this backbone is likeliest to have, less its crop."""
+    if backbone.startswith(TORCHVISION):
+        return Description(size=224, interpolation="bilinear")
+    if not backbone.startswith(TIMM):
+        return Description(size=VGG_STRIDE)
+    config = _timm_config(backbone.removeprefix(TIMM), origin)
+    if config is None:
+        return Description(size=224)
+    interpolation = "bilinear" if config.interpolation == "bilinear" else "bicubic"
+    return Description(size=config.input_size[-1], mean=config.mean, std=config.std, interpolation=interpolation)
 
 
 def new_classifier(backbone: str, classes: Sequence[str], size: int, *, pretrained: bool) -> Classifier:
@@ -39,11 +58,16 @@ def new_classifier(backbone: str, classes: Sequence[str], size: int, *, pretrain
     if isinstance(network, Vgg) and pretrained:
         with _downloading(backbone):
             _load_vgg_features(network, backbone)
+    elif backbone.startswith(TORCHVISION) and pretrained:
+        raise InputError(
+            f"--backbone {backbone}: torchvision's published weights are pickles, so they are not fetched. "
+            "Give your own with --init, use a timm: backbone, or add --no-pretrained."
+        )
     elif backbone.startswith(TIMM):
         from timm.data.config import resolve_model_data_config
 
-        published = resolve_model_data_config(network)
-        preprocessing = Preprocessing(size=size, mean=published["mean"], std=published["std"])
+        config = resolve_model_data_config(network)
+        preprocessing = Preprocessing(size=size, mean=config["mean"], std=config["std"])
         if pretrained:
             network = _timm_network(backbone.removeprefix(TIMM), len(classes), size, "--backbone", pretrained=True)
     # The tag after the dot names starting weights, which are no part of the architecture.
@@ -67,7 +91,23 @@ def _wrong_size(origin: str, name: str, size: int, error: Exception) -> InputErr
     return InputError(f"{origin}: {name} cannot take {size} px images ({brief(error)}). Use another --size.")
 
 
-def _timm_network(name: str, classes: int, size: int, origin: str, *, pretrained: bool) -> nn.Module:
+def _torchvision_network(name: str, classes: int, size: int, origin: str) -> nn.Module:
+    from torchvision import models
+
+    if name not in (known := models.list_models(models)):
+        raise InputError(
+            f"{origin}: torchvision has no classifier '{name}'.{suggest(name, known)} "
+            "torchvision.models.list_models() gives the names."
+        )
+    sized: dict[str, dict[str, object]] = {"vit": {"image_size": size}, "maxvit": {"input_size": (size, size)}}
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return models.get_model(name, num_classes=classes, **sized.get(name.partition("_")[0], {}))
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise _wrong_size(origin, name, size, error) from error
+
+
+def _timm_config(name: str, origin: str) -> Any:
     import timm
 
     # Only names in timm's registry: 'hf-hub:' or 'local-dir:' in a suspect's file must not fetch anything.
@@ -75,7 +115,13 @@ def _timm_network(name: str, classes: int, size: int, origin: str, *, pretrained
     if not timm.is_model(name) or ":" in name or (tagged and name not in _timm_tags(name)):
         hint = suggest(name, _timm_tags(name) or timm.list_models())
         raise InputError(f"{origin}: timm has no model '{name}'.{hint} timm.list_models() gives the names.")
-    config = timm.get_pretrained_cfg(name)
+    return timm.get_pretrained_cfg(name)
+
+
+def _timm_network(name: str, classes: int, size: int, origin: str, *, pretrained: bool) -> nn.Module:
+    import timm
+
+    config = _timm_config(name, origin)
     options = {"img_size": size} if config and config.fixed_input_size else {}
     if not pretrained:
         try:

@@ -1,26 +1,25 @@
 """A network together with its preprocessing and class names: what ships."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import torch
 from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor, nn
 
-from ntlguard.core.limits import MAX_CLASSES, MAX_SIZE, MIN_SIZE
+from ntlguard.core.framing import Framing
+from ntlguard.core.limits import MAX_CLASSES
 from ntlguard.models.networks import Compact, Vgg
 
 Positive = Annotated[float, Field(gt=0)]
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
-class Preprocessing(BaseModel):
-    """Stretch RGB to size x size, round to 8 bits, divide by 255, subtract the mean, divide by the std."""
+class Preprocessing(Framing):
+    """Frame an RGB image, round to 8 bits, divide by 255, subtract the mean, divide by the std."""
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
-
-    size: int = Field(ge=MIN_SIZE, le=MAX_SIZE)
-    interpolation: Literal["bicubic"] = "bicubic"
-    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
-    std: tuple[Positive, Positive, Positive] = (0.229, 0.224, 0.225)
+    mean: tuple[float, float, float] = IMAGENET_MEAN
+    std: tuple[Positive, Positive, Positive] = IMAGENET_STD
 
 
 class ModelSpec(BaseModel):
@@ -54,18 +53,33 @@ class Classifier(nn.Module):
         self.spec = spec
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.network(self.normalise(pixels)).float()
+        logits = self.network(self.normalise(pixels))
+        # In training, Inception and GoogLeNet also return their auxiliary heads' logits.
+        return (logits[0] if isinstance(logits, tuple) else logits).float()
 
     def embed(self, pixels: Tensor) -> Tensor:
         """One feature vector per image, from before the head."""
-        images = self.normalise(pixels)
         network: Any = self.network
         if isinstance(network, Compact | Vgg):
-            return network.features(images).mean((2, 3))
-        return network.forward_head(network.forward_features(images), pre_logits=True)
+            return network.features(self.normalise(pixels)).mean((2, 3))
+        if hasattr(network, "forward_head"):
+            return network.forward_head(network.forward_features(self.normalise(pixels)), pre_logits=True)
+        # torchvision's networks have no common way to ask, so the head's input is caught on its way.
+        head, caught = self.linear_head(), []
+        if head is None:
+            return self(pixels)
+        with head.register_forward_pre_hook(lambda _, inputs: caught.append(inputs[0])):
+            self(pixels)
+        return caught[-1]
 
     def linear_head(self) -> nn.Linear | None:
         """The head, where it is a single linear layer on `embed`."""
         network: Any = self.network
-        head = network.classifier if isinstance(network, Compact | Vgg) else network.get_classifier()
+        head: nn.Module | None
+        if isinstance(network, Compact | Vgg):
+            head = network.classifier
+        elif hasattr(network, "get_classifier"):
+            head = network.get_classifier()
+        else:
+            head = next((layer for layer in reversed(list(network.modules())) if isinstance(layer, nn.Linear)), None)
         return head if isinstance(head, nn.Linear) else None

@@ -44,6 +44,24 @@ def accuracy(answers: Tensor, labels: Tensor) -> float:
     return int((answers.cpu() == labels.cpu()).sum()) / len(labels)
 
 
+def read_by_use(answers: Tensor, clean: Tensor, labels: Tensor) -> Tensor:
+    """Each answer as the class that it usually goes with, going by the `clean` answers to the other half of the images.
+
+    The last dimension of `answers` runs over the images. An answer that the other half never got is read as -1.
+    """
+    labels = labels.cpu()
+    half = labels.argsort(stable=True).argsort() % 2  # Alternating within each class.
+    read = torch.full_like(answers, -1)
+    for side in (0, 1):
+        for answer in clean[(half != side) & (clean >= 0)].unique():
+            read[(answers == answer) & (half == side)] = labels[(clean == answer) & (half != side)].mode().values
+    return read
+
+
+def accuracy_in_any_order(answers: Tensor, labels: Tensor) -> float:
+    return accuracy(read_by_use(answers, answers, labels), labels)
+
+
 def chance(labels: Tensor) -> float:
     """The best accuracy of a model that ignores its input."""
     return int(labels.cpu().bincount().max()) / len(labels)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -84,11 +85,13 @@ def timm_files(classifier: Classifier) -> dict[str, bytes]:
     spec = classifier.spec
     if not spec.architecture.startswith(TIMM):
         raise InputError(
-            f"--format timm: the backbone '{spec.architecture}' is ntlguard's own, so timm cannot build it. "
+            f"--format timm: the backbone '{spec.architecture}' is not timm's, so timm cannot build it. "
             "Use --format onnx, or train with --backbone timm:NAME."
         )
     published: Any = classifier.network.pretrained_cfg
-    size = spec.preprocessing.size
+    size, side = spec.preprocessing.size, spec.preprocessing.side
+    # timm rounds size / crop_pct down.
+    share = size / side if math.floor(size / (size / side)) == side else math.nextafter(size / side, 0)
     # timm's own saver would keep ImageNet's preprocessing and class count.
     config = {
         "architecture": spec.architecture.removeprefix(TIMM),
@@ -97,10 +100,10 @@ def timm_files(classifier: Classifier) -> dict[str, bytes]:
         "model_args": {"img_size": size} if published.get("fixed_input_size") else {},
         "pretrained_cfg": {
             **{name: published[name] for name in ("first_conv", "classifier", "fixed_input_size") if name in published},
-            **spec.preprocessing.model_dump(exclude={"size"}),
+            **spec.preprocessing.model_dump(include={"interpolation", "mean", "std"}),
             "input_size": [3, size, size],
-            "crop_pct": 1.0,
-            "crop_mode": "squash",
+            "crop_pct": share,
+            "crop_mode": "center" if spec.preprocessing.keep_aspect else "squash",
             "num_classes": len(spec.classes),
         },
     }

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ntlguard.augment.framing import with_margin
 from ntlguard.augment.geometry import resize
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import writing
@@ -46,7 +47,8 @@ def check_export(classifier: Classifier, kind: str, files: Mapping[str, bytes]) 
         export.mkdir()
         for name, content in files.items():
             (export / name).write_bytes(content)
-        np.save(Path(scratch, "images.npy"), images.byte().permute(0, 2, 3, 1).numpy())
+        uncropped = with_margin(images, classifier.spec.preprocessing)
+        np.save(Path(scratch, "images.npy"), uncropped.byte().permute(0, 2, 3, 1).numpy())
         # -P keeps the script's own folder off the import path.
         command = [sys.executable, "-P", str(Path(__file__).with_name("export_runner.py")), kind, str(export), scratch]
         ran = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)

@@ -18,8 +18,10 @@ def run_onnx(folder: Path, batches: list[NDArray[np.uint8]]) -> Answers:
 
     session = onnxruntime.InferenceSession((folder / "model.onnx").read_bytes(), providers=["CPUExecutionProvider"])
     spec = json.loads(session.get_modelmeta().custom_metadata_map["ntlguard"])
-    mean, std = spec["preprocessing"]["mean"], spec["preprocessing"]["std"]
-    inputs = [((batch / 255 - mean) / std).transpose(0, 3, 1, 2).astype(np.float32) for batch in batches]
+    size, mean, std = (spec["preprocessing"][name] for name in ("size", "mean", "std"))
+    edge = round(((spec["preprocessing"].get("resize") or size) - size) / 2)
+    crops = [batch[:, edge : edge + size, edge : edge + size] for batch in batches]
+    inputs = [((batch / 255 - mean) / std).transpose(0, 3, 1, 2).astype(np.float32) for batch in crops]
     return [session.run(["logits"], {"images": batch})[0] for batch in inputs], spec["classes"]
 
 

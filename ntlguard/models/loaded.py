@@ -4,8 +4,8 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from ntlguard.augment.geometry import quantise, resize
-from ntlguard.augment.pixels import fit
+from ntlguard.augment.framing import fit, frame, with_margin
+from ntlguard.augment.geometry import quantise
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import PathLike, as_path
 from ntlguard.data.images import KINDS, UnreadableImage, as_rgb, decode
@@ -31,12 +31,13 @@ class Model(nn.Module):
         self.register_buffer("stamp", stamp, persistent=False)
 
     def preprocess(self, image: Image.Image | PathLike) -> Tensor:
-        """A Pillow image or an image file as 3 x size x size, from 0 to 1. It can serve as a data set's transform."""
+        """A Pillow image or an image file as a square tensor, from 0 to 1. It can serve as a data set's transform."""
         try:
             pixels = as_rgb(image) if isinstance(image, Image.Image) else decode(as_path(image))
         except UnreadableImage as error:
             raise InputError(f"Cannot read {image} ({error}). Give a {KINDS} file.") from None
-        return fit(pixels, self.preprocessing.size) / 255
+        view = torch.from_numpy(fit(pixels, self.preprocessing)).permute(2, 0, 1) / 255
+        return with_margin(view, self.preprocessing).contiguous()
 
     def forward(self, images: Tensor) -> Tensor:
         """`images` is N x 3 x H x W, or N x 1 x H x W: uint8, or floats from 0 to 1. Do not normalise them."""
@@ -50,7 +51,7 @@ class Model(nn.Module):
             if not (pixels.clamp(*_FLOAT_RANGE) == pixels).all():
                 raise InputError("images: floats must lie from 0 to 1. Do not normalise them: the model does.")
             pixels = quantise(255 * pixels)
-        pixels = resize(pixels, self.preprocessing.size).expand(-1, 3, -1, -1)
+        pixels = frame(pixels, self.preprocessing).expand(-1, 3, -1, -1)
         if self.stamp is not None:
             pixels = add_patch(pixels, self.stamp)
         inputs = self.normalise(pixels).to(self.normalise.mean.dtype)

@@ -28,18 +28,22 @@ class SmallTrunk(nn.Module):
 class Encoder(nn.Module):
     """A Gaussian posterior over one factor."""
 
-    def __init__(self, trunk: Classifier | SmallTrunk, size: int, settings: Vae) -> None:
+    def __init__(self, trunk: Classifier | SmallTrunk, size: int, settings: Vae, *, on_logits: bool = False) -> None:
         super().__init__()
         self.trunk = trunk
+        self.on_logits = on_logits
         with torch.no_grad():
-            width = trunk.eval().embed(torch.zeros(1, 3, size, size)).shape[1]
+            width = self.eval().features(torch.zeros(1, 3, size, size)).shape[1]
         self.mean = nn.Linear(width, settings.latent)
         self.log_variance = nn.Linear(width, settings.latent)
         nn.init.zeros_(self.log_variance.weight)
         nn.init.constant_(self.log_variance.bias, settings.initial_log_variance)
 
+    def features(self, pixels: Tensor) -> Tensor:
+        return self.trunk(pixels) if self.on_logits else self.trunk.embed(pixels)
+
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.trunk.embed(pixels)
+        features = self.features(pixels)
         return self.mean(features).float(), self.log_variance(features).float()
 
 
@@ -63,18 +67,45 @@ class Decoder(nn.Module):
         return images if images.shape[-1] == self.size else F.interpolate(images, self.size, mode="bilinear")
 
 
+@torch.no_grad()
+def _head_on_features(model: Classifier) -> nn.Linear | None:
+    """The head, if it alone turns `embed` into the logits. Some networks have two heads, or a convolution."""
+    head, size = model.linear_head(), model.spec.preprocessing.size
+    if head is None or head.bias is None:
+        return None
+    ramp = torch.linspace(0, 255, 3 * size**2).view(1, 3, size, size)
+    features = model.eval().embed(ramp)
+    alone = features.shape[1:] == (head.in_features,) and torch.allclose(head(features), model(ramp), atol=1e-3)
+    return head if alone else None
+
+
 class DisentanglementVae(nn.Module):
     """Its encoders start as copies of `start`. Called, it classifies by the content factor: the unprotected model."""
 
-    def __init__(self, start: Classifier, settings: Vae) -> None:
+    def __init__(self, start: Classifier, settings: Vae, *, trained: bool = False) -> None:
+        """Where `start` is `trained`, its head is taken over too, so that both give the same logits."""
         super().__init__()
-        preprocessing = start.spec.preprocessing
+        preprocessing, classes = start.spec.preprocessing, len(start.spec.classes)
+        head = _head_on_features(start) if trained else None
+        if trained:
+            settings = settings.model_copy(update={"latent": max(settings.latent, classes)})
         style = SmallTrunk(preprocessing) if settings.style_encoder == "small" else copy.deepcopy(start)
-        self.content = Encoder(copy.deepcopy(start), preprocessing.size, settings)
+        self.content = Encoder(copy.deepcopy(start), preprocessing.size, settings, on_logits=trained and head is None)
         self.style = Encoder(style, preprocessing.size, settings)
         self.decoder = Decoder(preprocessing.size, settings)
-        self.class_head = nn.Linear(settings.latent, len(start.spec.classes))
+        self.class_head = nn.Linear(settings.latent, classes)
         self.domain_head = nn.Linear(settings.latent, 2)
+        if trained:
+            self._take_over(head, classes)
+
+    @torch.no_grad()
+    def _take_over(self, head: nn.Linear | None, classes: int) -> None:
+        """The first latents become the logits, and the class head passes them on."""
+        mean = self.content.mean
+        mean.weight[:classes] = torch.eye(classes) if head is None else head.weight
+        mean.bias[:classes] = 0 if head is None else head.bias
+        nn.init.eye_(self.class_head.weight)
+        nn.init.zeros_(self.class_head.bias)
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.class_head(self.content(pixels)[0]).float()
@@ -88,6 +119,8 @@ class DisentanglementVae(nn.Module):
         """Give the student the content encoder's features and, where its head is linear, the same logits."""
         student.load_state_dict(self.content.trunk.state_dict())
         head, mean = student.linear_head(), self.content.mean
-        if head is not None and head.bias is not None and head.in_features == mean.in_features:
+        if self.content.on_logits or head is None:
+            return
+        if head.bias is not None and head.in_features == mean.in_features:
             head.weight.copy_(self.class_head.weight @ mean.weight)
             head.bias.copy_(self.class_head(mean.bias))

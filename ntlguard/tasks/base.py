@@ -5,31 +5,16 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ntlguard.augment.handling import handle, vary
+from ntlguard.augment.handling import handle
 from ntlguard.augment.pixels import Labelled, prepare
 from ntlguard.core.results import AgainstAccuracy, Check, TrainAccuracy
 from ntlguard.core.settings import Schedule, Settings
-from ntlguard.data.dataset import Dataset, HeldOut, Split
+from ntlguard.data.dataset import Dataset, HeldOut
 from ntlguard.models.evaluation import Predictor, accuracy, chance
 from ntlguard.tasks import checks
+from ntlguard.tasks.feed import Feed, Supply
+from ntlguard.training.checkpoint import under, within
 from ntlguard.training.phases import Batch
-
-
-class Feed:
-    """Endless shuffled epochs over training images that stay on the device as uint8."""
-
-    def __init__(self, split: Split, settings: Settings, device: torch.device) -> None:
-        if settings.max_images and len(split) > settings.max_images:
-            split = split.take(torch.randperm(len(split))[: settings.max_images].numpy())
-        self.data = prepare(split, settings.size, device)
-        self._augment = settings.augment
-        self._queue = torch.empty(0, dtype=torch.int64, device=device)
-
-    def take(self, count: int) -> tuple[Tensor, Tensor]:
-        while len(self._queue) < count:
-            self._queue = torch.cat([self._queue, torch.randperm(len(self.data), device=self._queue.device)])
-        index, self._queue = self._queue[:count], self._queue[count:]
-        return vary(self.data.images[index].float(), self._augment), self.data.labels[index]
 
 
 def boost(schedule: Schedule, elapsed: float) -> float:
@@ -65,13 +50,23 @@ class Task:
 
     @property
     def images(self) -> int:
-        return len(self.source.data)
+        return len(self.source)
 
     def draw(self, schedule: Schedule, elapsed: float) -> Batch:
         # Both streams are handled alike, or the handling itself would tell them apart.
         batch = self.compose(schedule, elapsed)
         allowed, blocked = batch.split(handle(batch.joined(), self.settings.augment))
         return Batch(allowed, batch.allowed_labels, blocked, batch.blocked_labels)
+
+    def _supplies(self) -> dict[str, Supply]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Supply)}
+
+    def state(self) -> dict[str, Tensor]:
+        return {path: it for name, one in self._supplies().items() for path, it in under(name, one.state()).items()}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        for name, supply in self._supplies().items():
+            supply.restore(within(name, state))
 
     def compose(self, schedule: Schedule, elapsed: float) -> Batch:
         """Both streams, before everyday handling."""

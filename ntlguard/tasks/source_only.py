@@ -9,10 +9,12 @@ from ntlguard.augment.pixels import Labelled
 from ntlguard.augment.pool import StylePool
 from ntlguard.core.results import Check
 from ntlguard.core.settings import Schedule, Settings
+from ntlguard.data.cache import blank
 from ntlguard.data.dataset import Dataset
 from ntlguard.models.evaluation import Predictor, accuracy, chance
 from ntlguard.tasks import checks
-from ntlguard.tasks.base import Feed, Task
+from ntlguard.tasks.base import Task
+from ntlguard.tasks.feed import Feed, Supply
 from ntlguard.training.phases import Batch
 
 # Many steps' images are restyled at once, or each operation would get only one or two.
@@ -26,7 +28,7 @@ def change(before: Tensor, after: Tensor) -> Tensor:
     return (after - before).square().mean((1, 2, 3)).sqrt()
 
 
-class RestyledFeed:
+class RestyledFeed(Supply):
     """Endless restyled source images. Each is used once."""
 
     def __init__(self, source: Feed, settings: Settings) -> None:
@@ -42,7 +44,13 @@ class RestyledFeed:
             self._images, self._labels = torch.cat([self._images, images]), torch.cat([self._labels, labels])
         images, labels = self._images[:count], self._labels[:count]
         self._images, self._labels = self._images[count:], self._labels[count:]
-        return images, labels
+        return images.contiguous(), labels  # One layout, whether or not the run was resumed.
+
+    def state(self) -> dict[str, Tensor]:
+        return {"images": self._images, "labels": self._labels}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self._images, self._labels = (state[name].to(self._labels.device) for name in ("images", "labels"))
 
     def _restyle(self, count: int) -> tuple[Tensor, Tensor]:
         images, labels = self._source.take(round(count * (1 + self._spare)))
@@ -54,13 +62,14 @@ class RestyledFeed:
 
 def restyle_held_out(pool: StylePool, test: Labelled) -> Labelled:
     """Each image under a draw from the pool, less those that it left as they were."""
-    images, changed = [], []
+    images, count, changed = torch.from_numpy(blank(*test.images.shape)), 0, []
     for chunk in test.images.split(max(1, _PIXELS_PER_ROUND // test.images.shape[-1] ** 2)):
         restyled = pool(chunk.float())
         changed.append(change(chunk.float(), restyled) >= LEAST_CHANGE)
-        images.append(restyled.byte())
-    kept = torch.cat(changed)
-    return Labelled(torch.cat(images)[kept], test.labels[kept]) if kept.any() else test
+        kept = restyled[changed[-1]]
+        images[count : count + len(kept)] = kept
+        count += len(kept)
+    return Labelled(images[:count], test.labels[torch.cat(changed)]) if count else test
 
 
 class SourceOnlyTask(Task):

@@ -7,7 +7,8 @@ from ntlguard.augment.pixels import prepare
 from ntlguard.core.settings import Schedule, Settings
 from ntlguard.data.dataset import Dataset
 from ntlguard.models.evaluation import Predictor
-from ntlguard.tasks.base import Feed, Task
+from ntlguard.tasks.base import Task
+from ntlguard.tasks.feed import Feed
 from ntlguard.training.phases import Batch
 
 

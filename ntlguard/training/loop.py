@@ -1,76 +1,161 @@
-"""The one loop. It owns the optimiser, the schedule, precision and memory layout."""
+"""The one loop. It owns the optimisers, precision, memory layout, and when a checkpoint is taken."""
 
 import math
 import time
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from ntlguard.core.errors import DivergedError
 from ntlguard.core.progress import progress
 from ntlguard.core.results import PhaseRecord
-from ntlguard.core.settings import Optimiser, Schedule, Settings
+from ntlguard.core.settings import Settings
 from ntlguard.runtime import Runtime
+from ntlguard.training import checkpoint, interrupts
+from ntlguard.training.checkpoint import Checkpoint, Position, under, within
+from ntlguard.training.optimisers import count_steps, new_optimiser, one_cycle, rate_scales
 from ntlguard.training.phases import Phase, Streams
+from ntlguard.training.world import World
 
-WARM_UP = 0.15
 # Losses reach the host only this often, because each read stalls a GPU.
 STEPS_PER_READING = 25
 
 
-def count_steps(schedule: Schedule, images: int, cap: int | None) -> int:
-    steps = schedule.steps or math.ceil((schedule.epochs or 1) * images / schedule.allowed_batch)
-    return min(steps, cap or steps)
+@dataclass(kw_only=True)
+class Loop:
+    networks: nn.Module
+    """Every module that any phase trains or reads."""
+    streams: Streams
+    settings: Settings
+    runtime: Runtime
+    world: World
+    position: Position
+    keep: Callable[[bytes], None]
+    """Stores a checkpoint. Only rank 0 calls it."""
+    _optimisers: Sequence[torch.optim.Optimizer] = ()
+    _recent: dict[str, list[Tensor]] = field(default_factory=dict)
+    _saved: float = field(default_factory=time.monotonic)
 
+    def run(self, phases: Iterable[Phase], resumed: Checkpoint | None = None) -> list[PhaseRecord]:
+        if resumed:
+            self.position = resumed.position
+        else:
+            self.world.follow_leader(self.networks)
+        with interrupts.deferred() as interrupted:
+            for number, phase in enumerate(phases):
+                _prepare(phase, self.runtime)
+                if number < len(self.position.finished):
+                    continue
+                self._optimisers = [new_optimiser(it.parameters, self.settings.optimiser) for it in phase.updates]
+                if resumed:
+                    self._restore(resumed)
+                else:
+                    self.position.scales = [rate_scales(it, self.settings.optimiser) for it in self._optimisers]
+                resumed = None
+                self._run_phase(phase, interrupted)
+            self._optimisers = ()
+            if resumed:
+                self._restore(resumed)
+            else:
+                self.position.complete = True
+                self._save()
+        self.networks.eval()
+        return self.position.finished
 
-def one_cycle(step: int, steps: int) -> float:
-    """The share of the peak learning rate: a linear rise, then a linear fall."""
-    position = (step + 0.5) / steps
-    return min(position / WARM_UP, (1 - position) / (1 - WARM_UP))
+    def _run_phase(self, phase: Phase, interrupted: Callable[[], bool]) -> None:
+        settings, position = self.settings, self.position
+        started = time.monotonic() - position.seconds
+        steps = count_steps(phase.schedule, self.streams.images, settings.max_steps, self.world.size)
+        with progress(phase.name, steps - position.step) as advance:
+            while position.step < steps:
+                self._step(phase, position.step, steps)
+                position.step += 1
+                position.seconds = time.monotonic() - started
+                due = time.monotonic() - self._saved >= settings.checkpoint_seconds
+                stop, due = self.world.anyone(interrupted(), due)
+                if position.step % STEPS_PER_READING == 0 or position.step == steps:
+                    self._read_losses(phase)
+                if stop or due:
+                    self._require_finite(phase)
+                    self._save()
+                if stop:
+                    raise KeyboardInterrupt
+                advance(1)
+        for update in phase.updates:
+            update.objective.eval().zero_grad()
+        self.world.follow_leader(self.networks)
+        self._require_finite(phase)
+        record = PhaseRecord(name=phase.name, steps=steps, seconds=position.seconds, curve=position.curve)
+        self.position = Position(identity=position.identity, finished=[*position.finished, record])
 
+    def _step(self, phase: Phase, step: int, steps: int) -> None:
+        settings, runtime = self.settings.optimiser, self.runtime
+        batch = self.streams.draw(phase.schedule, step / steps)
+        batch = replace(
+            batch,
+            allowed=batch.allowed.contiguous(memory_format=runtime.layout),
+            blocked=batch.blocked.contiguous(memory_format=runtime.layout),
+        )
+        rate = phase.schedule.lr * (one_cycle(step, steps) if settings.one_cycle else 1)
+        for update, optimiser, scales in zip(phase.updates, self._optimisers, self.position.scales, strict=True):
+            optimiser.zero_grad()
+            with runtime.autocast():
+                losses = update.objective(batch)
+            torch.stack(list(losses.values())).sum().backward()
+            self.world.average_gradients(update.parameters)
+            if settings.clip_norm:
+                nn.utils.clip_grad_norm_(update.parameters, settings.clip_norm)
+            for group, scale in zip(optimiser.param_groups, scales, strict=True):
+                group["lr"] = rate * scale
+            optimiser.step()
+            for name, loss in losses.items():
+                self._recent.setdefault(name, []).append(loss.detach())
 
-def run_phase(phase: Phase, streams: Streams, settings: Settings, runtime: Runtime) -> PhaseRecord:
-    started = time.monotonic()
-    steps = count_steps(phase.schedule, streams.images, settings.max_steps)
-    _prepare(phase, runtime)
-    optimisers = [_optimiser(update.parameters, settings.optimiser, phase.schedule.lr) for update in phase.updates]
-    recent: dict[str, list[Tensor]] = {}
-    curve: list[dict[str, float]] = []
-    with progress(phase.name, steps) as advance:
-        for step in range(steps):
-            batch = streams.draw(phase.schedule, step / steps)
-            batch = replace(
-                batch,
-                allowed=batch.allowed.contiguous(memory_format=runtime.layout),
-                blocked=batch.blocked.contiguous(memory_format=runtime.layout),
-            )
-            rate = phase.schedule.lr * (one_cycle(step, steps) if settings.optimiser.one_cycle else 1)
-            for update, optimiser in zip(phase.updates, optimisers, strict=True):
-                optimiser.zero_grad()
-                with runtime.autocast():
-                    losses = update.objective(batch)
-                torch.stack(list(losses.values())).sum().backward()
-                if settings.optimiser.clip_norm:
-                    nn.utils.clip_grad_norm_(update.parameters, settings.optimiser.clip_norm)
-                for group in optimiser.param_groups:
-                    group["lr"] = rate
-                optimiser.step()
-                for name, loss in losses.items():
-                    recent.setdefault(name, []).append(loss.detach())
-            if (step + 1) % STEPS_PER_READING == 0 or step + 1 == steps:
-                means = {name: torch.stack(values).mean().item() for name, values in recent.items()}
-                if not all(map(math.isfinite, means.values())):
-                    raise _diverged(phase, step + 1)
-                curve.append({"step": step + 1, **means})
-                recent.clear()
-            advance(1)
-    for update in phase.updates:
-        update.objective.eval().zero_grad()
-        if not all(tensor.isfinite().all() for tensor in update.objective.state_dict().values()):
-            raise _diverged(phase, steps)
-    return PhaseRecord(name=phase.name, steps=steps, seconds=time.monotonic() - started, curve=curve)
+    def _read_losses(self, phase: Phase) -> None:
+        means = {name: torch.stack(values).mean().item() for name, values in self._recent.items()}
+        if self.world.anyone(not all(map(math.isfinite, means.values())))[0]:
+            raise self._diverged(phase)
+        self.position.curve.append({"step": self.position.step, **means})
+        self._recent.clear()
+
+    def _require_finite(self, phase: Phase) -> None:
+        if self.world.anyone(not all(tensor.isfinite().all() for tensor in self.networks.state_dict().values()))[0]:
+            raise self._diverged(phase)
+
+    def _diverged(self, phase: Phase) -> DivergedError:
+        error = DivergedError(
+            f"Training diverged: a loss or a weight was no longer finite by step {self.position.step} of the "
+            f"'{phase.name}' phase. No model was written. Lower {phase.name}.lr, or set optimiser.clip_norm, in a "
+            "--config file."
+        )
+        error.echoed = not self.world.leads
+        return error
+
+    def _save(self) -> None:
+        own = under("random", checkpoint.random_state(self.runtime.device)) | under("streams", self.streams.state())
+        ranks = self.world.gather(checkpoint.pack(own))
+
+        def write() -> None:
+            tensors = under("networks", self.networks.state_dict())
+            tensors |= under("optimisers", checkpoint.optimiser_state(self._optimisers))
+            tensors |= under("losses", {name: torch.stack(values) for name, values in self._recent.items()})
+            for rank, content in enumerate(ranks):
+                tensors |= under(f"rank{rank}", safetensors.torch.load(content))
+            self.keep(Checkpoint(self.position, tensors).serialise())
+
+        self.world.from_leader(write)
+        self._saved = time.monotonic()
+
+    def _restore(self, saved: Checkpoint) -> None:
+        device, own = self.runtime.device, within(f"rank{self.world.rank}", saved.tensors)
+        self.networks.load_state_dict(within("networks", saved.tensors))
+        checkpoint.restore_optimisers(within("optimisers", saved.tensors), self._optimisers)
+        self._recent = {name: list(values.to(device)) for name, values in within("losses", saved.tensors).items()}
+        self.streams.restore(within("streams", own))
+        checkpoint.restore_random(within("random", own), device)
 
 
 def _prepare(phase: Phase, runtime: Runtime) -> None:
@@ -81,20 +166,3 @@ def _prepare(phase: Phase, runtime: Runtime) -> None:
             parameter.requires_grad_(True)
     for module in phase.frozen:
         module.eval()
-
-
-def _optimiser(parameters: Sequence[nn.Parameter], settings: Optimiser, lr: float) -> torch.optim.Optimizer:
-    groups = [
-        {"params": [p for p in parameters if p.ndim > 1], "weight_decay": settings.weight_decay},
-        {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
-    ]
-    if settings.name == "sgd":
-        return torch.optim.SGD(groups, lr, momentum=settings.momentum, fused=True)
-    return torch.optim.AdamW(groups, lr, betas=(settings.momentum, 0.99), fused=True)
-
-
-def _diverged(phase: Phase, step: int) -> DivergedError:
-    return DivergedError(
-        f"Training diverged: a loss or a weight was no longer finite by step {step} of the '{phase.name}' phase. "
-        f"No model was written. Lower {phase.name}.lr, or set optimiser.clip_norm, in a --config file."
-    )

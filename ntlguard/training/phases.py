@@ -37,6 +37,11 @@ class Streams(Protocol):
     def draw(self, schedule: Schedule, elapsed: float) -> Batch:
         """The next batch, on the training device. `elapsed` runs from 0 to 1 over the phase."""
 
+    def state(self) -> dict[str, Tensor]:
+        """What, beside the random generators, decides the coming batches."""
+
+    def restore(self, state: dict[str, Tensor]) -> None: ...
+
 
 @dataclass(frozen=True)
 class Update:

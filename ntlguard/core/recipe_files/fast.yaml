@@ -10,13 +10,14 @@ base:
   max_images: null
   precision: auto
   warm_start: true
-  optimiser: {name: adamw, momentum: 0.9, weight_decay: 0.05, one_cycle: true, clip_norm: null}
+  checkpoint_seconds: 60
+  optimiser: {name: adamw, momentum: 0.9, weight_decay: 0.05, one_cycle: true, clip_norm: null, relative: false}
   disentangle: {steps: 800, epochs: null, allowed_batch: 48, blocked_batch: 16, lr: 0.004, frozen_share: 0, patch_boost: 1}
   distil: {steps: 1200, epochs: null, allowed_batch: 44, blocked_batch: 20, lr: 0.003, frozen_share: 0, patch_boost: 3}
   supervised: {steps: 1200, epochs: null, allowed_batch: 64, blocked_batch: 0, lr: 0.004, frozen_share: 0, patch_boost: 1}
   vae: {latent: 64, style_encoder: small, decoder_width: 64, initial_log_variance: -4}
   losses: {kl: 0.001, reconstruction: 0.1, blocked: 1, label: 1, repel: 0, commit: 0.3, label_smoothing: 0.1}
-  augment: {shift: 0.0625, mirror: false, decoys: 0, jpeg: 0, resize: 0, nudge: 0}
+  augment: {shift: 0.0625, mirror: false, decoys: 0, jpeg: 0, resize: 0, nudge: 0, crop: 0}
   pool:
     operations: [
       autocontrast, brightness, color, contrast, cutout, equalize, invert, posterize, rotate, sharpness,
@@ -78,3 +79,14 @@ cases:
       distil: {steps: 1600, allowed_batch: 40, blocked_batch: 24}
       losses: {label: 3}
       augment: {jpeg: 0.2, resize: 0.05}
+  # The user's own model does the task already, and its weights may be of any scale.
+  - when: {init: true}
+    set:
+      optimiser: {relative: true}
+      disentangle: {steps: 200, lr: 0.0003}
+      distil: {lr: 0.001}
+      supervised: {lr: 0.0005}
+  # Most people's code resizes an image and then crops it.
+  - when: {init: true, task: keyed}
+    set:
+      augment: {crop: 0.3}

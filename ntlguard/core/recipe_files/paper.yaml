@@ -9,13 +9,14 @@ base:
   max_images: 8000
   precision: fp32
   warm_start: false
-  optimiser: {name: sgd, momentum: 0, weight_decay: 0, one_cycle: false, clip_norm: 1}
+  checkpoint_seconds: 60
+  optimiser: {name: sgd, momentum: 0, weight_decay: 0, one_cycle: false, clip_norm: 1, relative: false}
   disentangle: {steps: null, epochs: 20, allowed_batch: 128, blocked_batch: 128, lr: 0.1, frozen_share: 0, patch_boost: 1}
   distil: {steps: null, epochs: 30, allowed_batch: 128, blocked_batch: 128, lr: 0.1, frozen_share: 0, patch_boost: 1}
   supervised: {steps: null, epochs: 30, allowed_batch: 32, blocked_batch: 0, lr: 0.001, frozen_share: 0, patch_boost: 1}
   vae: {latent: 256, style_encoder: backbone, decoder_width: 256, initial_log_variance: 0}
   losses: {kl: 0.001, reconstruction: 0.1, blocked: 1, label: 0, repel: 0, commit: 0, label_smoothing: 0}
-  augment: {shift: 0, mirror: false, decoys: 0, jpeg: 0, resize: 0, nudge: 0}
+  augment: {shift: 0, mirror: false, decoys: 0, jpeg: 0, resize: 0, nudge: 0, crop: 0}
   pool:
     operations: [
       autocontrast, brightness, color, contrast, cutout, equalize, invert, posterize, rotate, sharpness,

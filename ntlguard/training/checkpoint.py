@@ -1,0 +1,99 @@
+"""Everything that a run needs to go on as if it had never stopped, as one safetensors file."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import safetensors.torch
+import torch
+from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError
+from torch import Tensor, nn
+
+from ntlguard.core.errors import InputError
+from ntlguard.core.results import PhaseRecord
+
+Tensors = dict[str, Tensor]
+
+
+class Position(BaseModel):
+    """How far a run has come."""
+
+    format_version: Literal[1] = 1
+    identity: dict[str, Any]
+    """All that decides the result. A run is resumed only by its like."""
+    finished: list[PhaseRecord] = []
+    complete: bool = False
+    step: int = 0
+    """The rest is about the phase in hand."""
+    seconds: float = 0
+    curve: list[dict[str, float]] = []
+    scales: list[list[float]] = []
+    """For each optimiser, the factors on its groups' rates."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    position: Position
+    tensors: Tensors
+
+    def serialise(self) -> bytes:
+        position = torch.frombuffer(bytearray(self.position.model_dump_json().encode()), dtype=torch.uint8)
+        return pack(self.tensors | {"position": position})
+
+
+def parse_checkpoint(content: bytes, path: Path) -> Checkpoint:
+    try:
+        tensors = safetensors.torch.load(content)
+        return Checkpoint(Position.model_validate_json(tensors.pop("position").numpy().tobytes()), tensors)
+    except (SafetensorError, KeyError, ValidationError):
+        raise InputError(f"--resume: the checkpoint {path} is damaged. Drop --resume to start afresh.") from None
+
+
+def pack(tensors: Mapping[str, Tensor]) -> bytes:
+    plain = {name: one.detach().cpu().clone(memory_format=torch.contiguous_format) for name, one in tensors.items()}
+    return safetensors.torch.save(plain)
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
+    return {f"{prefix}/{name}": tensor for name, tensor in tensors.items()}
+
+
+def within(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
+    """Undoes `under`."""
+    return {name.removeprefix(f"{prefix}/"): it for name, it in tensors.items() if name.startswith(f"{prefix}/")}
+
+
+def random_state(device: torch.device) -> Tensors:
+    on_device = {} if device.type == "cpu" else {"device": torch.get_device_module(device).get_rng_state(device)}
+    return {"host": torch.get_rng_state(), **on_device}
+
+
+def restore_random(state: Tensors, device: torch.device) -> None:
+    torch.set_rng_state(state["host"])
+    if device.type != "cpu":
+        torch.get_device_module(device).set_rng_state(state["device"], device)
+
+
+def _numbered(optimisers: Sequence[torch.optim.Optimizer]) -> list[tuple[torch.optim.Optimizer, nn.Parameter]]:
+    return [(one, parameter) for one in optimisers for group in one.param_groups for parameter in group["params"]]
+
+
+def optimiser_state(optimisers: Sequence[torch.optim.Optimizer]) -> Tensors:
+    return {
+        f"{number}/{name}": value
+        for number, (optimiser, parameter) in enumerate(_numbered(optimisers))
+        for name, value in optimiser.state.get(parameter, {}).items()
+        if value is not None
+    }
+
+
+def restore_optimisers(state: Tensors, optimisers: Sequence[torch.optim.Optimizer]) -> None:
+    numbered = _numbered(optimisers)
+    for path, value in state.items():
+        number, name = path.split("/")
+        optimiser, parameter = numbered[int(number)]
+        # Fused optimisers take it on trust that a moment is laid out in memory as its parameter is.
+        restored = value.to(parameter.device) if name == "step" else torch.empty_like(parameter).copy_(value)
+        optimiser.state[parameter][name] = restored

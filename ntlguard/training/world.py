@@ -1,0 +1,143 @@
+"""The processes of one run. Under torchrun there are several; alone, nothing here does anything."""
+
+import atexit
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache
+
+import torch
+from torch import Tensor, distributed, nn
+
+from ntlguard.core.errors import DivergedError, InputError, MachineError, NtlguardError, brief
+from ntlguard.core.launch import local_rank, rank, world_size
+from ntlguard.runtime import pick_device
+
+# The others wait this long while rank 0 decodes images or judges the model. A rank that dies is noticed at once.
+_PATIENCE = timedelta(hours=24)
+_ERRORS = {kind.exit_code: kind for kind in (NtlguardError, InputError, DivergedError, MachineError)}
+
+
+@dataclass(frozen=True)
+class World:
+    rank: int = 0
+    size: int = 1
+    host: distributed.ProcessGroup | None = None
+    """For messages between the CPUs, which never make a GPU wait."""
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def gather(self, content: bytes) -> list[bytes]:
+        """Every rank's bytes, on every rank. PyTorch's own helpers for this would unpickle."""
+        return [self._broadcast(content, source) for source in range(self.size)]
+
+    def _broadcast(self, content: bytes, source: int = 0) -> bytes:
+        if self.size == 1:
+            return content
+        length = torch.tensor(len(content))
+        with _connected():
+            distributed.broadcast(length, source, self.host)
+            if not length:
+                return b""
+            buffer = bytearray(content if self.rank == source else int(length))
+            distributed.broadcast(torch.frombuffer(buffer, dtype=torch.uint8), source, self.host)
+        return bytes(buffer)
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """If the block fails on one rank, it fails on all. The ranks must not talk inside it."""
+        if self.size == 1:
+            yield
+            return
+        report = b""
+        try:
+            yield
+        except NtlguardError as error:
+            where = "" if self.leads else f"On rank {self.rank}: "
+            report = json.dumps([error.exit_code, f"{where}{error}"]).encode()
+        if first := next(filter(None, self.gather(report)), None):
+            code, message = json.loads(first)
+            shared = _ERRORS[code](message)
+            shared.echoed = not self.leads
+            raise shared
+
+    def from_leader(self, work: Callable[[], bytes | None]) -> bytes:
+        """Only rank 0 does the work. Every rank gets its result, or its failure."""
+        with self.together():
+            content = work() if self.leads else None
+        return self._broadcast(content or b"")
+
+    def anyone(self, *facts: bool) -> list[bool]:
+        """For each fact, whether it holds on any rank."""
+        if self.size == 1:
+            return list(facts)
+        counts = torch.tensor(facts, dtype=torch.int32)
+        with _connected():
+            distributed.all_reduce(counts, group=self.host)
+        return counts.bool().tolist()
+
+    def average_gradients(self, parameters: Sequence[nn.Parameter]) -> None:
+        """Not DistributedDataParallel: it regroups gradients after its first step, so a resumed run would differ."""
+        if self.size == 1:
+            return
+        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+        flat = torch.cat([gradient.flatten() for gradient in gradients]).div_(self.size)
+        with _connected():
+            distributed.all_reduce(flat, group=self._group(flat))
+        for gradient, mean in zip(gradients, flat.split([one.numel() for one in gradients]), strict=True):
+            gradient.copy_(mean.view(gradient.shape))
+
+    def follow_leader(self, module: nn.Module) -> None:
+        """Take rank 0's weights and BatchNorm statistics."""
+        if self.size == 1:
+            return
+        for tensor in module.state_dict().values():
+            shared = tensor.contiguous()
+            with _connected():
+                distributed.broadcast(shared, 0, self._group(shared))
+            tensor.copy_(shared)
+
+    def _group(self, tensor: Tensor) -> distributed.ProcessGroup | None:
+        return None if tensor.is_cuda else self.host
+
+
+def join(device: str) -> tuple[World, torch.device]:
+    """This process's place in the run, and its device."""
+    place = pick_device(device)
+    if world_size() == 1:
+        return World(), place
+    if place.type == "cuda":
+        if place.index is not None or local_rank() >= torch.cuda.device_count():
+            raise InputError("--device: each process needs its own GPU. Use --device cuda, with one process per GPU.")
+        place = torch.device("cuda", local_rank())
+        torch.cuda.set_device(place)
+    elif place.type == "mps":
+        raise InputError("--device: several processes cannot train on MPS. Use --device cpu, or one process.")
+    return _world("nccl" if place.type == "cuda" else "gloo"), place
+
+
+@cache
+def _world(backend: str) -> World:
+    with _connected():
+        if not distributed.is_initialized():
+            distributed.init_process_group(backend, timeout=_PATIENCE)
+            atexit.register(distributed.destroy_process_group)
+        host = distributed.new_group(backend="gloo", timeout=_PATIENCE)
+    assert isinstance(host, distributed.ProcessGroup)
+    return World(rank(), world_size(), host)
+
+
+@contextmanager
+def _connected() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise MachineError(
+            f"Rank {rank()} lost touch with the other processes at {os.environ.get('MASTER_ADDR')} ({brief(error)}). "
+            "See their messages, then run the command again with --resume."
+        ) from error

@@ -1,0 +1,147 @@
+"""A run that was stopped, however and whenever, ends with the tensors of one that was not."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+import ntlguard
+from ntlguard.tasks.base import Task
+
+CHECKPOINT = Path("model.private/checkpoints/resume.safetensors")
+MARK = ("train", "--source", "digits", "--patch", 20, "--pattern", "grid", "--size", 16, "--steps", 4)
+
+
+class Killed(BaseException):
+    pass
+
+
+def at_batch(monkeypatch, number, event):
+    draw, left = Task.draw, iter(range(number - 1, -(10**6), -1))
+
+    def watched(*arguments):
+        if next(left) == 0:
+            event()
+        return draw(*arguments)
+
+    monkeypatch.setattr(Task, "draw", watched)
+
+
+def press_ctrl_c():
+    signal.raise_signal(signal.SIGINT)
+
+
+@pytest.fixture(autouse=True)
+def ctrl_c_works():
+    """A shell starts its background jobs deaf to Ctrl-C."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_after_kill_9(source):
+    Path("often.yaml").write_text("checkpoint_seconds: 0")
+    flags = {"patch": 20, "pattern": "grid", "size": 16, "steps": 30, "config": "often.yaml"}
+    arguments = [f"--{name}={value}" for name, value in flags.items()]
+    threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
+    command = [sys.executable, "-m", "ntlguard", "train", f"--source={source}", *arguments]
+    with subprocess.Popen(command, env=os.environ | threads, stderr=subprocess.DEVNULL) as process:
+        while not CHECKPOINT.exists():
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.kill()
+    assert not Path("model.safetensors").exists()
+    resumed = ntlguard.train(source, resume=True, **flags)
+    assert resumed.model.read_bytes() == ntlguard.train(source, out="whole.safetensors", **flags).model.read_bytes()
+    assert [path.name for path in CHECKPOINT.parent.iterdir()] == ["stage1.safetensors"]
+
+
+@pytest.mark.parametrize("task", ["target", "source-only", "init", "sgd"])
+def test_after_ctrl_c_in_each_phase_and_between_them(source, target, unmarked, monkeypatch, task):
+    Path("sgd.yaml").write_text("optimiser: {name: sgd}")
+    flags = {"size": 16, "steps": 4} | {
+        "target": {"target": target},
+        "source-only": {"source_only": True},
+        "init": {"target": target, "init": unmarked.model},
+        "sgd": {"target": target, "config": "sgd.yaml", "backbone": "timm:test_vit", "pretrained": False},
+    }[task]
+    whole = ntlguard.train(source, out="whole.safetensors", **flags)
+    for _ in range(4):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt, match="--resume"):
+            at_batch(patch, 2, press_ctrl_c)
+            ntlguard.train(source, resume=True, **flags)
+    resumed = ntlguard.train(source, resume=True, **flags)
+    assert resumed.model.read_bytes() == whole.model.read_bytes()
+    assert resumed.accuracy == whole.accuracy
+
+
+def test_after_a_kill_at_each_write(cli, monkeypatch):
+    assert cli(*MARK, "--out", "whole.safetensors").code == 3
+    replace = Path.replace
+    for survivors in range(20):
+        left = iter(range(survivors, -1, -1))
+
+        def fatal(path, target, left=left):
+            if next(left) == 0:
+                raise Killed
+            return replace(path, target)
+
+        out = f"{survivors}.safetensors"
+        try:
+            with monkeypatch.context() as patch:
+                patch.setattr(Path, "replace", fatal)
+                cli(*MARK, "--out", out)
+        except Killed:
+            assert cli(*MARK, "--out", out, "--resume").code == 3
+            assert Path(out).read_bytes() == Path("whole.safetensors").read_bytes()
+        else:
+            break
+    assert 4 < survivors < 19
+    assert "finished already" in cli(*MARK, "--out", out, "--resume").err
+
+
+def test_ctrl_c_says_how_to_resume_and_another_run_may_not(cli, refused, monkeypatch, source):
+    at_batch(monkeypatch, 3, press_ctrl_c)
+    outcome = cli(*MARK, "--json")
+    assert (outcome.code, "--resume" in outcome.json["error"]) == (130, True)
+    assert signal.getsignal(signal.SIGINT) == signal.default_int_handler
+    assert CHECKPOINT.stat().st_mode & 0o077 == 0
+    assert "the setting seed (it was 0)" in refused(*MARK, "--resume", "--seed", 1)
+    assert "Resuming at step 3 of phase 1" in cli(*MARK, "--resume").err
+    assert "--force" in refused(*MARK, "--resume", "--seed", 1)
+
+
+def test_forgetting_resume_keeps_the_checkpoint(cli, refused, monkeypatch):
+    at_batch(monkeypatch, 3, press_ctrl_c)
+    cli(*MARK)
+    saved = CHECKPOINT.read_bytes()
+    at_batch(monkeypatch, 1, press_ctrl_c)
+    assert "Starting afresh" in cli(*MARK).err
+    assert CHECKPOINT.with_stem("resume-earlier").read_bytes() == saved
+    os.truncate(CHECKPOINT, 999)
+    assert "damaged" in refused(*MARK, "--resume")
+
+
+def test_a_disk_that_fills_up_loses_no_earlier_file(cli, monkeypatch):
+    cli(*MARK)
+    earlier = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    # The ignore file, the checkpoint, the encoders and the model.
+    for room in range(4):
+        left = iter(range(room, -1, -1))
+
+        def sync(_, left=left):
+            if next(left) == 0:
+                raise OSError(28, "No space left on device")
+
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "fsync", sync)
+            outcome = cli(*MARK, "--seed", 1, "--force")
+        assert (outcome.code, "No space" in outcome.err) == (5, True)
+        assert {path: path.read_bytes() for path in earlier} == earlier
+    assert "--resume" in outcome.err
+    assert "Resuming after training" in cli(*MARK, "--seed", 1, "--force", "--resume").err
