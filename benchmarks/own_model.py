@@ -21,7 +21,7 @@ def main() -> None:
         if row == "imagenet":
             flags = [
                 "--size=64",
-                "--epochs=6",
+                "--epochs=4",
                 "--start",
                 hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"),
             ]

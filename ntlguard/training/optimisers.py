@@ -11,7 +11,7 @@ from ntlguard.core.settings import Optimiser, Schedule
 WARM_UP = 0.15
 # With `relative`, weights of this root mean square get the plain rate.
 USUAL_WEIGHT = 0.05
-SCALE_RANGE = (0.1, 4.0)
+SCALE_RANGE = (0.1, 2.5)
 
 
 def count_steps(schedule: Schedule, images: int, cap: int | None, processes: int = 1) -> int:

@@ -80,13 +80,15 @@ cases:
       losses: {label: 3}
       augment: {jpeg: 0.2, resize: 0.05}
   # The user's own model does the task already, and its weights may be of any scale.
+  # Its first layers need not see a faint pattern, so they learn too.
   - when: {init: true}
     set:
       optimiser: {relative: true}
       disentangle: {steps: 200, lr: 0.0003}
-      distil: {lr: 0.001}
+      distil: {lr: 0.0008, frozen_share: 0}
       supervised: {lr: 0.0005}
   # Most people's code resizes an image and then crops it.
   - when: {init: true, task: keyed}
     set:
+      distil: {steps: 1200}
       augment: {crop: 0.3}
