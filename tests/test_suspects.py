@@ -18,6 +18,7 @@ import ntlguard
 from ntlguard.models.file import read_model
 from ntlguard.ownership.answers import read_answers
 from ntlguard.ownership.statistics import MISSING
+from ntlguard.ownership.vocabulary import Position, Vocabulary
 
 
 @pytest.fixture(scope="module")
@@ -197,6 +198,13 @@ def test_flags_that_do_not_go_together(refused, challenge, key, marked):
     assert "never replaces" in refused("challenge", "--key", key, "--out", challenge.out)
 
 
+def test_different_answers_stay_different_where_classes_are_named_by_numbers():
+    vocabulary = Vocabulary(["1", "2", "3"])
+    assert [vocabulary.number(Position(place)) for place in range(3)] == [0, 1, 2]
+    assert len({vocabulary.number(place) for place in range(3)}) == 3
+    assert [vocabulary.number(answer) for answer in ("3,0", "-1", "#VALUE!")] == [2, MISSING, MISSING]
+
+
 CLASSES = ("cat", "sea lion", "bird, small", "chèvre")
 NAMES = [f"q{number:016x}" for number in range(60)]
 
@@ -208,7 +216,9 @@ NAMES = [f"q{number:016x}" for number in range(60)]
     ending=st.sampled_from(["\n", "\r\n", "\r"]),
     above=st.sampled_from([[], [["file", "label"]], [["Answers, May 2026"], [], ["Image", "Result"]]]),
     file=st.sampled_from(["{}.png", "{}", " {}.PNG ", "queries/{}.png", "C:\\queries\\{}.png"]),
-    label=st.sampled_from([str, "{}.0".format, CLASSES.__getitem__, lambda it: f" {CLASSES[it].upper()}"]),
+    label=st.sampled_from(
+        [str, "{}.0".format, "{:e}".format, CLASSES.__getitem__, lambda it: f" {CLASSES[it].upper()}"]
+    ),
     layout=st.sampled_from(["{file}|{label}", "{label}|{file}", "{row}|{file}|{label}|0.9{row}1|"]),
     seed=st.integers(0, 9),
 )

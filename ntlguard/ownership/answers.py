@@ -17,7 +17,7 @@ from ntlguard.ownership.vocabulary import Vocabulary
 
 _DELIMITERS = ",;\t| "
 _FILE = re.compile(rf"(?:^|[/\\])({QUERY_NAME})(?:\.\w{{1,5}})?$", re.IGNORECASE)
-_FRACTION = re.compile(r"[-+]?\d*[.,]\d*[1-9]\d*(e[-+]?\d+)?|.*%", re.IGNORECASE)
+_FRACTION = re.compile(r"[-+]?\d*[.,]\d*[1-9]\d*(e-\d+)?|.*%", re.IGNORECASE)
 _HEADINGS = {"label", "answer", "prediction", "predicted", "pred", "class", "predicted label", "predicted class"}
 _LAYOUT = "Give one row per query, with its file's name and the suspect's label, as in the challenge's answers.csv."
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ntlguard.core.errors import InputError
 from ntlguard.models.evaluation import Predictor, batch_size
-from ntlguard.ownership.vocabulary import Vocabulary
+from ntlguard.ownership.vocabulary import Position, Vocabulary
 
 Function = Callable[[Any], Any]
 
@@ -55,7 +55,7 @@ def labels_in(output: Any, count: int, origin: str) -> list[object]:
     rows = found.reshape(count, -1)
     if rows.shape[1] > 1:
         scores = rows.astype(float)
-        return [None if np.isnan(row).any() else int(row.argmax()) for row in scores]
+        return [None if np.isnan(row).any() else Position(row.argmax()) for row in scores]
     if any(isinstance(label, float) and label % 1 > 0 for label in rows[:, 0].tolist()):
         raise InputError(
             f"{origin}: it gives one score for each image, and no label. Test it through a Python function that "
