@@ -19,13 +19,14 @@ from ntlguard.training.checkpoint import Position
 from ntlguard.training.loop import Loop
 from ntlguard.training.world import World
 
-STEPS = 120
+# Enough for several rounds of restyling, each of which serves many steps.
+STEPS = {"mnist-m": 100, "cifar10": 24}
 CPU = torch.device("cpu")
 
 
 def measure(name: str, kind: str) -> list[str]:
     data = load_data(name, "data")
-    settings = load_recipe("fast", None, {"max_steps": STEPS}).resolve(data=data.kind, task=kind)
+    settings = load_recipe("fast", None, {"max_steps": STEPS[name]}).resolve(data=data.kind, task=kind)
     student = new_classifier(settings.backbone, data.classes, settings.size, pretrained=settings.pretrained)
     key = new_key(purpose="authorization", pattern="keyed", patch=DEFAULT_PATCH, size=settings.size)
     task = AuthorizationTask(data, key, settings, CPU) if kind == "lock" else SourceOnlyTask(data, settings, CPU)
@@ -53,12 +54,12 @@ def measure(name: str, kind: str) -> list[str]:
                 keep=lambda _: None,
             )
             seconds = loop.run([phase])[0].seconds
-            cells.append(f"{sum(spent) / seconds:.1%} of {1000 * seconds / STEPS:.0f} ms")
+            cells.append(f"{sum(spent) / seconds:.1%} of {1000 * seconds / STEPS[name]:.0f} ms")
     return cells
 
 
 if __name__ == "__main__":
     tune_process()
     with ntlguard.quiet():
-        rows = [measure(name, kind) for name in ("mnist-m", "cifar10") for kind in ("source-only", "lock")]
+        rows = [measure(name, kind) for name in STEPS for kind in ("source-only", "lock")]
     print_table(["Data", "Task", "Backbone", "A disentangle step", "A distil step"], rows)

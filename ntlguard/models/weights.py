@@ -124,5 +124,6 @@ def other_class_count(tensors: Tensors, network: nn.Module, classes: int) -> int
     expected = network.state_dict()
     pairs = [(tensor.shape, tensors[name].shape) for name, tensor in expected.items() if name in tensors]
     heads = [found for wanted, found in pairs if wanted[:1] == (classes,) and found and wanted[1:] == found[1:]]
-    counts = [shape[0] for shape in heads if shape[0] != classes]
-    return counts[0] if len(set(counts)) == 1 and len(counts) == len(misfits(tensors, network)) else None
+    odd = [shape for shape in heads if shape[0] != classes]
+    whole_head = len({shape[0] for shape in odd}) == 1 and any(len(shape) > 1 for shape in odd)
+    return odd[0][0] if whole_head and len(odd) == len(misfits(tensors, network)) else None
