@@ -12,7 +12,7 @@ from pathlib import Path
 from common import RUNS, print_table
 from folders import cifar_folder
 
-COMMAND = "train --backbone compact --size 64 --source-only --steps 20 --force"
+COMMAND = "train --backbone compact --size 64 --method supervised --steps 20 --force"
 
 
 def watch(process: subprocess.Popen[str], peak: list[int]) -> None:
