@@ -12,7 +12,7 @@ from ntlguard.cli.common import Data, Device, Json, row, run
 
 def verify(
     model: Annotated[
-        str | None, Argument(metavar="[MODEL]", help="The suspect: a .safetensors or .onnx file, or a timm folder.")
+        str | None, Argument(metavar="MODEL", help="The suspect: a .safetensors or .onnx file, or a timm folder.")
     ] = None,
     key: Annotated[
         str | None, Option(metavar="FILE", help="Your key. Default: the one in the private folder beside MODEL.")

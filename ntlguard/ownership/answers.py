@@ -88,7 +88,7 @@ def _parse(path: Path, text: str, delimiter: str) -> tuple[list[str], list[_Row]
 def _label_column(path: Path, headings: list[str], rows: list[_Row]) -> int:
     filled = sorted({column for row in rows for column in row.cells})
     if not filled:
-        raise InputError(f"{path}: it holds no answers. {_LAYOUT}")
+        raise InputError(f"{path}: it holds no answers. Put the suspect's label beside each file's name.")
     named = [column for column in filled if column < len(headings) and canonical(headings[column]) in _HEADINGS]
     columns = {column: [row.cells.get(column, "") for row in rows] for column in named or filled}
     # Row numbers, times and confidences are no labels.
