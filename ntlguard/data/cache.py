@@ -62,7 +62,7 @@ def decode_all(name: str, files: Sequence[str], framing: Framing, fit: Fit) -> D
         if not np.array_equal(entries["file"], states):
             scratch = path.with_suffix(".part")
             try:
-                problems = _build(scratch, files, states, _open(path, framing.size), framing, fit)
+                problems = _build(scratch, files, states, (pixels, entries), framing, fit)
                 del pixels  # Windows cannot replace a file that is mapped.
                 scratch.replace(path)
             finally:

@@ -19,7 +19,6 @@ class Method(ABC):
     def __init__(self, student: Classifier, settings: Settings, *, trained: bool = False) -> None:
         """`trained` says that `student` is the user's own model, and does the task already."""
         self.student = student
-        self.trained = trained
         self.settings = settings
 
     def networks(self) -> nn.ModuleDict:

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import get_args
 
-from ntlguard.core.errors import InputError, require_choice, require_range
+from ntlguard.core.errors import InputError, require_choice
 from ntlguard.core.files import PathLike, as_path, as_text, read_small
 from ntlguard.core.framing import Interpolation
-from ntlguard.core.limits import MAX_CLASSES, MAX_SIZE, MIN_CROP, MIN_SIZE
+from ntlguard.core.limits import MAX_CLASSES, MIN_CROP
+from ntlguard.keys.key import require_patch_and_size
 from ntlguard.models.classifier import ModelSpec, Preprocessing
 
 Channels = float | str | Sequence[float]
@@ -60,7 +61,7 @@ def describe(
     classes: Classes | None = None,
 ) -> Description:
     """From the flags."""
-    require_range("--size", size, MIN_SIZE, MAX_SIZE, "the image's side in pixels")
+    require_patch_and_size(None, size)
     if crop is not None and not MIN_CROP <= crop <= 1:
         raise InputError(
             f"--crop: {crop:g} is out of range. Give the share of the side that the centre crop keeps, from "

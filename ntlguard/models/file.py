@@ -24,10 +24,13 @@ class _Metadata(ModelSpec):
 
 
 def tensors_of(module: nn.Module) -> dict[str, Tensor]:
+    return saveable(module.state_dict())
+
+
+def saveable(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Copies, because safetensors refuses channels_last and shared storage."""
     return {
-        name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
-        for name, tensor in module.state_dict().items()
+        name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()
     }
 
 

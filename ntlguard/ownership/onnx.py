@@ -12,7 +12,6 @@ from torch import Tensor
 
 from ntlguard.augment.geometry import quantise, resize
 from ntlguard.core.errors import InputError, brief
-from ntlguard.core.files import read_start
 from ntlguard.core.limits import MAX_MODEL_BYTES, MAX_ONNX_INPUT_VALUES
 from ntlguard.models.classifier import ModelSpec, Normalise, Preprocessing
 from ntlguard.models.evaluation import Predictor, batch_size
@@ -26,7 +25,6 @@ _USE_PYTHON = "Test it through a Python function (docs/suspects.md)."
 
 class OnnxSuspect:
     def __init__(self, path: Path) -> None:
-        read_start(path, 64, "model")
         if not find_spec("onnxruntime"):
             raise InputError(
                 f"{path}: an ONNX file needs onnxruntime, which this Python lacks. "

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from ntlguard.core.errors import InputError
 from ntlguard.core.results import PhaseRecord
-
-Tensors = dict[str, Tensor]
+from ntlguard.models.file import saveable
+from ntlguard.models.weights import Tensors
 
 
 class Position(BaseModel):
@@ -52,8 +52,7 @@ def parse_checkpoint(content: bytes, path: Path) -> Checkpoint:
 
 
 def pack(tensors: Mapping[str, Tensor]) -> bytes:
-    plain = {name: one.detach().cpu().clone(memory_format=torch.contiguous_format) for name, one in tensors.items()}
-    return safetensors.torch.save(plain)
+    return safetensors.torch.save(saveable(tensors))
 
 
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
