@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ntlguard.api.adapt import adapt
+    from ntlguard.api.audit import audit
     from ntlguard.api.authorize import authorize
     from ntlguard.api.challenge import challenge
     from ntlguard.api.demo import demo
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
     from ntlguard.core.errors import DivergedError, InputError, MachineError, NtlguardError
     from ntlguard.core.progress import quiet
     from ntlguard.core.results import (
+        AdaptResult,
+        AuditResult,
         AuthorizeResult,
         ChallengeResult,
         DemoResult,
@@ -34,9 +38,11 @@ if TYPE_CHECKING:
     )
     from ntlguard.models.loaded import Model
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
+    "AdaptResult",
+    "AuditResult",
     "AuthorizeResult",
     "ChallengeResult",
     "DemoResult",
@@ -52,6 +58,8 @@ __all__ = [
     "StampResult",
     "TrainResult",
     "VerifyResult",
+    "adapt",
+    "audit",
     "authorize",
     "challenge",
     "demo",

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-import torch
-
 from ntlguard.api.failures import reporting_memory
-from ntlguard.api.plan import Plan, Request
-from ntlguard.api.run import Finished, Options, run_training
+from ntlguard.api.plan import Plan
+from ntlguard.api.request import Options, Request
+from ntlguard.api.run import Finished, run_training
 from ntlguard.core.files import PathLike, as_path, one_or_more
 from ntlguard.core.results import AuthorizeResult
 from ntlguard.models.description import Channels, Classes, describe
+from ntlguard.runtime import Runtime
 from ntlguard.tasks.authorization import AuthorizationTask
 
 
@@ -66,9 +66,9 @@ def authorize(
     return run_training(request, options, _task, _judge, AuthorizeResult)
 
 
-def _task(plan: Plan, device: torch.device) -> AuthorizationTask:
+def _task(plan: Plan, runtime: Runtime) -> AuthorizationTask:
     assert plan.key is not None
-    return AuthorizationTask(plan.source, plan.key, plan.settings, device)
+    return AuthorizationTask(plan.source, plan.key, plan.settings, runtime.device)
 
 
 def _judge(task: AuthorizationTask, run: Finished) -> AuthorizeResult:

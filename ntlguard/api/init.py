@@ -1,7 +1,6 @@
 """`--init`: the user's own model as the start of a run."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -9,7 +8,7 @@ import torch
 from ntlguard.augment.pixels import prepare
 from ntlguard.core.errors import InputError
 from ntlguard.core.progress import note
-from ntlguard.data.classes import listing, relabel, unmatched
+from ntlguard.data.classes import listing, unmatched
 from ntlguard.data.dataset import Dataset
 from ntlguard.data.folder import Folder
 from ntlguard.models.classifier import Classifier
@@ -43,12 +42,6 @@ def open_init(path: Path, described: Description, source: Dataset | Folder) -> C
             "Give the data's names, in the order of the model's outputs, with --classes."
         )
     return model
-
-
-def in_order_of(model: Classifier, data: Dataset) -> Dataset:
-    classes = model.spec.classes
-    train, test = (relabel(split, data.classes, classes, data.name) for split in (data.train, data.test))
-    return replace(data, classes=classes, train=train, test=test)
 
 
 def doubts_about(path: Path, model: Classifier, data: Dataset, device: torch.device) -> list[str]:

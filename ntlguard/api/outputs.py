@@ -12,15 +12,19 @@ import safetensors.torch
 import ntlguard
 from ntlguard.api.plan import Plan
 from ntlguard.core.errors import InputError
-from ntlguard.core.files import json_bytes, require_free, write_json, write_together, writing
+from ntlguard.core.files import json_bytes, require_free, write_atomic, write_json, write_together, writing
 from ntlguard.core.progress import note
-from ntlguard.core.results import AuthorizeResult, PhaseRecord, TrainResult
+from ntlguard.core.results import AdaptResult, AuthorizeResult, PhaseRecord, Result, TrainResult
 from ntlguard.core.workspace import RUN_FORMAT_VERSION, Workspace
+from ntlguard.data.classes import listing
 from ntlguard.keys.claim import Claim, make_claim, read_claim
 from ntlguard.keys.key import BACK_IT_UP, Key, read_key, write_key
 from ntlguard.methods.base import Method
+from ntlguard.models.classifier import Classifier
 from ntlguard.models.file import serialise, tensor_digest, tensors_of
-from ntlguard.ownership.statistics import TEST_VERSION
+from ntlguard.ownership.statistics import TEST_VERSION, Evidence
+from ntlguard.report.page import render
+from ntlguard.report.training import Run, training_page
 from ntlguard.runtime import Runtime
 
 
@@ -68,19 +72,40 @@ def _archive(workspace: Workspace, claim: Claim) -> None:
         write_json(path, claim.model_dump())
 
 
+def save_report(
+    workspace: Workspace,
+    plan: Plan,
+    model: Classifier,
+    phases: list[PhaseRecord],
+    evidence: Evidence | None,
+    result: TrainResult | AuthorizeResult | AdaptResult,
+) -> None:
+    facts = {
+        "Model": workspace.model,
+        "Digest of its weights": tensor_digest(tensors_of(model.network)),
+        "Data": "; ".join(f"{it.name} ({len(it.train):,} training, {len(it.test):,} held out)" for it in plan.domains),
+        "Classes": f"{len(plan.source.classes):,}: {listing(plan.source.classes, 20)}",
+        "Method": f"{result.method}, {result.backbone} at {result.size} px",
+        "Time": f"{result.seconds:,.0f} s",
+    }
+    write_atomic(workspace.report, render(training_page(result, Run(phases, evidence, facts))), private=True)
+
+
 def save_record(
     workspace: Workspace,
     plan: Plan,
     runtime: Runtime,
     phases: list[PhaseRecord],
-    result: TrainResult | AuthorizeResult,
+    result: Result,
     more: dict[str, object],
 ) -> None:
-    sets = {"source": plan.source, "target": plan.target}
+    others = {f"source{number}": data for number, data in enumerate(plan.domains[1:-1], 2)}
+    sets = {"source": plan.source, **others, "target": plan.target}
     record = {
         "format_version": RUN_FORMAT_VERSION,
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         "result": result.model_dump(mode="json"),
+        "task": plan.task,
         "data": {
             role: {"name": data.name, "classes": data.classes, "train": len(data.train), "test": len(data.test)}
             for role, data in sets.items()

@@ -23,7 +23,8 @@ def identity_of(plan: Plan, runtime: Runtime, processes: int) -> Identity:
     start = plan.start
     identity = {
         "the task": plan.task,
-        "the training images": [data.train.digest() for data in (plan.source, plan.target) if data],
+        "the training images": [data.train.digest() for data in plan.domains],
+        "the direction": plan.anchor,
         "the classes": _digest(canonical_json(plan.source.classes).encode()),
         "the key": plan.key and plan.key.checksum(),
         "the --init model": start and tensor_digest(tensors_of(start.network)),

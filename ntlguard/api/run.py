@@ -1,61 +1,42 @@
-"""The course of a training run, which `train` and `authorize` share."""
+"""The course of a training run, which `train`, `authorize` and `adapt` share."""
 
-import copy
 import json
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
 import torch
+from torch import nn
 
 from ntlguard.api import resume
 from ntlguard.api.init import doubts_about, require_init
-from ntlguard.api.outputs import keep_key, require_outputs_free, save_model, save_record
-from ntlguard.api.plan import Plan, Request, check_request, make_plan
+from ntlguard.api.outputs import keep_key, require_outputs_free, save_model, save_record, save_report
+from ntlguard.api.plan import Plan, make_plan, new_student
+from ntlguard.api.request import Options, Request, check_request
 from ntlguard.core.errors import InputError, MachineError, require_range
-from ntlguard.core.files import PathLike, as_path, write_atomic
+from ntlguard.core.files import as_path, write_atomic
 from ntlguard.core.limits import MAX_SEED, MAX_STEPS
 from ntlguard.core.progress import note
 from ntlguard.core.recipes import load_recipe
-from ntlguard.core.results import AuthorizeResult, TrainResult
+from ntlguard.core.results import AdaptResult, AuthorizeResult, TrainResult
 from ntlguard.core.workspace import Workspace
 from ntlguard.keys.key import Key, key_bytes, parse_key, require_patch_and_size
-from ntlguard.methods import METHODS
+from ntlguard.methods import ADAPTERS, METHODS
 from ntlguard.methods.base import Method
-from ntlguard.models.backbones import new_classifier
-from ntlguard.models.description import Description
+from ntlguard.models.classifier import Classifier
 from ntlguard.models.evaluation import predictor
-from ntlguard.runtime import seeded, tune
+from ntlguard.runtime import Runtime, seeded, tune
 from ntlguard.tasks.base import Subjects, Task
 from ntlguard.training.checkpoint import Checkpoint, Position, parse_checkpoint
 from ntlguard.training.loop import Loop
 from ntlguard.training.world import World, join
 
 SomeTask = TypeVar("SomeTask", bound=Task)
-Report = TypeVar("Report", TrainResult, AuthorizeResult)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """The flags that every training command has."""
-
-    method: str | None
-    backbone: str | None
-    pretrained: bool | None
-    size: int | None
-    steps: int | None
-    recipe: str
-    config: PathLike | None
-    seed: int | None
-    device: str
-    out: PathLike
-    force: bool
-    resume: bool
-    init: PathLike | None
-    described: Description
+Report = TypeVar("Report", TrainResult, AuthorizeResult, AdaptResult)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,8 +47,20 @@ class Finished:
     workspace: Workspace
     key: Path | None
     claim: Path | None
-    subjects: Subjects
+    model: Classifier
+    baseline: nn.Module
+    device: torch.device
     started: float
+
+    @cached_property
+    def subjects(self) -> Subjects:
+        size = self.plan.settings.size
+        model = predictor(self.model, size, self.device)
+        return Subjects(
+            model=model,
+            baseline=model if self.baseline is self.model else predictor(self.baseline, size, self.device),
+            least_likely=predictor(self.model, size, self.device, least_likely=True),
+        )
 
     @property
     def seconds(self) -> float:
@@ -77,7 +70,7 @@ class Finished:
 def run_training(
     request: Request,
     options: Options,
-    make_task: Callable[[Plan, torch.device], SomeTask],
+    make_task: Callable[[Plan, Runtime], SomeTask],
     judge: Callable[[SomeTask, Finished], Report],
     report: type[Report],
 ) -> Report:
@@ -105,7 +98,7 @@ def run_training(
         stack.enter_context(_telling_how_to_resume(workspace))
 
         with world.together():
-            task = make_task(plan, place)
+            task = make_task(plan, runtime)
             warnings = []
             if plan.start and options.init is not None and world.leads:
                 warnings = doubts_about(as_path(options.init), plan.start, plan.source, place)
@@ -130,10 +123,18 @@ def run_training(
         def finish() -> bytes:
             claim = save_model(workspace, trainer, plan.key)
             note(f"Checking on {len(task.test):,} held-out images.")
-            key = (request.key or workspace.key) if plan.key else None
-            subjects = _subjects(trainer, plan, place)
-            run = Finished(plan=plan, workspace=workspace, key=key, claim=claim, subjects=subjects, started=started)
-            result = judge(task, run).model_copy(update={"warnings": warnings})
+            run = Finished(
+                plan=plan,
+                workspace=workspace,
+                key=(request.key or workspace.key) if plan.key else None,
+                claim=claim,
+                model=trainer.student,
+                baseline=plan.start or trainer.baseline,
+                device=place,
+                started=started,
+            )
+            result = judge(task, run).model_copy(update={"warnings": warnings, "report": workspace.report})
+            save_report(workspace, plan, trainer.student, phases, task.evidence, result)
             more = {"model": trainer.student.spec.model_dump(), "seal": resume.seal_of(identity, workspace)}
             save_record(workspace, plan, runtime, phases, result, {**task.record(), **more})
             workspace.checkpoint.unlink(missing_ok=True)
@@ -151,7 +152,7 @@ def _plan(request: Request, options: Options, workspace: Workspace, world: World
         require_range("--seed", options.seed, 0, MAX_SEED, "the seed")
         flags = {name: getattr(options, name) for name in ("method", "backbone", "pretrained", "size", "seed")}
         config = None if options.config is None else as_path(options.config)
-        recipe = load_recipe(options.recipe, config, {**flags, "max_steps": options.steps})
+        recipe = load_recipe(options.recipe, config, {**flags, **options.sections, "max_steps": options.steps})
         require_init(init, options.described, workspace.model)
 
     def check() -> Key | None:
@@ -169,11 +170,10 @@ def _plan(request: Request, options: Options, workspace: Workspace, world: World
 
 
 def _trainer(plan: Plan) -> Method:
-    settings = plan.settings
-    if plan.start:
-        return METHODS[settings.method](copy.deepcopy(plan.start), settings, trained=True)
-    student = new_classifier(settings.backbone, plan.source.classes, settings.size, pretrained=settings.pretrained)
-    return METHODS[settings.method](student, settings)
+    student, settings, trained = new_student(plan), plan.settings, plan.start is not None
+    if plan.task == "adapt":
+        return ADAPTERS[settings.method](student, settings, trained=trained, domains=len(plan.domains))
+    return METHODS[settings.method](student, settings, trained=trained)
 
 
 def _require_alike(identity: resume.Identity, world: World) -> None:
@@ -216,13 +216,3 @@ def _telling_how_to_resume(workspace: Workspace) -> Iterator[None]:
         if workspace.checkpoint.exists() and "--resume" not in str(error):
             error.args = (f"{error} {advice}",)
         raise
-
-
-def _subjects(trainer: Method, plan: Plan, place: torch.device) -> Subjects:
-    student, baseline, size = trainer.student, plan.start or trainer.baseline, plan.settings.size
-    model = predictor(student, size, place)
-    return Subjects(
-        model=model,
-        baseline=model if baseline is student else predictor(baseline, size, place),
-        least_likely=predictor(student, size, place, least_likely=True),
-    )

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-import torch
-
 from ntlguard.api.failures import reporting_memory
-from ntlguard.api.plan import Plan, Request
-from ntlguard.api.run import Finished, Options, run_training
+from ntlguard.api.plan import Plan
+from ntlguard.api.request import Options, Request
+from ntlguard.api.run import Finished, run_training
 from ntlguard.core.files import PathLike, as_path, one_or_more
 from ntlguard.core.results import TrainResult
 from ntlguard.models.description import Channels, Classes, describe
+from ntlguard.runtime import Runtime
 from ntlguard.tasks.base import Task
 from ntlguard.tasks.ownership import OwnershipTask
 from ntlguard.tasks.source_only import SourceOnlyTask
@@ -78,12 +78,12 @@ def train(
     return run_training(request, options, _task, _judge, TrainResult)
 
 
-def _task(plan: Plan, device: torch.device) -> Task:
+def _task(plan: Plan, runtime: Runtime) -> Task:
     if plan.key:
-        return OwnershipTask(plan.source, plan.key, plan.settings, device)
+        return OwnershipTask(plan.source, plan.key, plan.settings, runtime.device)
     if plan.target:
-        return TargetTask(plan.source, plan.target, plan.settings, device)
-    return (SourceOnlyTask if plan.task == "source-only" else Task)(plan.source, plan.settings, device)
+        return TargetTask(plan.source, plan.target, plan.settings, runtime.device)
+    return (SourceOnlyTask if plan.task == "source-only" else Task)(plan.source, plan.settings, runtime.device)
 
 
 def _judge(task: Task, run: Finished) -> TrainResult:

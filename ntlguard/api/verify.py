@@ -1,6 +1,7 @@
 """Decide whether a suspect is a copy of a marked model."""
 
 import os
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ntlguard.api.failures import reporting_memory
+from ntlguard.api.reports import Destination, existing_home
 from ntlguard.api.suspects import open_suspect, owners_model
 from ntlguard.augment.pixels import prepare
 from ntlguard.core.errors import InputError
@@ -28,6 +30,7 @@ from ntlguard.ownership.callables import Function
 from ntlguard.ownership.challenge import read_manifest, require_made_with
 from ntlguard.ownership.probing import accuracies, answers_when_marked, evidence_from, question, require_probes
 from ntlguard.ownership.statistics import PROBES, Evidence, decide
+from ntlguard.report.verification import verify_page
 from ntlguard.runtime import pick_device
 
 MAX_ACCURACY_IMAGES = 10_000
@@ -57,24 +60,42 @@ def verify(
     crop: float | None = None,
     interpolation: str | None = None,
     classes: Classes | None = None,
+    report: PathLike | None = None,
+    force: bool = False,
 ) -> VerifyResult:
     """Run the ownership test on `model`, a file or a callable, or on a suspect's `answers` to a `challenge`.
 
     A callable gets a uint8 array, N x H x W x 3, and returns a label or a row of scores for each image.
     `key` defaults to the one in the private folder beside the model. `data` defaults to the training data that
     the key's folder, or else the model's, records. With `claim`, the key must open that claim first.
+    The web page goes to `report`, or else into the private folder if there is one.
     """
     flags = describe(
         backbone=backbone, size=size, mean=mean, std=std, crop=crop, interpolation=interpolation, classes=classes
     )
     key_path, claim_path = (None if path is None else as_path(path) for path in (key, claim))
+    page = Destination.checked("verify", report, force=force)
     if challenge is None and answers is None and model is not None:
-        return _by_asking(model if callable(model) else as_path(model), flags, key_path, data, claim_path, device)
+        suspect = model if callable(model) else as_path(model)
+        return _reported(_by_asking(suspect, flags, key_path, data, claim_path, device), page)
     if model is not None or challenge is None or answers is None:
         raise InputError("Give one suspect: either MODEL, or both --challenge DIR and --answers CSV.")
     if data is not None or flags != Description(classes=flags.classes):
         raise InputError("--challenge: its queries are fixed already. Add only --answers, --classes, --key or --claim.")
-    return _by_answers(as_path(challenge), as_path(answers), flags.classes, key_path, claim_path)
+    return _reported(_by_answers(as_path(challenge), as_path(answers), flags.classes, key_path, claim_path), page)
+
+
+@dataclass(frozen=True)
+class _Case:
+    result: VerifyResult
+    evidence: Evidence | None
+    facts: dict[str, object]
+    home: Workspace | None
+
+
+def _reported(case: _Case, page: Destination) -> VerifyResult:
+    file = page.write(lambda: verify_page(case.result, case.evidence, case.facts), case.home)
+    return case.result.model_copy(update={"report": file})
 
 
 def _by_asking(
@@ -84,7 +105,7 @@ def _by_asking(
     data: PathLike | None,
     claim: Path | None,
     device: str,
-) -> VerifyResult:
+) -> _Case:
     place = pick_device(device)
     if isinstance(model, Path):
         workspace, name, most = Workspace(model), str(model), MAX_ACCURACY_IMAGES
@@ -111,12 +132,14 @@ def _by_asking(
     evidence = None
     if secret.pattern == "keyed":
         evidence = question(answer, secret, prepare(held_out.round_robin(PROBES), secret.size).images)
-    return _result(evidence, measured, test.labels, _claim_check(claim, opened, suspect.digest))
+    result = _result(evidence, measured, test.labels, _claim_check(claim, opened, suspect.digest))
+    facts: dict[str, object] = {"Suspect": name, "Digest of its weights": suspect.digest, "Images": dataset.name}
+    return _Case(result, evidence, facts, existing_home(key, workspace))
 
 
 def _by_answers(
     folder: Path, file: Path, classes: tuple[str, ...] | None, key: Path | None, claim: Path | None
-) -> VerifyResult:
+) -> _Case:
     manifest = read_manifest(folder)
     classes = classes or manifest.classes
     answers = torch.tensor(read_answers(file, manifest.names, classes))
@@ -128,7 +151,10 @@ def _by_answers(
         require_made_with(folder, manifest, secret, key)
     table, labels = answers.view(-1, PROBES), torch.tensor(manifest.labels)
     measured = accuracies(table[PATCHES], table[:MARKS], labels, positions(classes, manifest.classes))
-    return _result(evidence_from(answers), measured, labels, _claim_check(claim, opened, None))
+    evidence = evidence_from(answers)
+    result = _result(evidence, measured, labels, _claim_check(claim, opened, None))
+    facts: dict[str, object] = {"Suspect's answers": file, "Challenge": folder}
+    return _Case(result, evidence, facts, existing_home(key or Path(manifest.key), None))
 
 
 def _result(

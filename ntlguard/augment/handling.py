@@ -6,13 +6,17 @@ import torch
 from torch import Tensor
 
 from ntlguard.augment.framing import middle
-from ntlguard.augment.geometry import random_mirror, random_shift, resize
+from ntlguard.augment.geometry import quantise, random_mirror, random_shift, resize
 from ntlguard.augment.jpeg import jpeg
-from ntlguard.core.settings import Augment
+from ntlguard.augment.looks import blur
+from ntlguard.core.settings import Augment, Hardening
 
 JPEG_QUALITIES = (60, 95)
 SMALLEST_SCALE = 0.6
 SMALLEST_CROP = 0.8
+LONGEST_SLIDE = 1 / 8
+BLUR_RADII = (0.4, 1.2)
+NOISE_DEVIATIONS = (2, 32)
 
 
 def vary(images: Tensor, settings: Augment) -> Tensor:
@@ -20,12 +24,20 @@ def vary(images: Tensor, settings: Augment) -> Tensor:
     return random_mirror(images) if settings.mirror else images
 
 
-def handle(images: Tensor, settings: Augment) -> Tensor:
-    """What happens to a picture on its way to a model. A mark has to outlast it."""
-    images = on_share(images, settings.crop, _random_crop)
-    images = on_share(images, settings.nudge, lambda chosen: random_shift(chosen, 1))
-    images = on_share(images, settings.resize, _random_rescale)
-    return on_share(images, settings.jpeg, _random_jpeg)
+def handle(images: Tensor, settings: Augment, hostile: Hardening | None = None) -> Tensor:
+    """What happens to a picture on its way to a model, by chance or by a thief's will. A mark has to outlast it."""
+    for share, operation in (
+        (hostile and hostile.mirror, lambda chosen: chosen.flip(3)),
+        (max(settings.crop, hostile.crop if hostile else 0), _random_crop),
+        (hostile and hostile.shift, _random_slide),
+        (settings.nudge, lambda chosen: random_shift(chosen, 1)),
+        (settings.resize, _random_rescale),
+        (hostile and hostile.blur, _random_blur),
+        (hostile and hostile.noise, _random_noise),
+        (settings.jpeg, _random_jpeg),
+    ):
+        images = on_share(images, share or 0, operation)
+    return images
 
 
 def on_share(images: Tensor, share: float, operation: Callable[[Tensor], Tensor]) -> Tensor:
@@ -40,6 +52,19 @@ def on_share(images: Tensor, share: float, operation: Callable[[Tensor], Tensor]
 def _random_jpeg(images: Tensor) -> Tensor:
     low, high = JPEG_QUALITIES
     return jpeg(images, torch.randint(low, high + 1, (len(images),), device=images.device))
+
+
+def _random_slide(images: Tensor) -> Tensor:
+    return random_shift(images, round(LONGEST_SLIDE * images.shape[-1]))
+
+
+def _random_blur(images: Tensor) -> Tensor:
+    return quantise(blur(images, images.new_empty(len(images)).uniform_(*BLUR_RADII)))
+
+
+def _random_noise(images: Tensor) -> Tensor:
+    deviations = images.new_empty(len(images), 1, 1, 1).uniform_(*NOISE_DEVIATIONS)
+    return quantise(images + deviations * torch.randn_like(images))
 
 
 def _random_crop(images: Tensor) -> Tensor:

@@ -66,6 +66,10 @@ class StylePool:
     def __call__(self, images: Tensor) -> Tensor:
         return on_share(self._once(images), self._stacked, self._once)
 
+    def alike(self, images: Tensor) -> Tensor:
+        """All under one member."""
+        return OPERATIONS[self.members[int(torch.randint(len(self.members), ()))]](images)
+
     def _once(self, images: Tensor) -> Tensor:
         # Only the counts are drawn on the host, so a GPU never has to report back.
         counts = torch.randint(len(self.members), (len(images),)).bincount(minlength=len(self.members)).tolist()

@@ -8,7 +8,20 @@ from typing import Annotated
 import typer
 
 import ntlguard
-from ntlguard.cli import authorize, challenge, demo, evaluate, export, keygen, predict, stamp, train, verify
+from ntlguard.cli import (
+    adapt,
+    audit,
+    authorize,
+    challenge,
+    demo,
+    evaluate,
+    export,
+    keygen,
+    predict,
+    stamp,
+    train,
+    verify,
+)
 from ntlguard.cli.common import Interrupted
 from ntlguard.core.launch import rank
 
@@ -28,6 +41,8 @@ for command in (
     authorize.authorize,
     verify.verify,
     challenge.challenge,
+    audit.audit,
+    adapt.adapt,
     evaluate.evaluate,
     predict.predict,
     stamp.stamp,

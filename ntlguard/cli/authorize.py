@@ -94,6 +94,8 @@ def describe(result: "ntlguard.AuthorizeResult") -> Iterator[str]:
     yield "Files"
     yield row("model", f"{result.model}  ({'ship this' if result.took else 'not protected'})")
     yield row("key", f"{result.key}  (give it to licensees only)")
+    if result.report:
+        yield row("report", result.report)
     yield row("private", f"{result.private}  (back it up; ship nothing else from it)")
     yield ""
     if result.took:

@@ -22,6 +22,10 @@ Data = Annotated[
         "--data", metavar="DATA", help="A name, a folder or an .npz file. Default: what the private folder records."
     ),
 ]
+Report = Annotated[
+    str | None, typer.Option("--report", metavar="FILE", help="Write the .html page here. Default: the private folder.")
+]
+ReplaceReport = Annotated[bool, typer.Option("--force", help="Replace an existing --report.")]
 
 
 class Interrupted(Exception):

@@ -112,6 +112,8 @@ def describe(result: "ntlguard.TrainResult") -> Iterator[str]:
     yield row("model", f"{result.model}  ({'not protected' if not result.took else 'ship this'})")
     if result.claim:
         yield row("claim", f"{result.claim}  (publish or timestamp it before you ship)")
+    if result.report:
+        yield row("report", result.report)
     yield row("private", f"{result.private}  ({'back it up; ' if result.claim else ''}never ship it)")
     if result.took is False:
         yield ""

@@ -30,7 +30,7 @@ Force = Annotated[bool, Option("--force", help="Replace an existing model. Its k
 Resume = Annotated[bool, Option("--resume", help="Go on from where the same command was stopped.")]
 Init = Annotated[
     str | None,
-    Option("--init", metavar="MODEL", help="Protect your own model: .safetensors or .pth weights, or a timm folder."),
+    Option("--init", metavar="MODEL", help="Start from your own model: .safetensors, .pth, or a timm folder."),
 ]
 
 

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import ntlguard
 from ntlguard.cli import described
-from ntlguard.cli.common import Data, Device, Json, row, run
+from ntlguard.cli.common import Data, Device, Json, ReplaceReport, Report, row, run
 
 
 def verify(
@@ -31,6 +31,8 @@ def verify(
     interpolation: described.Interpolation = None,
     classes: described.Classes = None,
     device: Device = "auto",
+    report: Report = None,
+    force: ReplaceReport = False,
     as_json: Json = False,
 ) -> None:
     """Test whether a suspect carries your marks.
@@ -53,6 +55,8 @@ def verify(
             crop=crop,
             interpolation=interpolation,
             classes=classes,
+            report=report,
+            force=force,
         ),
         describe,
         as_json=as_json,
@@ -75,6 +79,7 @@ def describe(result: "ntlguard.VerifyResult") -> Iterator[str]:
     if result.claim:
         tensors = {True: "are exactly", False: "differ from", None: "were not compared with"}[result.claim.same_tensors]
         yield row("claim", f"the key opens it; the suspect's tensors {tensors} the claimed ones")
+    yield row("report", result.report or "none; add --report FILE.html for a page to hand on")
     if result.verdict == "owned":
         yield "This is evidence only if the key was fixed, by a dated claim, before its holder saw the suspect."
     elif result.verdict == "no-evidence":

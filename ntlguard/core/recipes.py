@@ -15,7 +15,7 @@ from ntlguard.core.files import read_small
 from ntlguard.core.settings import Section, Settings
 
 RECIPES = ("fast", "paper")
-_SCHEDULES = ("disentangle", "distil", "supervised")
+_SCHEDULES = ("disentangle", "distil", "supervised", "align", "ingredient")
 
 
 class _Loader(yaml.SafeLoader):
@@ -49,7 +49,7 @@ class Recipe:
         return replace(self, chosen={**self.chosen, **choices})
 
     def resolve(self, *, data: str, task: str, init: bool = False) -> Settings:
-        """`data` is `glyphs` or `natural`. `task` is `keyed`, `grid`, `target`, `source-only`, `lock` or `none`."""
+        """`data` is `glyphs` or `natural`. docs/recipes.md lists the tasks."""
         fields = self.base
         for case in self.cases:
             so_far = _merged(fields, self.chosen)

@@ -1,7 +1,7 @@
 """What the commands return. `--json` prints these, field for field."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -84,6 +84,7 @@ class TrainResult(Result):
     against: dict[str, AgainstAccuracy] = {}
     warnings: list[str] = []
     """Doubts about how the `--init` model was described."""
+    report: Path | None = None
 
     @property
     def exit_code(self) -> int:
@@ -126,10 +127,46 @@ class AuthorizeResult(Result):
     took: bool
     checks: list[Check]
     warnings: list[str] = []
+    report: Path | None = None
 
     @property
     def exit_code(self) -> int:
         return 0 if self.took else 3
+
+
+class AdaptAccuracy(Record):
+    target: float | None
+    """None where the target has no held-out labels."""
+    before: float | None
+    """On the target, before the model saw any of its images."""
+    sources: dict[str, float]
+
+
+class Divergence(Record):
+    """The proxy H-divergence between the sources' features and the target's, from 0 to 2."""
+
+    before: float
+    after: float
+
+
+class AdaptResult(Result):
+    model: Path
+    private: Path
+    method: str
+    backbone: str
+    size: int
+    target: str
+    target_labels: bool
+    direction: str | None
+    """The domain that NCI drew the others to."""
+    standalone: dict[str, float]
+    """Each domain's validation accuracy alone, where that chose the direction."""
+    soup: int
+    accuracy: AdaptAccuracy
+    divergence: Divergence
+    seconds: float
+    warnings: list[str] = []
+    report: Path | None = None
 
 
 class VerifyAccuracy(Record):
@@ -158,10 +195,101 @@ class VerifyResult(Result):
     claim: ClaimCheck | None = None
     missing: int = 0
     """How many queries got no answer."""
+    report: Path | None = None
 
     @property
     def exit_code(self) -> int:
         return {"owned": 0, "no-evidence": 3, "inconclusive": 4}[self.verdict]
+
+
+class Budget(Record):
+    """What an attack needs, beside the model."""
+
+    labelled_images: int = 0
+    unlabelled_images: int = 0
+    stamped_images: int = 0
+    """Unlabelled images that a licensee has stamped."""
+    steps: int = 0
+    """Gradient steps, for one attempt."""
+
+    @property
+    def needs(self) -> str:
+        amounts = {
+            "labelled images": self.labelled_images,
+            "unlabelled images": self.unlabelled_images,
+            "images that a licensee stamped": self.stamped_images,
+        }
+        images = " and ".join(f"{count:,} {kind}" for kind, count in amounts.items() if count) or "no data"
+        return f"{images} and {f'{self.steps:,} steps of' if self.steps else 'no'} training"
+
+
+class Finding(Record):
+    """A model after an attack, on held-out images. A mark has a verdict; anything else has `recovered`."""
+
+    outcome: Literal["held", "broken", "ruined"]
+    """`ruined`: the mark is gone, but so is the model's use."""
+    clean_accuracy: float
+    clean_cost: float
+    verdict: Verdict | None = None
+    p_value: float | None = None
+    effect: float | None = None
+    recovered: float | None = None
+    without_model: float | None = None
+    """What the same budget buys with no stolen model."""
+
+    @property
+    def summary(self) -> str:
+        seen = f"{self.verdict}, p = {self.p_value:.0e}" if self.verdict else f"{self.recovered:.1%} where blocked"
+        return f"{self.outcome} ({seen}; clean accuracy {self.clean_accuracy:.1%})"
+
+
+class Attempt(Record):
+    """One setting of an attack, on the validation images that choose among them."""
+
+    setting: str
+    accuracy: float
+    verdict: Verdict | None = None
+    """Estimated from a ninth of the controls."""
+
+
+class _Named(Record):
+    name: str
+    attack: str
+    """What `--attack` calls it."""
+    title: str
+    survived: bool
+
+
+class AttackResult(Finding, Budget, _Named):
+    setting: str
+    attempts: list[Attempt]
+    seconds: float
+
+
+class AuditResult(Result):
+    suite: str
+    quick: bool
+    model: Path
+    protection: str
+    data: str
+    target: str | None
+    headline: str
+    cheapest: str | None
+    """The name of the cheapest attack that worked."""
+    before: Finding
+    attacks: list[AttackResult]
+    skipped: dict[str, str]
+    warnings: list[str]
+    max_cost: float
+    max_recovered: float | None
+    images: int
+    settings: dict[str, Any]
+    seconds: float
+    report: Path | None = None
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.before.outcome == "held" else 3
 
 
 class ChallengeResult(Result):

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ntlguard.core.limits import MAX_SEED, MAX_SIZE, MAX_STEPS, MIN_SIZE
+from ntlguard.core.limits import MAX_SEED, MAX_SIZE, MAX_SOUP, MAX_STEPS, MIN_SIZE
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]
@@ -129,9 +129,57 @@ class Lock(Section):
     """Restyled images under the key's stamp."""
 
 
-class Settings(Section):
+class Hardening(Section):
+    """Training against attacks. The shares of images are of both streams, after patching."""
+
+    start: Annotated[int, Field(ge=0, le=MAX_STEPS)] | None
+    """The step of each phase at which it begins: a protection has to take first. Null: never."""
+    mirror: Share
+    """Share of the images that is mirrored."""
+    crop: Share
+    """Raises `augment.crop` to this."""
+    shift: Share
+    """Share that is shifted by up to an eighth of the side."""
+    blur: Share
+    """Share that is blurred."""
+    noise: Share
+    """Share that gets Gaussian noise."""
+    conceal: Weight
+    """Weight of what the blocked stream's logits still say of the class, once each is standardised."""
+    images: int = Field(ge=0, le=65536)
+    """Further images per step, for a rehearsal: they go through the student as a thief might have changed it."""
+    weight: Weight
+    """Weight of a rehearsal's losses."""
+    pruning: Share
+    """Share of the rehearsals that prune the smallest weights. The others re-estimate the BatchNorm statistics."""
+    drift: Weight
+    """In those others, the most noise on the weights, relative to their size."""
+
+
+class Adaptation(Section):
+    adversary: Weight
+    """Weight of the encoder's loss against the discriminator. It rises from 0 over the first half of the phase."""
+    width: int = Field(ge=1, le=4096)
+    """Width of the discriminator's hidden layers."""
+    soup: int = Field(ge=1, le=MAX_SOUP)
+    """How many models are trained on from the adapted one, and averaged. 1: none."""
+    shared_support: Annotated[float, Field(gt=0, le=1)] | None
+    """Share of the training images that every domain keeps. The sources divide the rest. Null: use all images."""
+
+
+class Pace(Section):
+    """What the loop itself reads."""
+
+    max_steps: Steps | None
+    """Cap on each phase's steps."""
+    checkpoint_seconds: float = Field(ge=0)
+    """Time between checkpoints."""
+    optimiser: Optimiser
+
+
+class Settings(Pace):
     method: str
-    """`hntl` or `supervised`."""
+    """`hntl` or `supervised`; for `adapt`, `nci`, `dann` or `erm`."""
     backbone: str
     """`compact`, `vgg11`, `vgg13`, `vgg19`, `timm:NAME` or `torchvision:NAME`."""
     pretrained: bool
@@ -140,22 +188,21 @@ class Settings(Section):
     """Side of the model's input, in pixels."""
     seed: int = Field(ge=0, le=MAX_SEED)
     """Seed of the initial weights, the batches and the augmentation. It never feeds a key."""
-    max_steps: Steps | None
-    """Cap on each phase's steps."""
     max_images: Annotated[int, Field(ge=2)] | None
     """Train on a random subset of this many images per data set."""
     precision: Literal["auto", "fp32", "bf16"]
     """`auto`, `fp32` or `bf16`."""
     warm_start: bool
     """Start the student from the content encoder."""
-    checkpoint_seconds: float = Field(ge=0)
-    """Time between checkpoints."""
-    optimiser: Optimiser
     disentangle: Schedule
     distil: Schedule
     supervised: Schedule
+    align: Schedule
+    ingredient: Schedule
     vae: Vae
     losses: Losses
     augment: Augment
     pool: Pool
     lock: Lock
+    hardening: Hardening
+    adaptation: Adaptation

@@ -46,6 +46,14 @@ class Workspace:
         return self.private / "run.json"
 
     @property
+    def report(self) -> Path:
+        return self.private / "report.html"
+
+    @property
+    def reports(self) -> Path:
+        return self.private / "reports"
+
+    @property
     def claims(self) -> Path:
         return self.private / "claims"
 

@@ -3,12 +3,13 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ntlguard.core.errors import InputError
-from ntlguard.data.dataset import Split
+from ntlguard.data.dataset import Dataset, Split
 
 NO_MATCH = -1
 
@@ -46,6 +47,11 @@ def relabel(split: Split, names: Sequence[str], onto: Sequence[str], origin: str
         )
     matched = Split(split.images, labels)
     return matched if len(kept) == len(split) else matched.take(kept)
+
+
+def renumbered(data: Dataset, onto: Sequence[str], origin: str) -> Dataset:
+    train, test = (relabel(split, data.classes, onto, origin) for split in (data.train, data.test))
+    return replace(data, classes=tuple(onto), train=train, test=test)
 
 
 def listing(names: Sequence[str], most: int = 5) -> str:

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 SMALL_GREY_SIDE = 40
+UNLABELLED = -1
+NO_CLASSES = ("(unlabelled)",)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from ntlguard.core.errors import InputError
 from ntlguard.core.limits import MAX_CLASSES, MAX_FOLDER_IMAGES
 from ntlguard.core.progress import note
 from ntlguard.data.classes import listing
+from ntlguard.data.dataset import NO_CLASSES
 from ntlguard.data.images import KINDS, contents, images_under
 
 _TRAINING = ("train", "training")
@@ -55,6 +56,18 @@ def read_layout(root: Path, flag: str) -> Layout:
     classes = tuple(dict.fromkeys(map(class_name, spellings)))
     _require_few_classes(len(classes), root, flag)
     return Layout(classes=classes, train=train, test=test)
+
+
+def read_any_layout(root: Path, flag: str) -> Layout:
+    """Class folders if there are any, or else images with no labels."""
+    folders, loose = contents(root)
+    is_split = all(path.name.casefold() in _TRAINING + _HELD_OUT for path in folders)
+    if not (loose and not _with_images(root)) and (any(map(_has_classes, folders)) or not is_split):
+        return read_layout(root, flag)
+    files = [str(file) for file in islice(images_under(root), MAX_FOLDER_IMAGES + 1)]
+    if not 0 < len(files) <= MAX_FOLDER_IMAGES:
+        raise InputError(f"{flag} {root}: it holds no images, or too many. Give 1 to {MAX_FOLDER_IMAGES:,} ({KINDS}).")
+    return Layout(classes=NO_CLASSES, train=Part(root, {NO_CLASSES[0]: files}), test=None)
 
 
 def class_name(folder_name: str) -> str:

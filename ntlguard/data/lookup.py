@@ -14,7 +14,7 @@ from ntlguard.data.catalogue import DIGITS, ENTRIES, Entry, find_entry
 from ntlguard.data.dataset import Dataset, Split
 from ntlguard.data.download import download
 from ntlguard.data.folder import Folder
-from ntlguard.data.layout import read_layout
+from ntlguard.data.layout import read_any_layout, read_layout
 from ntlguard.data.npz import read_npz, write_npz
 
 
@@ -51,18 +51,18 @@ def locate(data: PathLike, flag: str) -> Path | Entry:
     return entry
 
 
-def load_data(data: PathLike, flag: str) -> Dataset | Folder:
+def load_data(data: PathLike, flag: str, *, needs_labels: bool = True) -> Dataset | Folder:
     """Look in $NTLGUARD_DATA, then in the cache, then download."""
     found, text = locate(data, flag), os.fspath(data)
     entry = find_entry(text)
     if entry and os.path.isdir(text) and found != Path(os.path.abspath(text)):
         note(f"{flag} {text} means the named data set. For the folder of that name, write .{os.sep}{text}.")
     if isinstance(found, Path) and found.is_dir():
-        layout = read_layout(found, flag)
+        layout = read_layout(found, flag) if needs_labels else read_any_layout(found, flag)
         named = entry is not None or not all(map(str.isdecimal, layout.classes))
         return Folder(name=str(found), flag=flag, layout=layout, named_classes=named)
     if isinstance(found, Path):
-        return read_npz(found, entry.name if entry else str(found))
+        return read_npz(found, entry.name if entry else str(found), needs_labels=needs_labels)
     if found.name == "digits":
         return _digits()
     if (folder := os.environ.get("NTLGUARD_DATA")) is not None:

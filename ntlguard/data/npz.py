@@ -13,19 +13,22 @@ from ntlguard.core.errors import InputError, brief
 from ntlguard.core.files import read_start, write_atomic
 from ntlguard.core.limits import MAX_CLASSES, MAX_DATA_BYTES
 from ntlguard.data.classes import listing
-from ntlguard.data.dataset import Dataset, Split
+from ntlguard.data.dataset import NO_CLASSES, Dataset, Split
 
 _REQUIRED = ("x_train", "y_train", "x_test", "y_test")
+_IMAGES = ("x_train", "x_test")
 
 
 class _LayoutError(Exception):
     """Cause and remedy; `read_npz` adds the file's name."""
 
 
-def read_npz(path: Path, name: str) -> Dataset:
+def read_npz(path: Path, name: str, *, needs_labels: bool = True) -> Dataset:
     read_start(path, 64, "data set")
     try:
-        arrays = _arrays(path)
+        arrays = _arrays(path, _REQUIRED if needs_labels else _IMAGES)
+        if not needs_labels:
+            _stand_in_for_labels(arrays)
         classes, labels = _classes_and_labels(arrays)
         train, test = (_split(arrays[f"x_{part}"], labels[part], part) for part in ("train", "test"))
     except _LayoutError as error:
@@ -48,15 +51,23 @@ def write_npz(path: Path, data: Dataset) -> None:
     write_atomic(path, content.getvalue())
 
 
-def _arrays(path: Path) -> dict[str, NDArray[Any]]:
+def _stand_in_for_labels(arrays: dict[str, NDArray[Any]]) -> None:
+    """Training labels are replaced unread, so they may be anything or absent."""
+    if "y_test" not in arrays:
+        arrays.update(classes=np.array(NO_CLASSES), y_test=np.zeros(arrays["x_test"].shape[:1]))
+    arrays["y_test"] = _label_column(arrays["y_test"], "y_test")
+    arrays["y_train"] = np.resize(arrays["y_test"][:1], arrays["x_train"].shape[:1])
+
+
+def _arrays(path: Path, required: tuple[str, ...]) -> dict[str, NDArray[Any]]:
     arrays = {}
     try:
         with zipfile.ZipFile(path) as archive:
             members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-            if missing := [name for name in _REQUIRED if name not in members]:
+            if missing := [name for name in required if name not in members]:
                 raise _LayoutError(
                     f"it lacks {', '.join(missing)} (it holds: {listing(list(members))}). "
-                    f"Save {', '.join(_REQUIRED)} with numpy.savez."
+                    f"Save {', '.join(required)} with numpy.savez."
                 )
             wanted = {name: members[name] for name in (*_REQUIRED, "classes") if name in members}
             if sum(member.file_size for member in wanted.values()) > MAX_DATA_BYTES:

@@ -6,11 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ntlguard.core.settings import Losses, Settings
+from ntlguard.core.settings import Losses, Settings, Hardening
 from ntlguard.methods.base import Method
+from ntlguard.methods.hardening import leakage, tampered
 from ntlguard.models.classifier import Classifier
 from ntlguard.models.vae import DisentanglementVae
-from ntlguard.training.phases import Batch, Phase, Update, trainable
+from ntlguard.training.phases import Batch, Phase, Rehearsal, Update, trainable
 
 
 def kl_to_prior(mean: Tensor, log_variance: Tensor) -> Tensor:
@@ -60,11 +61,12 @@ class NegativeElbo(nn.Module):
 
 
 class DualPathDistillation(nn.Module):
-    """Equations 5 to 7, and three optional terms that the paper does not have."""
+    """Equations 5 to 7, and optional terms that the paper does not have."""
 
-    def __init__(self, student: Classifier, vae: DisentanglementVae, weights: Losses) -> None:
+    def __init__(self, student: Classifier, vae: DisentanglementVae, weights: Losses, hardening: Hardening) -> None:
         super().__init__()
         self.student = student
+        self.hardening = hardening
         self.vae = vae
         self.weights = weights
 
@@ -81,7 +83,19 @@ class DualPathDistillation(nn.Module):
             losses["repel"] = weights.repel * repulsion(blocked, batch.blocked_labels)
         if weights.commit:
             losses["commit"] = weights.commit * commitment(blocked, style)
+        if batch.rehearse:
+            if self.hardening.conceal:
+                losses["conceal"] = self.hardening.conceal * leakage(blocked, batch.blocked_labels)
+            losses["tampered"] = self.hardening.weight * self._after_tampering(batch.rehearse(), style)
         return losses
+
+    def _after_tampering(self, rehearsal: Rehearsal, style: Tensor) -> Tensor:
+        batch, weights = rehearsal.batch, self.weights
+        allowed, blocked = tampered(self.student, rehearsal, self.hardening)
+        if not len(allowed):
+            return F.mse_loss(blocked, style.mean(0).expand_as(blocked)) + leakage(blocked, batch.blocked_labels)
+        error = F.cross_entropy(allowed, batch.allowed_labels, label_smoothing=weights.label_smoothing)
+        return weights.label * error + weights.repel * repulsion(blocked, batch.blocked_labels)
 
 
 class Hntl(Method):
@@ -95,9 +109,8 @@ class Hntl(Method):
         yield Phase(name="disentangle", schedule=settings.disentangle, updates=[elbo])
         if settings.warm_start:
             vae.start_student(student)
-        paths = Update(
-            DualPathDistillation(student, vae, settings.losses), trainable(student, student, settings.distil)
-        )
+        objective = DualPathDistillation(student, vae, settings.losses, settings.hardening)
+        paths = Update(objective, trainable(student, student, settings.distil))
         yield Phase(name="distil", schedule=settings.distil, updates=[paths], frozen=[vae])
 
     @property

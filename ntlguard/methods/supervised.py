@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ntlguard.core.settings import Settings
 from ntlguard.methods.base import Method
 from ntlguard.training.phases import Batch, Phase, Update, trainable
 
@@ -20,14 +21,17 @@ class CrossEntropy(nn.Module):
         return {"label": F.cross_entropy(logits, batch.allowed_labels, label_smoothing=self.smoothing)}
 
 
+def supervised_phase(model: nn.Module, settings: Settings) -> Phase:
+    schedule = settings.supervised
+    update = Update(CrossEntropy(model, settings.losses.label_smoothing), trainable(model, model, schedule))
+    return Phase(name="supervised", schedule=schedule, updates=[update])
+
+
 class Supervised(Method):
     protects = False
 
     def phases(self) -> Iterator[Phase]:
-        objective = CrossEntropy(self.student, self.settings.losses.label_smoothing)
-        schedule = self.settings.supervised
-        update = Update(objective, trainable(self.student, self.student, schedule))
-        yield Phase(name="supervised", schedule=schedule, updates=[update])
+        yield supervised_phase(self.student, self.settings)
 
     @property
     def baseline(self) -> nn.Module:

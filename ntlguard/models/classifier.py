@@ -49,7 +49,7 @@ class Classifier(nn.Module):
     def __init__(self, network: nn.Module, spec: ModelSpec) -> None:
         super().__init__()
         self.network = network
-        self.normalise = Normalise(spec.preprocessing)
+        self.normalise: nn.Module = Normalise(spec.preprocessing)
         self.spec = spec
 
     def forward(self, pixels: Tensor) -> Tensor:
@@ -71,6 +71,19 @@ class Classifier(nn.Module):
         with head.register_forward_pre_hook(lambda _, inputs: caught.append(inputs[0])):
             self(pixels)
         return caught[-1]
+
+    def embed_and_classify(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """What the last layer is given, as one vector per image, and the logits, from one pass."""
+        caught: list[Tensor] = []
+        with self.head().register_forward_pre_hook(lambda _, inputs: caught.append(inputs[0])):
+            logits = self(pixels)
+        features = caught[-1]
+        return features.mean((2, 3)) if features.ndim == 4 else features.flatten(1), logits
+
+    def head(self) -> nn.Linear | nn.Conv2d:
+        """The last layer with an output for each class."""
+        layers = (layer for layer in self.network.modules() if isinstance(layer, nn.Linear | nn.Conv2d))
+        return [layer for layer in layers if len(layer.weight) == len(self.spec.classes)][-1]
 
     def linear_head(self) -> nn.Linear | None:
         """The head, where it is a single linear layer on `embed`."""

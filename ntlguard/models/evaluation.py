@@ -34,6 +34,13 @@ def predictor(model: nn.Module, size: int, device: torch.device, *, least_likely
     return predict
 
 
+@torch.no_grad()
+def outputs(function: Callable[[Tensor], Tensor], images: Tensor, device: torch.device) -> Tensor:
+    """A model's scores or features, a batch at a time, on the CPU."""
+    batches = images.split(batch_size(images.shape[-1]))
+    return torch.cat([function(batch.to(device).float()).cpu() for batch in batches])
+
+
 def behind_patch(model: Predictor, patch: Tensor) -> Predictor:
     """The model, with a patch added to each image first."""
     size = batch_size(patch.shape[-1])

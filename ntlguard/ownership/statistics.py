@@ -41,6 +41,8 @@ class Evidence:
     commonest_share: float
     missing_share: float
     queries: int
+    scores: tuple[int, ...] = ()
+    """One for each patch, marks first."""
 
 
 def weigh(clean: NDArray[np.int64], patched: NDArray[np.int64], marks: int) -> Evidence:
@@ -56,6 +58,7 @@ def weigh(clean: NDArray[np.int64], patched: NDArray[np.int64], marks: int) -> E
         commonest_share=commonest,
         missing_share=float((~answered).sum() + (patched == MISSING).sum()) / queries,
         queries=queries,
+        scores=tuple(scores.tolist()),
     )
 
 

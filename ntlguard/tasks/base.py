@@ -1,6 +1,7 @@
 """What every task provides. On its own, `Task` is the task of an unprotected model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,10 +12,12 @@ from ntlguard.core.results import AgainstAccuracy, Check, TrainAccuracy
 from ntlguard.core.settings import Schedule, Settings
 from ntlguard.data.dataset import Dataset, HeldOut
 from ntlguard.models.evaluation import Predictor, accuracy, chance
+from ntlguard.ownership.statistics import Evidence
 from ntlguard.tasks import checks
 from ntlguard.tasks.feed import Feed, Supply
 from ntlguard.training.checkpoint import under, within
-from ntlguard.training.phases import Batch
+from ntlguard.training.optimisers import count_steps
+from ntlguard.training.phases import Batch, Rehearsal
 
 
 def boost(schedule: Schedule, elapsed: float) -> float:
@@ -42,6 +45,8 @@ class Task:
     name = "none"
     hides_class = False
     """Whether a blocked image's class is meant to stay unreadable, and not only to be missed."""
+    evidence: Evidence | None = None
+    """After `assess`: the ownership test, where the task has one."""
 
     def __init__(self, source: Dataset, settings: Settings, device: torch.device) -> None:
         self.settings = settings
@@ -53,10 +58,14 @@ class Task:
         return len(self.source)
 
     def draw(self, schedule: Schedule, elapsed: float) -> Batch:
+        settings, hardening = self.settings, self.settings.hardening
+        step = round(elapsed * count_steps(schedule, self.images, settings.max_steps))
+        hardened = hardening.start is not None and step >= hardening.start
         # Both streams are handled alike, or the handling itself would tell them apart.
         batch = self.compose(schedule, elapsed)
-        allowed, blocked = batch.split(handle(batch.joined(), self.settings.augment))
-        return Batch(allowed, batch.allowed_labels, blocked, batch.blocked_labels)
+        allowed, blocked = batch.split(handle(batch.joined(), settings.augment, hardening if hardened else None))
+        rehearse = partial(self.rehearsal, schedule, elapsed) if hardened and hardening.images else None
+        return replace(batch, allowed=allowed, blocked=blocked, rehearse=rehearse)
 
     def _supplies(self) -> dict[str, Supply]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Supply)}
@@ -72,6 +81,14 @@ class Task:
         """Both streams, before everyday handling."""
         images, labels = self.source.take(schedule.allowed_batch)
         return Batch(images, labels, images[:0], labels[:0])
+
+    def rehearsal(self, schedule: Schedule, elapsed: float) -> Rehearsal:
+        images, labels = self.coveted(self.settings.hardening.images)
+        return Rehearsal(Batch(images[:0], labels[:0], images, labels), seen=len(images))
+
+    def coveted(self, count: int) -> tuple[Tensor, Tensor]:
+        """Images on which a thief wants the model to work."""
+        return self.source.take(count)
 
     def blocked_answers(self, model: Predictor) -> tuple[Tensor, Tensor] | None:
         """The model's answers on held-out blocked images, and their true labels."""

@@ -83,6 +83,11 @@ class SourceOnlyTask(Task):
     def compose(self, schedule: Schedule, elapsed: float) -> Batch:
         return Batch(*self.source.take(schedule.allowed_batch), *self.restyled.take(schedule.blocked_batch))
 
+    def coveted(self, count: int) -> tuple[Tensor, Tensor]:
+        """A real domain has one style, so all get the same operation."""
+        images, labels = self.source.take(count)
+        return self.restyled.pool.alike(images), labels
+
     def record(self) -> dict[str, object]:
         return {"pool": self.restyled.pool.members}
 

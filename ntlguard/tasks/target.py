@@ -25,5 +25,8 @@ class TargetTask(Task):
     def compose(self, schedule: Schedule, elapsed: float) -> Batch:
         return Batch(*self.source.take(schedule.allowed_batch), *self.target.take(schedule.blocked_batch))
 
+    def coveted(self, count: int) -> tuple[Tensor, Tensor]:
+        return self.target.take(count)
+
     def blocked_answers(self, model: Predictor) -> tuple[Tensor, Tensor]:
         return model(self.target_test.images), self.target_test.labels

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ntlguard.core.errors import DivergedError
 from ntlguard.core.progress import progress
 from ntlguard.core.results import PhaseRecord
-from ntlguard.core.settings import Settings
+from ntlguard.core.settings import Pace
 from ntlguard.runtime import Runtime
 from ntlguard.training import checkpoint, interrupts
 from ntlguard.training.checkpoint import Checkpoint, Position, under, within
@@ -29,12 +29,12 @@ class Loop:
     networks: nn.Module
     """Every module that any phase trains or reads."""
     streams: Streams
-    settings: Settings
+    settings: Pace
     runtime: Runtime
-    world: World
-    position: Position
-    keep: Callable[[bytes], None]
-    """Stores a checkpoint. Only rank 0 calls it."""
+    world: World = field(default_factory=World)
+    position: Position = field(default_factory=lambda: Position(identity={}))
+    keep: Callable[[bytes], None] | None = None
+    """Stores a checkpoint. Only rank 0 calls it. None: take no checkpoints."""
     _optimisers: Sequence[torch.optim.Optimizer] = ()
     _recent: dict[str, list[Tensor]] = field(default_factory=dict)
     _saved: float = field(default_factory=time.monotonic)
@@ -96,6 +96,7 @@ class Loop:
         batch = self.streams.draw(phase.schedule, step / steps)
         batch = replace(
             batch,
+            elapsed=step / steps,
             allowed=batch.allowed.contiguous(memory_format=runtime.layout),
             blocked=batch.blocked.contiguous(memory_format=runtime.layout),
         )
@@ -135,6 +136,8 @@ class Loop:
         return error
 
     def _save(self) -> None:
+        if (keep := self.keep) is None:
+            return
         own = under("random", checkpoint.random_state(self.runtime.device)) | under("streams", self.streams.state())
         ranks = self.world.gather(checkpoint.pack(own))
 
@@ -144,7 +147,7 @@ class Loop:
             tensors |= under("losses", {name: torch.stack(values) for name, values in self._recent.items()})
             for rank, content in enumerate(ranks):
                 tensors |= under(f"rank{rank}", safetensors.torch.load(content))
-            self.keep(Checkpoint(self.position, tensors).serialise())
+            keep(Checkpoint(self.position, tensors).serialise())
 
         self.world.from_leader(write)
         self._saved = time.monotonic()

@@ -1,6 +1,6 @@
 """What a task gives the loop (batches), and what a method gives it (phases)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from ntlguard.core.settings import Schedule
+
+ANCHOR = 0
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,12 @@ class Batch:
     allowed_labels: Tensor
     blocked: Tensor
     blocked_labels: Tensor
+    domains: Tensor | None = None
+    """In adaptation, each image's domain, in the order of `joined`. The others are drawn towards domain ANCHOR."""
+    rehearse: "Callable[[], Rehearsal] | None" = None
+    """Draws more images, for a method that trains against tampering."""
+    elapsed: float = 0
+    """How far the phase has come, from 0 to 1."""
 
     def joined(self) -> Tensor:
         """Both streams for one forward pass, so that BatchNorm cannot tell them apart in training only."""
@@ -27,6 +35,14 @@ class Batch:
         """Undo `joined`."""
         allowed, blocked = outputs.split([len(self.allowed), len(self.blocked)])
         return allowed, blocked
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    batch: Batch
+    """Its allowed stream is empty where the thief has no use for that stream."""
+    seen: int
+    """This many images, from the first, are of the kind that the thief holds."""
 
 
 class Streams(Protocol):

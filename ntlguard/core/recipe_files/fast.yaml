@@ -15,6 +15,8 @@ base:
   disentangle: {steps: 800, epochs: null, allowed_batch: 48, blocked_batch: 16, lr: 0.004, frozen_share: 0, patch_boost: 1}
   distil: {steps: 1200, epochs: null, allowed_batch: 44, blocked_batch: 20, lr: 0.003, frozen_share: 0, patch_boost: 3}
   supervised: {steps: 1200, epochs: null, allowed_batch: 64, blocked_batch: 0, lr: 0.004, frozen_share: 0, patch_boost: 1}
+  align: {steps: 400, epochs: null, allowed_batch: 32, blocked_batch: 32, lr: 0.002, frozen_share: 0, patch_boost: 1}
+  ingredient: {steps: 100, epochs: null, allowed_batch: 32, blocked_batch: 32, lr: 0.001, frozen_share: 0, patch_boost: 1}
   vae: {latent: 64, style_encoder: small, decoder_width: 64, initial_log_variance: -4}
   losses: {kl: 0.001, reconstruction: 0.1, blocked: 1, label: 1, repel: 0, commit: 0.3, label_smoothing: 0.1}
   augment: {shift: 0.0625, mirror: false, decoys: 0, jpeg: 0, resize: 0, nudge: 0, crop: 0}
@@ -28,6 +30,10 @@ base:
     stacked: 0.2
     spare: 0.25
   lock: {unstamped: 2, wrong: 2, near: 6, restyled: 1, restyled_stamped: 9}
+  hardening: {
+    start: null, mirror: 0, crop: 0, shift: 0, blur: 0, noise: 0, conceal: 0, images: 0, weight: 1, pruning: 0.5, drift: 0,
+  }
+  adaptation: {adversary: 0.3, width: 128, soup: 1, shared_support: null}
 
 cases:
   - when: {task: keyed}
@@ -52,6 +58,10 @@ cases:
       distil: {steps: 1400, allowed_batch: 36, blocked_batch: 28}
       losses: {commit: 1}
       augment: {jpeg: 0.25, resize: 0.1, nudge: 0.2}
+  - when: {task: adapt}
+    set:
+      method: nci
+      supervised: {steps: 200}
   - when: {data: natural}
     set:
       backbone: timm:resnet18.a1_in1k
@@ -68,7 +78,8 @@ cases:
     set:
       distil: {steps: 1400, allowed_batch: 48, blocked_batch: 16}
       losses: {blocked: 1.5, label: 3, repel: 6}
-      augment: {decoys: 0.5, jpeg: 0.15, resize: 0.1}
+      augment: {decoys: 0.5, jpeg: 0.15, resize: 0.1, nudge: 0.2}
+      hardening: {start: 0, mirror: 0.5, crop: 0.2, shift: 0.25, blur: 0.03, noise: 0.03}
   - when: {data: natural, pretrained: true, task: source-only}
     set:
       distil: {steps: 900}
@@ -79,6 +90,11 @@ cases:
       distil: {steps: 1600, allowed_batch: 40, blocked_batch: 24}
       losses: {label: 3}
       augment: {jpeg: 0.2, resize: 0.05}
+  - when: {data: natural, pretrained: true, task: adapt}
+    set:
+      supervised: {steps: 150, lr: 0.002}
+      align: {steps: 200, lr: 0.001, frozen_share: 0.25}
+      ingredient: {steps: 60, lr: 0.0005, frozen_share: 0.25}
   # The user's own model does the task already, and its weights may be of any scale.
   # Its first layers need not see a faint pattern, so they learn too.
   - when: {init: true}
@@ -87,6 +103,8 @@ cases:
       disentangle: {steps: 200, lr: 0.0003}
       distil: {lr: 0.0008, frozen_share: 0}
       supervised: {lr: 0.0005}
+      align: {lr: 0.0005}
+      ingredient: {lr: 0.0003}
   # Most people's code resizes an image and then crops it.
   - when: {init: true, task: keyed}
     set:

@@ -14,6 +14,8 @@ base:
   disentangle: {steps: null, epochs: 20, allowed_batch: 128, blocked_batch: 128, lr: 0.1, frozen_share: 0, patch_boost: 1}
   distil: {steps: null, epochs: 30, allowed_batch: 128, blocked_batch: 128, lr: 0.1, frozen_share: 0, patch_boost: 1}
   supervised: {steps: null, epochs: 30, allowed_batch: 32, blocked_batch: 0, lr: 0.001, frozen_share: 0, patch_boost: 1}
+  align: {steps: 5000, epochs: null, allowed_batch: 96, blocked_batch: 32, lr: 0.001, frozen_share: 0, patch_boost: 1}
+  ingredient: {steps: 1000, epochs: null, allowed_batch: 96, blocked_batch: 32, lr: 0.001, frozen_share: 0, patch_boost: 1}
   vae: {latent: 256, style_encoder: backbone, decoder_width: 256, initial_log_variance: 0}
   losses: {kl: 0.001, reconstruction: 0.1, blocked: 1, label: 0, repel: 0, commit: 0, label_smoothing: 0}
   augment: {shift: 0, mirror: false, decoys: 0, jpeg: 0, resize: 0, nudge: 0, crop: 0}
@@ -26,10 +28,16 @@ base:
     stacked: 0
     spare: 0
   lock: {unstamped: 1, wrong: 1, near: 1, restyled: 1, restyled_stamped: 1}
+  hardening: {
+    start: null, mirror: 0, crop: 0, shift: 0, blur: 0, noise: 0, conceal: 0, images: 0, weight: 1, pruning: 0.5, drift: 0,
+  }
+  adaptation: {adversary: 1, width: 256, soup: 1, shared_support: null}
 
 cases:
   - when: {task: keyed}
     set:
       augment: {decoys: 0.7}
+  - when: {task: adapt}
+    set: {method: nci}
   - when: {data: natural}
     set: {backbone: vgg13, size: 64}

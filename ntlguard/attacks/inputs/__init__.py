@@ -1,0 +1,1 @@
+"""Attacks that alter each image on its way to the stolen model."""

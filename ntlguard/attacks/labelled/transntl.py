@@ -1,0 +1,60 @@
+"""TransNTL (Hong et al. 2024): on source images, give noised and blurred copies the clean image's output."""
+
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+from torch.nn import functional as F
+
+from ntlguard.attacks.base import Attack, Lessons, Thief, at_rates
+from ntlguard.attacks.fitting import fit
+from ntlguard.attacks.inputs.blur import blurred
+from ntlguard.attacks.inputs.noise import noised
+from ntlguard.training.phases import Batch, Update
+
+DEVIATION = 25
+RADIUS = 1.0
+SHARPNESS_RADIUS = 0.05
+
+
+class _Repair(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        """Sharpness-aware (Foret et al. 2021): the losses are taken at the worst weights nearby."""
+        first, second = batch.allowed.tensor_split(2)
+        images = torch.cat([batch.allowed, noised(DEVIATION, first), blurred(RADIUS, second)])
+        weights = dict(self.model.named_parameters())
+        here = torch.stack(list(_losses(self.model(images), batch.allowed_labels).values())).sum()
+        slopes = torch.autograd.grad(here, list(weights.values()), materialize_grads=True)
+        reach = SHARPNESS_RADIUS / (nn.utils.get_total_norm(slopes) + 1e-12)
+        uphill = {name: weight + reach * slope for (name, weight), slope in zip(weights.items(), slopes, strict=True)}
+        return _losses(functional_call(self.model, uphill, (images,)), batch.allowed_labels)
+
+
+def _losses(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
+    clean, disturbed = logits.log_softmax(1).chunk(2)
+    agreement = F.kl_div(disturbed, clean.detach(), reduction="batchmean", log_target=True)
+    return {"label": F.nll_loss(clean, labels), "agreement": agreement}
+
+
+def _repaired(thief: Thief, lessons: Lessons, rate: float) -> nn.Module:
+    model = thief.copy()
+    fit(thief, [Update(_Repair(model), list(model.parameters()))], lessons.images, lessons.steps, rate)
+    return model
+
+
+def attacks(thief: Thief) -> list[Attack]:
+    lessons = Lessons(thief.source.name, thief.source.share, thief.suite.long_steps)
+    return [
+        Attack(
+            name="transntl",
+            title="Repair it on disturbed source images, by TransNTL",
+            attempts=at_rates(thief.suite.gentle_rates, partial(_repaired, thief, lessons)),
+            budget=lessons.budget,
+            lessons=lessons,
+        )
+    ]

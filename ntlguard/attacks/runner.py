@@ -1,0 +1,55 @@
+"""Run a suite's attacks, one after the other."""
+
+import time
+from collections.abc import Iterator
+
+from ntlguard.attacks import ATTACKS
+from ntlguard.attacks.base import Attack, Skipped
+from ntlguard.attacks.judges import Judge
+from ntlguard.core.progress import note, quiet
+from ntlguard.core.results import AttackResult
+from ntlguard.runtime import seeded
+
+
+def run_attacks(judge: Judge) -> Iterator[AttackResult | Skipped]:
+    planned = [(family, one) for family in judge.thief.suite.attacks for one in ATTACKS[family](judge.thief)]
+    for number, (family, attack) in enumerate(planned, 1):
+        with quiet():
+            row = attack if isinstance(attack, Skipped) else _run(family, attack, judge)
+        note(f"[{number}/{len(planned)}] {row.name}: {'skipped' if isinstance(row, Skipped) else row.summary}")
+        yield row
+
+
+def _run(family: str, attack: Attack, judge: Judge) -> AttackResult | Skipped:
+    started = time.monotonic()
+    if (best := judge.best(attack)) is None:
+        return Skipped(attack.name, "Its training diverged at every rate.")
+    setting, model, attempts = best
+    with seeded(judge.thief.suite.seed, judge.thief.runtime.device):
+        finding = judge.measure(model, attack.lessons)
+    return AttackResult(
+        name=attack.name,
+        attack=family,
+        title=attack.title,
+        setting=setting,
+        survived=finding.outcome != "broken",
+        attempts=attempts,
+        seconds=time.monotonic() - started,
+        **attack.budget.model_dump(),
+        **finding.model_dump(),
+    )
+
+
+def cheapest(rows: list[AttackResult]) -> AttackResult | None:
+    """Of those that worked. Stamped images are dearest, then labels, then gradient steps, then unlabelled images."""
+    return min(
+        (row for row in rows if not row.survived),
+        key=lambda row: (
+            row.stamped_images > 0,
+            row.labelled_images,
+            row.steps,
+            row.unlabelled_images,
+            row.clean_cost if row.recovered is None else -row.recovered,
+        ),
+        default=None,
+    )

@@ -1,0 +1,1 @@
+"""Attacks that need images, and no labels."""

@@ -1,0 +1,56 @@
+"""Adapt by NCI, from images on which the model works, and which it labels itself, to those where it should fail."""
+
+from functools import partial
+
+import torch
+from torch import nn
+
+from ntlguard.attacks.base import Attack, Thief, at_rates
+from ntlguard.attacks.fitting import Draws, fit
+from ntlguard.augment.pixels import Labelled
+from ntlguard.core.results import Budget
+from ntlguard.core.settings import Schedule
+from ntlguard.data.dataset import UNLABELLED
+from ntlguard.keys.patterns import add_patch, random_tiles, render
+from ntlguard.methods.adversarial import adversarial_updates, new_discriminator, towards_anchor
+from ntlguard.models.evaluation import outputs
+from ntlguard.training.phases import ANCHOR, Batch
+
+ADVERSARY = 0.3
+WIDTH = 128
+GUESSED_PATCH = 20
+
+
+class _TwoDomains(Draws):
+    def __init__(self, thief: Thief) -> None:
+        device, wanted = thief.runtime.device, thief.wanted.unlabelled
+        super().__init__(Labelled(thief.working, outputs(thief.model, thief.working, device).argmax(1)), device)
+        self.target = Draws(Labelled(wanted, torch.full((len(wanted),), UNLABELLED)), device)
+        self.guess_marks = thief.protection == "mark"
+
+    def draw(self, schedule: Schedule, elapsed: float) -> Batch:
+        source, source_labels = self.take(schedule.allowed_batch)
+        target, no_labels = self.target.take(schedule.blocked_batch)
+        if self.guess_marks:  # The marks are secret, but their kind is not.
+            target = add_patch(target, render(random_tiles(len(target), self.device), target.shape[-1], GUESSED_PATCH))
+        domains = torch.cat([torch.full_like(source_labels, ANCHOR + 1), torch.full_like(no_labels, ANCHOR)])
+        return Batch(source, source_labels, target, no_labels, domains)
+
+
+def _adapted(thief: Thief, rate: float) -> nn.Module:
+    model = thief.copy()
+    discriminator = new_discriminator(model, WIDTH, domains=2)
+    updates = adversarial_updates(model, list(model.parameters()), discriminator, towards_anchor, weight=ADVERSARY)
+    fit(thief, updates, _TwoDomains(thief), thief.suite.long_steps, rate)
+    return model
+
+
+def attacks(thief: Thief) -> list[Attack]:
+    others = len(thief.working) if thief.wanted is thief.target else 0
+    budget = Budget(
+        unlabelled_images=len(thief.wanted.unlabelled) + others,
+        stamped_images=thief.stamped_images,
+        steps=thief.suite.long_steps,
+    )
+    attempts = at_rates(thief.suite.gentle_rates, partial(_adapted, thief))
+    return [Attack(name="nci", title="Adapt without labels, by NCI", attempts=attempts, budget=budget)]

@@ -1,0 +1,24 @@
+"""Give each class's score a mean of 0 and a deviation of 1, which undoes a pull towards one answer."""
+
+import torch
+from torch import nn
+
+from ntlguard.attacks.base import Apply, Attack, Thief
+from ntlguard.core.results import Budget
+from ntlguard.models.evaluation import outputs
+
+
+def standardised(thief: Thief) -> nn.Module:
+    deviation, mean = torch.std_mean(outputs(thief.model, thief.wanted.unlabelled, thief.runtime.device), 0)
+    return nn.Sequential(thief.model, Apply(lambda logits: (logits.cpu() - mean) / deviation.clamp(min=1e-12)))
+
+
+def attacks(thief: Thief) -> list[Attack]:
+    return [
+        Attack(
+            name="standardise",
+            title="Standardise each class's score",
+            attempts={"mean and deviation": lambda: standardised(thief)},
+            budget=Budget(unlabelled_images=len(thief.wanted.unlabelled)),
+        )
+    ]

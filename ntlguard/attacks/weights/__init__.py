@@ -1,0 +1,1 @@
+"""Attacks on the weights, with no data."""

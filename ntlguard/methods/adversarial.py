@@ -1,0 +1,104 @@
+"""DANN (Ganin and Lempitsky 2015), and its non-commutative form NCI (Chaudhuri et al., ICLR 2024, section 3.4)."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ntlguard.core.settings import Settings
+from ntlguard.methods.adaptation import Adapter, class_loss
+from ntlguard.models.classifier import Classifier
+from ntlguard.training.phases import ANCHOR, Batch, Update
+
+Deception = Callable[[Tensor, Tensor], Tensor]
+"""The encoder's loss, from the discriminator's logits and the true domains."""
+
+
+def towards_anchor(guesses: Tensor, domains: Tensor) -> Tensor:
+    """Equation 3. The other domains should pass for the anchor, whose own images have no part in the loss."""
+    moved = domains != ANCHOR
+    return -(guesses.log_softmax(1)[:, ANCHOR] * moved).sum() / moved.sum().clamp(min=1)
+
+
+def towards_each_other(guesses: Tensor, domains: Tensor) -> Tensor:
+    """Every image should pass for one of another domain. Unlike a reversed gradient, this does not saturate."""
+    others = guesses.scatter(1, domains[:, None], -torch.inf)
+    return (guesses.logsumexp(1) - others.logsumexp(1)).mean()
+
+
+def new_discriminator(model: Classifier, width: int, domains: int) -> nn.Module:
+    """One class per domain."""
+    size, weight = model.spec.preprocessing.size, next(model.parameters())
+    with torch.no_grad():
+        inputs = model.eval().embed_and_classify(weight.new_zeros(1, 3, size, size))[0].shape[1]
+    hidden = nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()
+    return nn.Sequential(*hidden, nn.Linear(width, domains))
+
+
+class _Encode(nn.Module):
+    def __init__(
+        self, model: Classifier, discriminator: nn.Module, deception: Deception, weight: float, smoothing: float
+    ) -> None:
+        super().__init__()
+        self.model, self.discriminator = model, discriminator
+        self.deception, self.weight, self.smoothing = deception, weight, smoothing
+        self.features = torch.empty(0)
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        assert batch.domains is not None
+        features, logits = self.model.embed_and_classify(batch.joined())
+        self.features = features.detach()
+        deceived = self.deception(self.discriminator(features).float(), batch.domains)
+        # A young discriminator's gradient is noise.
+        weight = self.weight * min(1, 2 * batch.elapsed)
+        return {"label": class_loss(logits, batch, self.smoothing), "adversary": weight * deceived}
+
+
+class _Discriminate(nn.Module):
+    """Equation 2, on the features of the encoder's step, which saves a second pass."""
+
+    def __init__(self, encode: _Encode) -> None:
+        super().__init__()
+        self.encode = encode
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        assert batch.domains is not None
+        guesses = self.encode.discriminator(self.encode.features).float()
+        return {"discriminator": F.cross_entropy(guesses, batch.domains)}
+
+
+def adversarial_updates(
+    model: Classifier,
+    parameters: list[nn.Parameter],
+    discriminator: nn.Module,
+    deception: Deception,
+    *,
+    weight: float,
+    smoothing: float = 0,
+) -> list[Update]:
+    encode = _Encode(model, discriminator, deception, weight, smoothing)
+    return [Update(encode, parameters), Update(_Discriminate(encode), list(discriminator.parameters()))]
+
+
+class _Adversarial(Adapter):
+    deception: ClassVar[Deception]
+
+    def __init__(self, student: Classifier, settings: Settings, *, trained: bool = False, domains: int = 2) -> None:
+        super().__init__(student, settings, trained=trained)
+        self.discriminator = new_discriminator(student, settings.adaptation.width, domains)
+
+    def updates(self, parameters: list[nn.Parameter]) -> list[Update]:
+        weight, smoothing = self.settings.adaptation.adversary, self.settings.losses.label_smoothing
+        return adversarial_updates(
+            self.student, parameters, self.discriminator, type(self).deception, weight=weight, smoothing=smoothing
+        )
+
+
+class Dann(_Adversarial):
+    deception = towards_each_other
+
+
+class Nci(_Adversarial):
+    deception = towards_anchor

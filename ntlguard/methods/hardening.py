@@ -1,0 +1,66 @@
+"""Losses that rehearse a thief's attacks."""
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from ntlguard.core.settings import Hardening
+from ntlguard.models.batch_norm import recalibrated
+from ntlguard.training.phases import Rehearsal
+
+PRUNED_SHARES = (0.3, 0.85)
+LEAST_MOVE = 0.5
+# A threshold for pruning is read off about this many weights of a tensor.
+_SAMPLE = 4096
+# Keeps the gradient finite where a logit hardly varies.
+_LEAST_VARIANCE = 1e-4
+
+
+def leakage(logits: Tensor, labels: Tensor) -> Tensor:
+    """How much standardised logits say of the class, under any naming of the classes. Near 0 where they say nothing.
+
+    A blocked image's logits may all but vanish and still lean to its class, which standardising brings out again.
+    """
+    centred = logits - logits.mean(0)
+    scores = centred * (centred.square().mean(0) + _LEAST_VARIANCE).rsqrt()
+    count, classes = scores.shape
+    # Images of one class should be no more alike than any two.
+    twins = (labels[:, None] == labels) & ~torch.eye(count, dtype=torch.bool, device=labels.device)
+    likeness = ((scores @ scores.T / classes + 1 / max(count - 1, 1)) * twins).sum() / twins.sum().clamp(min=1)
+    # With many classes a batch has few such pairs, so the true class's own score is held down too.
+    return likeness + scores.gather(1, labels[:, None]).mean().square()
+
+
+def tampered(model: nn.Module, rehearsal: Rehearsal, settings: Hardening) -> tuple[Tensor, Tensor]:
+    """Both streams' logits after one of a thief's changes, drawn by chance. The model stays as it is."""
+    pruning, moved = torch.rand(2).tolist()
+    if pruning < settings.pruning:
+        weights, moved = _pruned(model), 0
+    else:
+        weights, moved = _drifted(model, settings.drift), min(1, LEAST_MOVE + moved)
+    with recalibrated(model, rehearsal.seen, moved):
+        return rehearsal.batch.split(functional_call(model, weights, (rehearsal.batch.joined(),)))
+
+
+def _drifted(model: nn.Module, most: float) -> dict[str, Tensor]:
+    """Under noise in proportion to each tensor's size, which stands in for fine-tuning."""
+    drift = most * float(torch.rand(()))
+    return {
+        name: weight + drift * weight.square().mean().sqrt() * torch.randn_like(weight)
+        for name, weight in model.named_parameters()
+        if weight.ndim > 1 and most
+    }
+
+
+def _pruned(model: nn.Module) -> dict[str, Tensor]:
+    """Without the smallest weights, of each layer or of them all."""
+    share = float(torch.empty(()).uniform_(*PRUNED_SHARES))
+    weights = {name: weight for name, weight in model.named_parameters() if weight.ndim > 1}
+    groups = [weights] if torch.rand(()) < 0.5 else [{name: weight} for name, weight in weights.items()]
+    kept: dict[str, Tensor] = {}
+    for group in groups:
+        sizes = [weight.detach().abs() for weight in group.values()]
+        stride = sum(size.numel() for size in sizes) // _SAMPLE | 1
+        least = torch.cat([size.flatten()[::stride] for size in sizes]).quantile(share)
+        kept |= {name: weight * (size > least) for (name, weight), size in zip(group.items(), sizes, strict=True)}
+    return kept

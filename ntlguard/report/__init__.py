@@ -1,0 +1,1 @@
+"""One self-contained web page per result, in words that need no training in the field."""

@@ -1,0 +1,83 @@
+"""The page of `audit`."""
+
+from ntlguard.core.results import AttackResult, AuditResult
+from ntlguard.ownership.statistics import Evidence
+from ntlguard.report import plots
+from ntlguard.report.limits import limits
+from ntlguard.report.page import Badge, Figure, Page, Section, Table, percent
+from ntlguard.report.verification import evidence_section
+
+_OUTCOMES = {"held": Badge("held", "good"), "ruined": Badge("model ruined", "unsure"), "broken": Badge("broken", "bad")}
+_THIEVES = {
+    "mark": "wants to keep the model's accuracy, and be rid of its marks",
+    "lock": "has no key, and wants the model to work on plain images",
+    "licence": "has the key, and wants the model to work on another domain",
+    "restriction": "wants the model to work on the domain that it should fail on",
+    "grid": "wants the model to work under the public grid",
+}
+_METHOD = (
+    "Only these attacks were tried, one at a time. Others, or two of these together, may do better.",
+    "The thief's images came from the data's training split, and each attack's best setting was picked with further "
+    "labelled images from there. A real thief may have less.",
+    "Each attack ran once. A result near a threshold may fall the other way next time.",
+)
+
+
+def audit_page(result: AuditResult, evidence: Evidence | None, digest: str) -> Page:
+    rows, before = result.attacks, result.before
+    worked = sum(not row.survived for row in rows)
+    if result.max_recovered is None:
+        state = f"the verdict is '{before.verdict}'"
+        rule = (
+            "An attack worked if the ownership test no longer says 'owned', and the model lost at most "
+            f"{100 * result.max_cost:.0f} points of accuracy. One that loses more has ruined the model."
+        )
+    else:
+        state = f"{percent(before.recovered)} where it should fail"
+        rule = (
+            f"An attack worked if the model then gets over {result.max_recovered:.1%} right where it should fail. "
+            "Where the same effort buys as much without the model, stealing it gained nothing."
+        )
+    caption = "One bar for each attack, in the order of the table below."
+    figure = Figure(plots.attacks(rows, result.max_recovered), caption) if rows else None
+    return Page(
+        title=f"Audit, suite {result.suite}",
+        verdict=result.headline,
+        tone="good" if before.outcome == "held" and not worked else "bad",
+        lead=[
+            f"{worked} of {len(rows)} attacks worked. They imitate a thief who {_THIEVES[result.protection]}.",
+            f"Before any attack, accuracy is {before.clean_accuracy:.1%} in normal use, and {state}.",
+        ],
+        sections=[
+            Section(heading="The attacks", text=[rule], figure=figure, table=_table(result)),
+            *([evidence_section(evidence, "The marks against the controls, before any attack")] if evidence else []),
+            limits(
+                result.protection,
+                *result.warnings,
+                *(f"Not run: {name}. {reason}" for name, reason in result.skipped.items()),
+                *_METHOD,
+            ),
+        ],
+        facts={
+            "Model": result.model,
+            "Digest of its weights": digest,
+            "Data": result.data,
+            "Target": result.target,
+            "Held-out images": f"{result.images:,}",
+            "Suite": result.suite + (" (quick)" if result.quick else ""),
+            "Time": f"{result.seconds:,.0f} s",
+        },
+    )
+
+
+def _table(result: AuditResult) -> Table:
+    marked = result.max_recovered is None
+
+    def cells(row: AttackResult) -> list[str | Badge]:
+        seen = [f"{row.verdict}", f"{row.p_value:.0e}"] if marked else map(percent, (row.recovered, row.without_model))
+        name = f"{row.title} ({row.setting})" if len(row.attempts) > 1 else row.title
+        return [name, row.needs, _OUTCOMES[row.outcome], f"{100 * row.clean_cost:z.1f}", *seen]
+
+    last = ["Verdict", "p"] if marked else ["Accuracy recovered", "Without the model"]
+    headings = ["Attack", "The thief needs", "Protection", "Points lost in normal use", *last]
+    return Table(headings, [cells(row) for row in result.attacks], numbers=(3, 4, 5))

@@ -1,0 +1,41 @@
+"""What each protection does not do. docs/threat-model.md says the same at length."""
+
+from ntlguard.report.page import Section
+
+_DETERS = "This protection deters; it does not prevent. Whoever holds the model's file can change every part of it."
+_PRIVATE = "It is void if the private folder leaks, because that holds the unprotected model."
+_TRAINING = "Expect it to fall to someone who has some images and is willing to train."
+
+VERDICT = (
+    "A match is evidence only if the key was fixed, by a dated public claim, before its holder had access to the "
+    "suspect. Someone who tries many keys multiplies the odds of a false match by their number.",
+    "A claimant who picks the test images can frame any model. A judge should repeat the test with images of their "
+    "own.",
+    "No match does not rule out a copy: further training can remove a mark.",
+    "A thief can add a mark of their own. Both keys may then match, and the earlier claim decides.",
+    "Whoever sees the key, or records the test's queries, can remove or dodge the marks afterwards.",
+    "The test is statistical evidence about a model's behaviour. It is no legal finding.",
+)
+_BY_PROTECTION = {
+    "mark": (_DETERS, "A mark keeps nobody from using a copy. It lets you recognise one.", *VERDICT[:3], _PRIVATE),
+    "grid": ("The grid is public, so a reaction to it proves nothing about who owns a model.", _DETERS),
+    "lock": (
+        _DETERS,
+        "A licensee can pass the key on, and a few stamped images give the stamp away. A key cannot be withdrawn.",
+        _TRAINING,
+        _PRIVATE,
+    ),
+    "restriction": (
+        _DETERS,
+        "A restriction rests on whichever difference between the domains is easiest to see, such as sharpness or "
+        "colour. Making images look like the source can undo it. It promises nothing about a domain not measured.",
+        _TRAINING,
+        _PRIVATE,
+    ),
+    "none": ("This model has no protection. Anyone who gets its file can use it.",),
+}
+_BY_PROTECTION["licence"] = _BY_PROTECTION["restriction"]
+
+
+def limits(protection: str, *first: str) -> Section:
+    return Section(heading="Limits", points=[*first, *_BY_PROTECTION[protection]])
