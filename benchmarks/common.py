@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -50,15 +50,23 @@ def measure(*arguments: str) -> dict[str, Any]:
 def train(row: str, seed: int, folder: Path) -> dict[str, Any]:
     """One run with the defaults. In a new folder it gets a fresh key."""
     out = folder / f"{row}-{seed}.safetensors"
-    measured = measure(*ROWS[row].split(), "--seed", str(seed), "--out", str(out), "--force", "--json")
+    return result_of(*ROWS[row].split(), "--seed", str(seed), "--out", str(out), "--force")
+
+
+def result_of(*arguments: str) -> dict[str, Any]:
+    measured = measure(*arguments, "--json")
     return json.loads(measured.pop("stdout")) | measured
 
 
 def trained(row: str, seed: int) -> dict[str, Any]:
     """The run's result, from `RUNS` if it is there. Delete that folder to measure afresh."""
-    saved = RUNS / f"{row}-{seed}.json"
+    return kept(f"{row}-{seed}", lambda: train(row, seed, RUNS))
+
+
+def kept(name: str, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    saved = RUNS / f"{name}.json"
     if not saved.exists():
-        saved.write_text(json.dumps(train(row, seed, RUNS), indent=2))
+        saved.write_text(json.dumps(work(), indent=2))
     return json.loads(saved.read_text())
 
 

@@ -9,7 +9,8 @@ from ntlguard.models.batch_norm import recalibrated
 from ntlguard.training.phases import Rehearsal
 
 PRUNED_SHARES = (0.3, 0.85)
-LEAST_MOVE = 0.5
+# How far the statistics move, before clipping to 0 and 1. With no rehearsal at 0, the class comes out at the other end.
+MOVES = (-0.5, 2.0)
 # A threshold for pruning is read off about this many weights of a tensor.
 _SAMPLE = 4096
 # Keeps the gradient finite where a logit hardly varies.
@@ -33,11 +34,10 @@ def leakage(logits: Tensor, labels: Tensor) -> Tensor:
 
 def tampered(model: nn.Module, rehearsal: Rehearsal, settings: Hardening) -> tuple[Tensor, Tensor]:
     """Both streams' logits after one of a thief's changes, drawn by chance. The model stays as it is."""
-    pruning, moved = torch.rand(2).tolist()
-    if pruning < settings.pruning:
-        weights, moved = _pruned(model), 0
+    if torch.rand(()) < settings.pruning:
+        weights, moved = _pruned(model), 0.0
     else:
-        weights, moved = _drifted(model, settings.drift), min(1, LEAST_MOVE + moved)
+        weights, moved = _drifted(model, settings.drift), float(torch.empty(()).uniform_(*MOVES).clamp(0, 1))
     with recalibrated(model, rehearsal.seen, moved):
         return rehearsal.batch.split(functional_call(model, weights, (rehearsal.batch.joined(),)))
 

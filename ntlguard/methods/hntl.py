@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ntlguard.core.settings import Losses, Settings, Hardening
+from ntlguard.core.settings import Hardening, Losses, Settings
 from ntlguard.methods.base import Method
 from ntlguard.methods.hardening import leakage, tampered
 from ntlguard.models.classifier import Classifier

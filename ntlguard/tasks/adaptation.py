@@ -59,12 +59,11 @@ def split_support(domains: Sequence[Dataset], shared: float, seed: int) -> list[
     An image's place in its domain's shuffled order stands for its identity. Each source keeps the shared places,
     and a slice of the others that no other source has.
     """
-    own = (1 - shared) / (len(domains) - 1)
+    edges = [*np.linspace(shared, 1, len(domains)), 1]
     kept = []
     for number, domain in enumerate(domains):
         count = len(domain.train)
         place = np.random.default_rng(seed).permutation(count) / count
-        start = shared + number * own  # For the target, that is past the end.
-        chosen = (place < shared) | ((start <= place) & (place < start + own))
+        chosen = (place < shared) | ((edges[number] <= place) & (place < edges[number + 1]))
         kept.append(replace(domain, train=domain.train.take(np.flatnonzero(chosen))))
     return kept

@@ -39,7 +39,9 @@ cases:
   - when: {task: keyed}
     set:
       losses: {repel: 3, commit: 0}
-      augment: {decoys: 0.7, jpeg: 0.3, resize: 0.2, nudge: 0.4}
+      augment: {decoys: 0.7, jpeg: 0.3, resize: 0.2, nudge: 0.2}
+      distil: {steps: 1400}
+      hardening: {start: 400, crop: 0.25, shift: 0.3, noise: 0.3, images: 24, weight: 0.7, pruning: 0.35, drift: 2}
   # One public patch, or one domain, is quicker to learn than 8 marks among decoys.
   - when: {task: grid}
     set:
@@ -58,6 +60,7 @@ cases:
       distil: {steps: 1400, allowed_batch: 36, blocked_batch: 28}
       losses: {commit: 1}
       augment: {jpeg: 0.25, resize: 0.1, nudge: 0.2}
+      hardening: {start: 500, images: 16, conceal: 0.3}
   - when: {task: adapt}
     set:
       method: nci
@@ -79,7 +82,7 @@ cases:
       distil: {steps: 1400, allowed_batch: 48, blocked_batch: 16}
       losses: {blocked: 1.5, label: 3, repel: 6}
       augment: {decoys: 0.5, jpeg: 0.15, resize: 0.1, nudge: 0.2}
-      hardening: {start: 0, mirror: 0.5, crop: 0.2, shift: 0.25, blur: 0.03, noise: 0.03}
+      hardening: {start: 0, mirror: 0.5, crop: 0.2, shift: 0.25, blur: 0.03, noise: 0.03, images: 0}
   - when: {data: natural, pretrained: true, task: source-only}
     set:
       distil: {steps: 900}
@@ -90,6 +93,7 @@ cases:
       distil: {steps: 1600, allowed_batch: 40, blocked_batch: 24}
       losses: {label: 3}
       augment: {jpeg: 0.2, resize: 0.05}
+      hardening: {start: 300, conceal: 0.1, pruning: 0.1}
   - when: {data: natural, pretrained: true, task: adapt}
     set:
       supervised: {steps: 150, lr: 0.002}

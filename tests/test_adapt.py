@@ -1,0 +1,175 @@
+"""`adapt`, its methods and its measurements."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import ntlguard
+from ntlguard.core.recipes import load_recipe
+from ntlguard.data.dataset import Dataset, Split
+from ntlguard.data.lookup import load_data
+from ntlguard.methods import ADAPTERS
+from ntlguard.methods.adversarial import towards_anchor, towards_each_other
+from ntlguard.models.backbones import new_classifier
+from ntlguard.models.file import read_model
+from ntlguard.tasks.adaptation import AdaptationTask, split_support
+from ntlguard.tasks.domain_gap import proxy_divergence
+from ntlguard.training.loop import Loop
+from ntlguard.training.phases import ANCHOR
+
+BRIEF = {"size": 16, "steps": 2, "device": "cpu", "force": True}
+CPU = torch.device("cpu")
+
+
+def saved(name, digits, **changes):
+    np.savez(name, **{key: value for key, value in (digits | changes).items() if value is not None})
+    return name
+
+
+@pytest.fixture
+def faint(digits):
+    """A domain on which a model of the plain digits fails."""
+    return saved("faint.npz", digits, **{part: 150 + digits[part] // 3 for part in ("x_train", "x_test")})
+
+
+def test_nci_adapts_without_labels(cli, source, faint):
+    outcome = cli("adapt", "--source", source, "--target", faint, "--size", 16, "--steps", 80, "--json")
+    result = outcome.json
+    assert outcome.code == 0
+    assert result["accuracy"]["target"] > result["accuracy"]["before"] + 0.2
+    assert result["divergence"]["before"] > 1.8
+    assert result["direction"] == str(Path(faint).absolute())
+    assert ntlguard.evaluate(result["model"], data=faint).accuracy.top1 == result["accuracy"]["target"]
+    assert f"{result['accuracy']['target']:.1%}" in Path(result["report"]).read_text()
+
+
+@pytest.mark.parametrize("method", ADAPTERS)
+def test_what_each_method_reads_of_the_target(method, digits, source):
+    def model(labels=False, **changes):
+        target = saved("target.npz", digits, **changes)
+        return ntlguard.adapt(source, target=target, method=method, target_labels=labels, **BRIEF).model.read_bytes()
+
+    plain = model()
+    assert model(y_train=digits["y_train"][::-1], x_test=255 - digits["x_test"]) == plain
+    assert (model(x_train=255 - digits["x_train"]) == plain) == (method == "erm")
+    assert model(labels=True) != plain
+
+
+def test_a_target_may_have_no_labels_at_all(cli, digits, source):
+    Path("photos").mkdir()
+    for number, image in enumerate(digits["x_train"][:40]):
+        Image.fromarray(image).save(f"photos/{number}.png")
+    outcome = cli("adapt", "--source", source, "--target", "photos", "--size", 16, "--steps", 1)
+    assert (outcome.code, "unknown" in outcome.out) == (0, True)
+    bare = saved("bare.npz", digits, y_train=None, y_test=None, classes=None)
+    assert ntlguard.adapt(source, target=bare, **BRIEF).accuracy.target is None
+
+
+def test_only_the_other_domains_move_under_nci():
+    domains = torch.tensor([ANCHOR, 1, 2])
+    for deception, anchor_moves in ((towards_anchor, False), (towards_each_other, True)):
+        guesses = torch.zeros(3, 3, requires_grad=True)
+        deception(guesses, domains).backward()
+        assert bool(guesses.grad[0].any()) == anchor_moves
+        assert (guesses.grad[1:, ANCHOR] < 0).all()
+
+
+def shaded(shade, count=10):
+    split = Split(np.full((count, 16, 16, 1), shade, np.uint8), np.arange(count) % 2)
+    return Dataset(name=str(shade), classes=("a", "b"), train=split, test=split)
+
+
+@pytest.mark.parametrize("anchor", range(4))
+def test_a_batch_names_each_images_domain(anchor):
+    settings = load_recipe("fast", None, {"size": 16}).resolve(data="glyphs", task="adapt")
+    task = AdaptationTask([shaded(shade) for shade in range(4)], anchor, settings, CPU, use_target=True)
+    batch = task.draw(settings.align, 0)
+    shades = batch.joined()[:, 0, 0, 0].long()
+    assert torch.equal(batch.domains == ANCHOR, shades == anchor)
+    assert len(set(zip(shades.tolist(), batch.domains.tolist(), strict=True))) == len(batch.domains.unique()) == 4
+    assert sorted(shades.bincount().tolist()) == [10, 11, 11, 32]
+
+
+@given(sources=st.integers(1, 5), percent=st.integers(1, 100), seed=st.integers(0, 99))
+def test_the_shared_support_split(sources, percent, seed):
+    numbered = Split(np.zeros((600, 1, 1, 1), np.uint8), np.arange(600))
+    domain = Dataset(name="", classes=(), train=numbered, test=numbered)
+    *kept, shared = (set(it.train.labels) for it in split_support([domain] * (sources + 1), percent / 100, seed))
+    assert len(shared) == pytest.approx(6 * percent, abs=1)
+    assert all(shared <= one for one in kept)
+    assert sum(len(one - shared) for one in kept) == len(set.union(*kept) - shared) == 600 - len(shared)
+    assert max(map(len, kept)) - min(map(len, kept)) <= 2
+
+
+def test_the_divergence_runs_from_alike_to_apart(source):
+    model, digits = new_classifier("compact", "ab", 16, pretrained=False), load_data(source, "--source")
+    assert proxy_divergence(model, [digits], digits, CPU) < 0.3
+    assert proxy_divergence(model, [digits], shaded(200), CPU) == 2
+
+
+def test_the_direction_follows_standalone_accuracy(digits, source):
+    noise = saved("noise.npz", digits, y_train=np.random.default_rng(0).permutation(digits["y_train"]))
+    Path("short.yaml").write_text("supervised: {steps: 30, allowed_batch: 16}\nalign: {steps: 1}")
+    result = ntlguard.adapt(source, target=noise, target_labels=True, direction="auto", size=16, config="short.yaml")
+    assert result.direction == str(source) == max(result.standalone, key=result.standalone.get)
+
+
+def test_a_soup_is_the_mean_of_its_ingredients_and_resumes(source, target, faint, monkeypatch):
+    ends, run_phase = [], Loop._run_phase
+    flags = {"target": target, "soup": 3, "shared_support": 0.7, **BRIEF}
+
+    def watched(loop, phase, interrupted):
+        run_phase(loop, phase, interrupted)
+        ends.append(loop.networks["student"].head().weight.detach().clone())
+
+    monkeypatch.setattr(Loop, "_run_phase", watched)
+    whole = ntlguard.adapt([source, faint], **flags)
+    assert torch.allclose(read_model(whole.model).head().weight, torch.stack(ends[2:]).mean(0), atol=1e-6)
+    assert not torch.equal(ends[2], ends[3])
+    sizes = json.loads((whole.private / "run.json").read_text())["data"]
+    assert [round(it["train"] / 1433, 2) for it in sizes.values()] == [0.85, 0.85, 0.7]
+
+    def stopped(loop, phase, interrupted):
+        run_phase(loop, phase, lambda: phase.name == "ingredient 2")
+
+    monkeypatch.setattr(Loop, "_run_phase", stopped)
+    with pytest.raises(KeyboardInterrupt):
+        ntlguard.adapt([source, faint], out="again.safetensors", **flags)
+    monkeypatch.setattr(Loop, "_run_phase", run_phase)
+    again = ntlguard.adapt([source, faint], out="again.safetensors", resume=True, **flags)
+    assert again.model.read_bytes() == whole.model.read_bytes()
+
+
+def test_the_owners_model_is_what_came_before(unmarked, source, faint):
+    result = ntlguard.adapt(source, target=faint, init=unmarked.model, steps=1)
+    assert result.accuracy.before == ntlguard.evaluate(unmarked.model, data=faint).accuracy.top1
+
+
+@pytest.mark.parametrize("backbone", ["timm:test_vit", "torchvision:squeezenet1_1", "vgg11"])
+def test_features_are_caught_before_any_kind_of_head(backbone):
+    model, pixels = new_classifier(backbone, "abc", 32, pretrained=False), 255 * torch.rand(2, 3, 32, 32)
+    features, logits = model.embed_and_classify(pixels)
+    assert features.shape == (2, model.head().weight.shape[1])
+    assert torch.equal(logits, model(pixels))
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--method", "hntl"], "nci, dann, erm"),
+        (["--direction", "auto"], "--target-labels"),
+        (["--direction", "usps"], "none of this run's domains"),
+        (["--direction", "digits", "--method", "dann"], "only nci"),
+        (["--soup", 0], "--soup"),
+        (["--shared-support", 1.5], "--shared-support"),
+        (["--source", "digits"], "same data"),
+    ],
+)
+def test_bad_flags(flags, words, refused, target):
+    assert words in refused("adapt", "--source", "digits", "--target", target, *flags)
