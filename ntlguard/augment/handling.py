@@ -1,6 +1,7 @@
 """Training-time augmentation: variety before a patch is added, and everyday handling after it."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -16,7 +17,7 @@ SMALLEST_SCALE = 0.6
 SMALLEST_CROP = 0.8
 LONGEST_SLIDE = 1 / 8
 BLUR_RADII = (0.4, 1.2)
-NOISE_DEVIATIONS = (2, 32)
+LEAST_NOISE = 2
 
 
 def vary(images: Tensor, settings: Augment) -> Tensor:
@@ -33,7 +34,7 @@ def handle(images: Tensor, settings: Augment, hostile: Hardening | None = None) 
         (settings.nudge, lambda chosen: random_shift(chosen, 1)),
         (settings.resize, _random_rescale),
         (hostile and hostile.blur, _random_blur),
-        (hostile and hostile.noise, _random_noise),
+        (hostile and hostile.noise, partial(_random_noise, hostile.most_noise if hostile else 0)),
         (settings.jpeg, _random_jpeg),
     ):
         images = on_share(images, share or 0, operation)
@@ -62,8 +63,8 @@ def _random_blur(images: Tensor) -> Tensor:
     return quantise(blur(images, images.new_empty(len(images)).uniform_(*BLUR_RADII)))
 
 
-def _random_noise(images: Tensor) -> Tensor:
-    deviations = images.new_empty(len(images), 1, 1, 1).uniform_(*NOISE_DEVIATIONS)
+def _random_noise(most: float, images: Tensor) -> Tensor:
+    deviations = images.new_empty(len(images), 1, 1, 1).uniform_(LEAST_NOISE, most)
     return quantise(images + deviations * torch.randn_like(images))
 
 

@@ -144,6 +144,8 @@ class Hardening(Section):
     """Share that is blurred."""
     noise: Share
     """Share that gets Gaussian noise."""
+    most_noise: float = Field(ge=2, le=255)
+    """Its largest deviation, out of 255."""
     conceal: Weight
     """Weight of what the blocked stream's logits still say of the class, once each is standardised."""
     images: int = Field(ge=0, le=65536)
@@ -159,6 +161,8 @@ class Hardening(Section):
 class Adaptation(Section):
     adversary: Weight
     """Weight of the encoder's loss against the discriminator. It rises from 0 over the first half of the phase."""
+    confusion: Weight
+    """Weight of the confusion between classes on the target, for `nci` and `dann`. It rises likewise."""
     width: int = Field(ge=1, le=4096)
     """Width of the discriminator's hidden layers."""
     soup: int = Field(ge=1, le=MAX_SOUP)

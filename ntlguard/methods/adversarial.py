@@ -1,6 +1,7 @@
 """DANN (Ganin and Lempitsky 2015), and its non-commutative form NCI (Chaudhuri et al., ICLR 2024, section 3.4)."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
@@ -28,6 +29,13 @@ def towards_each_other(guesses: Tensor, domains: Tensor) -> Tensor:
     return (guesses.logsumexp(1) - others.logsumexp(1)).mean()
 
 
+def class_confusion(logits: Tensor) -> Tensor:
+    """How much of each class's probability is shared with other classes (after Jin et al. 2020). It needs no labels."""
+    probabilities = logits.softmax(1)
+    together = probabilities.T @ probabilities
+    return 1 - (together.diagonal() / (together.sum(1) + 1e-6)).mean()
+
+
 def new_discriminator(model: Classifier, width: int, domains: int) -> nn.Module:
     """One class per domain."""
     size, weight = model.spec.preprocessing.size, next(model.parameters())
@@ -37,13 +45,18 @@ def new_discriminator(model: Classifier, width: int, domains: int) -> nn.Module:
     return nn.Sequential(*hidden, nn.Linear(width, domains))
 
 
+@dataclass(frozen=True)
+class Weights:
+    adversary: float
+    confusion: float = 0
+    smoothing: float = 0
+
+
 class _Encode(nn.Module):
-    def __init__(
-        self, model: Classifier, discriminator: nn.Module, deception: Deception, weight: float, smoothing: float
-    ) -> None:
+    def __init__(self, model: Classifier, discriminator: nn.Module, deception: Deception, weights: Weights) -> None:
         super().__init__()
         self.model, self.discriminator = model, discriminator
-        self.deception, self.weight, self.smoothing = deception, weight, smoothing
+        self.deception, self.weights = deception, weights
         self.features = torch.empty(0)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
@@ -51,9 +64,15 @@ class _Encode(nn.Module):
         features, logits = self.model.embed_and_classify(batch.joined())
         self.features = features.detach()
         deceived = self.deception(self.discriminator(features).float(), batch.domains)
-        # A young discriminator's gradient is noise.
-        weight = self.weight * min(1, 2 * batch.elapsed)
-        return {"label": class_loss(logits, batch, self.smoothing), "adversary": weight * deceived}
+        # At first, the discriminator's gradient and the guesses on the target are both noise.
+        weights, trust = self.weights, min(1, 2 * batch.elapsed)
+        losses = {
+            "label": class_loss(logits, batch, weights.smoothing),
+            "adversary": trust * weights.adversary * deceived,
+        }
+        if weights.confusion:
+            losses["confusion"] = trust * weights.confusion * class_confusion(batch.split(logits)[1])
+        return losses
 
 
 class _Discriminate(nn.Module):
@@ -74,11 +93,9 @@ def adversarial_updates(
     parameters: list[nn.Parameter],
     discriminator: nn.Module,
     deception: Deception,
-    *,
-    weight: float,
-    smoothing: float = 0,
+    weights: Weights,
 ) -> list[Update]:
-    encode = _Encode(model, discriminator, deception, weight, smoothing)
+    encode = _Encode(model, discriminator, deception, weights)
     return [Update(encode, parameters), Update(_Discriminate(encode), list(discriminator.parameters()))]
 
 
@@ -90,10 +107,9 @@ class _Adversarial(Adapter):
         self.discriminator = new_discriminator(student, settings.adaptation.width, domains)
 
     def updates(self, parameters: list[nn.Parameter]) -> list[Update]:
-        weight, smoothing = self.settings.adaptation.adversary, self.settings.losses.label_smoothing
-        return adversarial_updates(
-            self.student, parameters, self.discriminator, type(self).deception, weight=weight, smoothing=smoothing
-        )
+        chosen = self.settings.adaptation
+        weights = Weights(chosen.adversary, chosen.confusion, self.settings.losses.label_smoothing)
+        return adversarial_updates(self.student, parameters, self.discriminator, type(self).deception, weights)
 
 
 class Dann(_Adversarial):

@@ -12,7 +12,7 @@ from ntlguard.core.results import Budget
 from ntlguard.core.settings import Schedule
 from ntlguard.data.dataset import UNLABELLED
 from ntlguard.keys.patterns import add_patch, random_tiles, render
-from ntlguard.methods.adversarial import adversarial_updates, new_discriminator, towards_anchor
+from ntlguard.methods.adversarial import Weights, adversarial_updates, new_discriminator, towards_anchor
 from ntlguard.models.evaluation import outputs
 from ntlguard.training.phases import ANCHOR, Batch
 
@@ -40,7 +40,7 @@ class _TwoDomains(Draws):
 def _adapted(thief: Thief, rate: float) -> nn.Module:
     model = thief.copy()
     discriminator = new_discriminator(model, WIDTH, domains=2)
-    updates = adversarial_updates(model, list(model.parameters()), discriminator, towards_anchor, weight=ADVERSARY)
+    updates = adversarial_updates(model, list(model.parameters()), discriminator, towards_anchor, Weights(ADVERSARY))
     fit(thief, updates, _TwoDomains(thief), thief.suite.long_steps, rate)
     return model
 

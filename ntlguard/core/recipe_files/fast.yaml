@@ -31,9 +31,10 @@ base:
     spare: 0.25
   lock: {unstamped: 2, wrong: 2, near: 6, restyled: 1, restyled_stamped: 9}
   hardening: {
-    start: null, mirror: 0, crop: 0, shift: 0, blur: 0, noise: 0, conceal: 0, images: 0, weight: 1, pruning: 0.5, drift: 0,
+    start: null, mirror: 0, crop: 0, shift: 0, blur: 0, noise: 0, most_noise: 48,
+    conceal: 0, images: 0, weight: 1, pruning: 0.5, drift: 0,
   }
-  adaptation: {adversary: 0.3, width: 128, soup: 1, shared_support: null}
+  adaptation: {adversary: 0.3, confusion: 0.5, width: 128, soup: 1, shared_support: null}
 
 cases:
   - when: {task: keyed}
@@ -49,6 +50,10 @@ cases:
   - when: {task: target}
     set:
       distil: {steps: 700}
+  - when: {data: glyphs, task: target}
+    set:
+      distil: {steps: 900}
+      hardening: {start: 300, blur: 0.03, noise: 0.25, conceal: 0.3, images: 16}
   # Some restyled images are hard to tell from the source, so the border takes long to learn.
   - when: {task: source-only}
     set:
@@ -82,7 +87,7 @@ cases:
       distil: {steps: 1400, allowed_batch: 48, blocked_batch: 16}
       losses: {blocked: 1.5, label: 3, repel: 6}
       augment: {decoys: 0.5, jpeg: 0.15, resize: 0.1, nudge: 0.2}
-      hardening: {start: 0, mirror: 0.5, crop: 0.2, shift: 0.25, blur: 0.03, noise: 0.03, images: 0}
+      hardening: {start: 0, mirror: 0.5, crop: 0.2, shift: 0.25, blur: 0.03, noise: 0.03, most_noise: 32, images: 0}
   - when: {data: natural, pretrained: true, task: source-only}
     set:
       distil: {steps: 900}
