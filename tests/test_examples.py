@@ -1,6 +1,7 @@
 """The examples run, and the manual covers what exists."""
 
 import json
+import re
 import runpy
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import typer.main
 from PIL import Image
 
 import ntlguard
+from ntlguard.attacks import ATTACKS
 from ntlguard.cli.app import app
 from ntlguard.core.recipes import field_names
 
@@ -49,10 +51,13 @@ def test_the_config_file(cli):
 
 def test_every_setting_is_documented():
     page = (ROOT / "docs/recipes.md").read_text()
-    names = [
-        name.removeprefix("disentangle.").removeprefix("distil.").removeprefix("supervised.") for name in field_names()
-    ]
+    names = [re.sub(r"^(disentangle|distil|supervised|align|ingredient)\.", "", name) for name in field_names()]
     assert [name for name in names if f"`{name}`" not in page] == []
+
+
+def test_every_attack_is_documented():
+    page = (ROOT / "docs/audit.md").read_text()
+    assert [name for name in ATTACKS if f"| `{name}` |" not in page] == []
 
 
 def test_every_flag_is_documented():

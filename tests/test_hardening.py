@@ -40,7 +40,7 @@ def test_recalibration_is_what_a_thief_gets_and_stores_nothing():
 def test_a_rehearsal_prunes_the_smallest_weights(seed):
     torch.manual_seed(seed)
     model = new_classifier("compact", "ab", 16, pretrained=False)
-    pruned = _pruned(model)
+    pruned = _pruned(model, 0.85)
     assert 0.27 < torch.cat([weight.flatten() == 0 for weight in pruned.values()]).float().mean() < 0.88
     for name, weight in pruned.items():
         sizes = model.get_parameter(name).abs()

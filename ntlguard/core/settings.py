@@ -154,8 +154,10 @@ class Hardening(Section):
     """Weight of a rehearsal's losses."""
     pruning: Share
     """Share of the rehearsals that prune the smallest weights. The others re-estimate the BatchNorm statistics."""
+    most_pruned: float = Field(ge=0.3, lt=1)
+    """Largest share of the weights that one of them prunes."""
     drift: Weight
-    """In those others, the most noise on the weights, relative to their size."""
+    """In the rehearsals that do not prune, the most noise on the weights, relative to their size."""
 
 
 class Adaptation(Section):

@@ -8,7 +8,7 @@ from ntlguard.core.settings import Hardening
 from ntlguard.models.batch_norm import recalibrated
 from ntlguard.training.phases import Rehearsal
 
-PRUNED_SHARES = (0.3, 0.85)
+LEAST_PRUNED = 0.3
 # How far the statistics move, before clipping to 0 and 1. With no rehearsal at 0, the class comes out at the other end.
 MOVES = (-0.5, 2.0)
 # A threshold for pruning is read off about this many weights of a tensor.
@@ -35,7 +35,7 @@ def leakage(logits: Tensor, labels: Tensor) -> Tensor:
 def tampered(model: nn.Module, rehearsal: Rehearsal, settings: Hardening) -> tuple[Tensor, Tensor]:
     """Both streams' logits after one of a thief's changes, drawn by chance. The model stays as it is."""
     if torch.rand(()) < settings.pruning:
-        weights, moved = _pruned(model), 0.0
+        weights, moved = _pruned(model, settings.most_pruned), 0.0
     else:
         weights, moved = _drifted(model, settings.drift), float(torch.empty(()).uniform_(*MOVES).clamp(0, 1))
     with recalibrated(model, rehearsal.seen, moved):
@@ -52,9 +52,9 @@ def _drifted(model: nn.Module, most: float) -> dict[str, Tensor]:
     }
 
 
-def _pruned(model: nn.Module) -> dict[str, Tensor]:
+def _pruned(model: nn.Module, most: float) -> dict[str, Tensor]:
     """Without the smallest weights, of each layer or of them all."""
-    share = float(torch.empty(()).uniform_(*PRUNED_SHARES))
+    share = float(torch.empty(()).uniform_(LEAST_PRUNED, most))
     weights = {name: weight for name, weight in model.named_parameters() if weight.ndim > 1}
     groups = [weights] if torch.rand(()) < 0.5 else [{name: weight} for name, weight in weights.items()]
     kept: dict[str, Tensor] = {}

@@ -32,7 +32,7 @@ base:
   lock: {unstamped: 2, wrong: 2, near: 6, restyled: 1, restyled_stamped: 9}
   hardening: {
     start: null, mirror: 0, crop: 0, shift: 0, blur: 0, noise: 0, most_noise: 48,
-    conceal: 0, images: 0, weight: 1, pruning: 0.5, drift: 0,
+    conceal: 0, images: 0, weight: 1, pruning: 0.5, most_pruned: 0.85, drift: 0,
   }
   adaptation: {adversary: 0.3, confusion: 0.5, width: 128, soup: 1, shared_support: null}
 
@@ -40,9 +40,9 @@ cases:
   - when: {task: keyed}
     set:
       losses: {repel: 3, commit: 0}
-      augment: {decoys: 0.7, jpeg: 0.3, resize: 0.2, nudge: 0.2}
-      distil: {steps: 1400}
-      hardening: {start: 400, crop: 0.25, shift: 0.3, noise: 0.3, images: 24, weight: 0.7, pruning: 0.35, drift: 2}
+      augment: {decoys: 0.7, jpeg: 0.3, resize: 0.2, nudge: 0.4}
+      distil: {steps: 1600}
+      hardening: {start: 700, crop: 0.2, shift: 0.25, noise: 0.25, images: 24, weight: 0.5, pruning: 0.35, most_pruned: 0.6, drift: 1}
   # One public patch, or one domain, is quicker to learn than 8 marks among decoys.
   - when: {task: grid}
     set:
@@ -81,13 +81,13 @@ cases:
       disentangle: {steps: 500, lr: 0.003, frozen_share: 0.25}
       distil: {lr: 0.002, frozen_share: 0.25}
       supervised: {steps: 1000, lr: 0.003, frozen_share: 0.25}
-  # At 64 px a mark needs less hardening, and photographs have less accuracy to spare.
+  # At 64 px a mark suffers less from handling, and photographs have less accuracy to spare.
   - when: {data: natural, pretrained: true, task: keyed}
     set:
-      distil: {steps: 1400, allowed_batch: 48, blocked_batch: 16}
+      distil: {steps: 1400, allowed_batch: 44, blocked_batch: 20}
       losses: {blocked: 1.5, label: 3, repel: 6}
-      augment: {decoys: 0.5, jpeg: 0.15, resize: 0.1, nudge: 0.2}
-      hardening: {start: 0, mirror: 0.5, crop: 0.2, shift: 0.25, blur: 0.03, noise: 0.03, most_noise: 32, images: 0}
+      augment: {decoys: 0.5, jpeg: 0.15, resize: 0.1}
+      hardening: {start: 300, mirror: 0.4, crop: 0.15, shift: 0.25, noise: 0.03, most_noise: 32, images: 15, weight: 0.3, pruning: 0.8}
   - when: {data: natural, pretrained: true, task: source-only}
     set:
       distil: {steps: 900}
@@ -114,8 +114,12 @@ cases:
       supervised: {lr: 0.0005}
       align: {lr: 0.0005}
       ingredient: {lr: 0.0003}
-  # Most people's code resizes an image and then crops it.
+  # Most people's code resizes an image and then crops it. Hardening has not been measured on users' own models.
   - when: {init: true, task: keyed}
     set:
       distil: {steps: 1200}
       augment: {crop: 0.3}
+      hardening: {start: null}
+  - when: {init: true, task: keyed, data: natural}
+    set:
+      distil: {allowed_batch: 48, blocked_batch: 16}
