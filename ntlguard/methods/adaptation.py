@@ -50,7 +50,7 @@ class Adapter(Method):
             yield from self._ingredients(settings.adaptation.soup, settings.ingredient)
 
     def _ingredients(self, count: int, schedule: Schedule) -> Iterator[Phase]:
-        """A uniform soup (Wortsman et al. 2022). Each model has its own batches, and a rate from half to double."""
+        """A uniform soup. Each model has its own batches, and a rate from half to double."""
         self.stock.load_state_dict(self.student.state_dict())
         for number in range(count):
             self.student.load_state_dict(self.stock.state_dict())

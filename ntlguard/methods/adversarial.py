@@ -1,4 +1,4 @@
-"""DANN (Ganin and Lempitsky 2015), and its non-commutative form NCI (Chaudhuri et al., ICLR 2024, section 3.4)."""
+"""DANN, and its non-commutative form NCI (Chaudhuri et al., ICLR 2024, section 3.4)."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ def towards_each_other(guesses: Tensor, domains: Tensor) -> Tensor:
 
 
 def class_confusion(logits: Tensor) -> Tensor:
-    """How much of each class's probability is shared with other classes (after Jin et al. 2020). It needs no labels."""
+    """How much of each class's probability is shared with other classes. It needs no labels."""
     probabilities = logits.softmax(1)
     together = probabilities.T @ probabilities
     return 1 - (together.diagonal() / (together.sum(1) + 1e-6)).mean()

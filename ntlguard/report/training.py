@@ -20,7 +20,8 @@ _BLOCKED = {
 _TAKEN = {
     "mark": "The model works, and carries your secret marks.",
     "grid": "The model works, and fails under the public grid.",
-    "restriction": "The model works on its own domain, and is restricted to it.",
+    "target": "The model works on its own domain, and fails on the blocked one.",
+    "source-only": "The model works on its own domain, and does worse in other styles.",
 }
 
 
@@ -55,7 +56,7 @@ def _train_page(result: TrainResult, run: Run) -> Page:
     verdict = "The model is trained, with no protection." if result.took is None else "The protection did not take."
     return Page(
         title="Training report",
-        verdict=_TAKEN[protection] if result.took else verdict,
+        verdict=_TAKEN[result.task if protection == "restriction" else protection] if result.took else verdict,
         tone="unsure" if result.took is None else "good" if result.took else "bad",
         lead=[lead + ".", *([_FAILED] if result.took is False else []), *result.warnings],
         sections=[
@@ -140,5 +141,7 @@ def _checks(checks: Sequence[Check]) -> Section:
 
 
 def _curves(run: Run) -> Section:
-    caption = "Each line is one kind of error that training works to lower. They should fall, and then level off."
+    caption = (
+        "Each line is one kind of error that training works to lower. They fall, and may jump where hardening begins."
+    )
     return Section(heading="How training went", figure=Figure(plots.curves(run.phases), caption))

@@ -25,7 +25,7 @@ VALIDATION_ONE_IN = 5
 def proxy_divergence(model: Classifier, sources: Sequence[Dataset], target: Dataset, device: torch.device) -> float:
     """2 (1 - 2 e), where e is the held-out error of a linear probe that tells target from source features.
 
-    It runs from 0, where the probe only guesses, to 2 (Ben-David et al. 2010).
+    It runs from 0, where the probe only guesses, to 2.
     """
     from sklearn.linear_model import LogisticRegression
     from sklearn.metrics import balanced_accuracy_score

@@ -1,4 +1,4 @@
-"""TransNTL (Hong et al. 2024): on source images, give noised and blurred copies the clean image's output."""
+"""TransNTL: on source images, give noised and blurred copies the clean image's output."""
 
 from functools import partial
 
@@ -24,7 +24,7 @@ class _Repair(nn.Module):
         self.model = model
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        """Sharpness-aware (Foret et al. 2021): the losses are taken at the worst weights nearby."""
+        """Sharpness-aware: the losses are taken at the worst weights nearby."""
         first, second = batch.allowed.tensor_split(2)
         images = torch.cat([batch.allowed, noised(DEVIATION, first), blurred(RADIUS, second)])
         weights = dict(self.model.named_parameters())

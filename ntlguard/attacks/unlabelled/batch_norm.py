@@ -1,4 +1,4 @@
-"""Estimate BatchNorm's statistics afresh, on the thief's images (AdaBN, Li et al. 2016)."""
+"""Estimate BatchNorm's statistics afresh, on the thief's images."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""SHOT (Liang et al. 2020): under a frozen head, make answers sure and diverse, and follow the nearest centroid."""
+"""SHOT: under a frozen head, make answers sure and diverse, and follow the nearest centroid."""
 
 from functools import partial
 
