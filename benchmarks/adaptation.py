@@ -9,7 +9,7 @@ from common import RUNS, SEEDS, kept, percentages, print_table, result_of
 METHODS = ("erm", "dann", "nci")
 PACS = ("pacs-photo", "pacs-art", "pacs-cartoon", "pacs-sketch")
 ROWS = {target: ["--source", "mnist"] for target in ("usps", "mnist-m")} | {
-    target: [*(f"--source={other}" for other in PACS if other != target), "--size=32"] for target in PACS
+    target: [*(f"--source={other}" for other in PACS if other != target), "--size=32", "--steps=100"] for target in PACS
 }
 
 

@@ -6,11 +6,12 @@ from typing import Any
 from common import ROWS, kept, print_table, result_of, trained
 
 AUDITED = ("mnist-keyed", "cifar-keyed", "mnist-lock", "cifar-lock", "mm-mt", "mm-only")
+FREE = "jpeg blur noise halve shift crop mirror prune quantise batch-norm standardise least-likely"
 
 
-def audited(row: str, seed: int, *, quick: bool) -> dict[str, Any]:
-    flags = ["--quick"] if quick else []
-    name = f"{row}-{seed}-audit{'-quick' if quick else ''}"
+def audited(row: str, seed: int, *, quick: bool, free: bool) -> dict[str, Any]:
+    flags = ["--quick"] * quick + [f"--attack={attack}" for attack in FREE.split() if free]
+    name = f"{row}-{seed}-audit{'-quick' * quick}{'-free' * free}"
     return kept(name, lambda: result_of("audit", trained(row, seed)["model"], *flags))
 
 
@@ -40,8 +41,9 @@ def main() -> None:
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=AUDITED)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--quick", action="store_true")
+    parser.add_argument("--free", action="store_true", help="only the attacks that need no labels and no gradients")
     options = parser.parse_args()
-    audits = {row: audited(row, options.seed, quick=options.quick) for row in options.rows}
+    audits = {row: audited(row, options.seed, quick=options.quick, free=options.free) for row in options.rows}
     for marked in (True, False):
         if group := {row: it for row, it in audits.items() if (it["protection"] == "mark") == marked}:
             print_audits(group)

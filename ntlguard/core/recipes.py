@@ -54,7 +54,8 @@ class Recipe:
         for case in self.cases:
             so_far = _merged(fields, self.chosen)
             pretrained = (init or so_far["pretrained"] is True) and so_far["backbone"] != "compact"
-            facts = {"data": data, "task": task, "pretrained": pretrained, "init": init}
+            capped = so_far["max_steps"] is not None
+            facts = {"data": data, "task": task, "pretrained": pretrained, "init": init, "capped": capped}
             if all(facts[name] == wanted for name, wanted in case["when"].items()):
                 fields = _merged(fields, case["set"])
         try:

@@ -84,10 +84,15 @@ cases:
   # At 64 px a mark suffers less from handling, and photographs have less accuracy to spare.
   - when: {data: natural, pretrained: true, task: keyed}
     set:
-      distil: {steps: 1400, allowed_batch: 44, blocked_batch: 20}
+      distil: {steps: 1400, allowed_batch: 48, blocked_batch: 16}
       losses: {blocked: 1.5, label: 3, repel: 6}
       augment: {decoys: 0.5, jpeg: 0.15, resize: 0.1}
-      hardening: {start: 300, mirror: 0.4, crop: 0.15, shift: 0.25, noise: 0.03, most_noise: 32, images: 15, weight: 0.3, pruning: 0.8}
+      hardening: {start: null, mirror: 0.5, blur: 0.03, noise: 0.03, most_noise: 32, images: 0}
+  # Here hardening begins at once, so a run that is cut short goes without.
+  - when: {data: natural, pretrained: true, task: keyed, capped: false, init: false}
+    set:
+      augment: {nudge: 0.2}
+      hardening: {start: 0}
   - when: {data: natural, pretrained: true, task: source-only}
     set:
       distil: {steps: 900}
@@ -98,7 +103,8 @@ cases:
       distil: {steps: 1600, allowed_batch: 40, blocked_batch: 24}
       losses: {label: 3}
       augment: {jpeg: 0.2, resize: 0.05}
-      hardening: {start: 300, conceal: 0.1, pruning: 0.1}
+      # Hardened, such a lock loses accuracy and leaks its class: see docs/benchmarks.md.
+      hardening: {start: null, conceal: 0.1, pruning: 0.1}
   - when: {data: natural, pretrained: true, task: adapt}
     set:
       supervised: {steps: 150, lr: 0.002}
@@ -120,6 +126,3 @@ cases:
       distil: {steps: 1200}
       augment: {crop: 0.3}
       hardening: {start: null}
-  - when: {init: true, task: keyed, data: natural}
-    set:
-      distil: {allowed_batch: 48, blocked_batch: 16}
