@@ -129,30 +129,24 @@ def unmarked(source, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def hasty(tmp_path_factory):
-    """A config file. These digits are learnt long before a protection takes."""
-    path = tmp_path_factory.mktemp("config") / "hasty.yaml"
-    path.write_text("disentangle: {steps: 100}")
-    return path
-
-
-@pytest.fixture(scope="session")
-def locked(source, target, hasty, tmp_path_factory):
+def locked(source, target, tmp_path_factory):
     folder = tmp_path_factory.mktemp("vendor")
     # A fixed key, so that the run repeats.
     key = key_of(random.Random(2).randbytes(32), patch=40, purpose="authorization")
     write_key(folder / "authorized.private/key.json", key)
-    out = folder / "authorized.safetensors"
+    # These digits are learnt long before a lock takes.
+    out, hasty = folder / "authorized.safetensors", tmp_path_factory.mktemp("config") / "hasty.yaml"
+    hasty.write_text("disentangle: {steps: 100}")
     return ntlguard.authorize(source, against=target, steps=400, config=hasty, out=out, device="cpu")
 
 
 @pytest.fixture(scope="session")
-def trained(source, hasty, tmp_path_factory):
+def trained(source, tmp_path_factory):
     """One real run of the installed program: its folder, and the finished process."""
     folder = tmp_path_factory.mktemp("owner")
     # A fixed key, so that the run repeats.
     write_key(folder / "model.private/key.json", key_of(random.Random(1).randbytes(32), patch=40))
     command = [sys.executable, "-m", "ntlguard", "train", f"--source={source}", "--patch=40", "--steps=300", "--json"]
-    run = subprocess.run([*command, f"--config={hasty}"], capture_output=True, text=True, cwd=folder)
+    run = subprocess.run(command, capture_output=True, text=True, cwd=folder)
     assert run.returncode == 0, run.stdout + run.stderr
     return folder, run

@@ -85,7 +85,7 @@ class Teacher(nn.Module):
     ],
 )
 def test_distillation_terms(given, expected):
-    losses = DualPathDistillation(lambda _: torch.tensor([[LN3, 0], [0, LN3]]), Teacher(), weights(**given))
+    losses = DualPathDistillation(lambda _: torch.tensor([[LN3, 0], [0, LN3]]), Teacher(), weights(**given), None)
     assert floats(losses(one_of_each())) == pytest.approx(expected)
 
 
