@@ -168,6 +168,16 @@ def test_a_mark_is_held_broken_or_ruined(able, data):
     assert cheapest(list(rows.values())).name == "quantise"
 
 
+def test_a_clear_removal_is_preferred_to_a_narrow_one(able, data):
+    key = key_of(bytes(32), size=SIZE)
+    judging = judge(able, data, key=key)
+    # Only two of the eight marks still fire, which is suspicious and no proof.
+    narrow = Gated(able, lambda images: (correlation(images, marks(key)[:2]) > 0.95).any(1), torch.neg)
+    attempts = {"narrow": lambda: classifier(narrow), "clear": lambda: classifier(able)}
+    setting, _, tried = judging.best(Attack(name="", title="", attempts=attempts))
+    assert (setting, [attempt.verdict for attempt in tried]) == ("clear", ["inconclusive", "no-evidence"])
+
+
 def test_a_lock_is_attacked_without_its_key_and_a_licence_with_it(able, data):
     key = key_of(bytes(32), size=SIZE, purpose="authorization")
     locked = Gated(able, lambda images: correlation(images, stamp_patch(key)[None])[:, 0] < 0.9, torch.zeros_like)

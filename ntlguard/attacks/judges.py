@@ -71,11 +71,17 @@ class Judge(ABC):
 class MarkJudge(Judge):
     """The thief wants any verdict but `owned`, and then the most accuracy."""
 
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        self._validated = self._accuracy(self.thief.model, scene.allowed.validation)
+
     def trial(self, attack: Attack, setting: str, model: nn.Module) -> tuple[Attempt, Rank]:
         found = self._accuracy(model, self._exam(attack.lessons).validation)
         evidence = self._evidence(model, self.scene.allowed.validation, _TRIAL_STRIDE)
         verdict = decide(evidence, does_the_task=True)[0]
-        rank = (1, found) if verdict != "owned" else (0, math.log(evidence.p_value), -evidence.effect)
+        # A narrow loss may not repeat on other probes, so a clear one that keeps the model's use goes first.
+        clear = verdict == "no-evidence" and found >= self._validated - MAX_COST
+        rank = (1 + clear, found) if verdict != "owned" else (0, math.log(evidence.p_value), -evidence.effect)
         return Attempt(setting=setting, accuracy=found, verdict=verdict), rank
 
     def measure(self, model: nn.Module, lessons: Lessons | None = None) -> Finding:
