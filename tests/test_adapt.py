@@ -89,7 +89,7 @@ def shaded(shade, count=10):
 def test_a_batch_names_each_images_domain(anchor):
     settings = load_recipe("fast", None, {"size": 16}).resolve(data="glyphs", task="adapt")
     task = AdaptationTask([shaded(shade) for shade in range(4)], anchor, settings, CPU, use_target=True)
-    batch = task.draw(settings.align, 0)
+    batch = task.draw(settings.align, 0, 1)
     shades = batch.joined()[:, 0, 0, 0].long()
     assert torch.equal(batch.domains == ANCHOR, shades == anchor)
     assert len(set(zip(shades.tolist(), batch.domains.tolist(), strict=True))) == len(batch.domains.unique()) == 4

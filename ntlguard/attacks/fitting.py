@@ -33,7 +33,7 @@ class Draws:
         images = self.data.images[index].to(self.device).float()
         return random_shift(images, round(_SHIFT * images.shape[-1])), self.data.labels[index].to(self.device)
 
-    def draw(self, schedule: Schedule, elapsed: float) -> Batch:
+    def draw(self, schedule: Schedule, step: int, steps: int) -> Batch:
         images, labels = self.take(schedule.allowed_batch)
         return Batch(images, labels, images[:0], labels[:0])
 

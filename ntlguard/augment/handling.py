@@ -12,12 +12,13 @@ from ntlguard.augment.jpeg import jpeg
 from ntlguard.augment.looks import blur
 from ntlguard.core.settings import Augment, Hardening
 
-JPEG_QUALITIES = (60, 95)
+BEST_QUALITY = 95
 SMALLEST_SCALE = 0.6
 SMALLEST_CROP = 0.8
 LONGEST_SLIDE = 1 / 8
 BLUR_RADII = (0.4, 1.2)
 LEAST_NOISE = 2
+_HARMLESS = Hardening.model_construct(mirror=0, crop=0, shift=0, blur=0, noise=0, most_noise=0, least_quality=60)
 
 
 def vary(images: Tensor, settings: Augment) -> Tensor:
@@ -27,17 +28,18 @@ def vary(images: Tensor, settings: Augment) -> Tensor:
 
 def handle(images: Tensor, settings: Augment, hostile: Hardening | None = None) -> Tensor:
     """What happens to a picture on its way to a model, by chance or by a thief's will. A mark has to outlast it."""
+    hostile = hostile or _HARMLESS
     for share, operation in (
-        (hostile and hostile.mirror, lambda chosen: chosen.flip(3)),
-        (max(settings.crop, hostile.crop if hostile else 0), _random_crop),
-        (hostile and hostile.shift, _random_slide),
+        (hostile.mirror, lambda chosen: chosen.flip(3)),
+        (max(settings.crop, hostile.crop), _random_crop),
+        (hostile.shift, _random_slide),
         (settings.nudge, lambda chosen: random_shift(chosen, 1)),
         (settings.resize, _random_rescale),
-        (hostile and hostile.blur, _random_blur),
-        (hostile and hostile.noise, partial(_random_noise, hostile.most_noise if hostile else 0)),
-        (settings.jpeg, _random_jpeg),
+        (hostile.blur, _random_blur),
+        (hostile.noise, partial(_random_noise, hostile.most_noise)),
+        (settings.jpeg, partial(_random_jpeg, hostile.least_quality)),
     ):
-        images = on_share(images, share or 0, operation)
+        images = on_share(images, share, operation)
     return images
 
 
@@ -50,9 +52,8 @@ def on_share(images: Tensor, share: float, operation: Callable[[Tensor], Tensor]
     return images.index_copy(0, chosen, operation(images[chosen]))
 
 
-def _random_jpeg(images: Tensor) -> Tensor:
-    low, high = JPEG_QUALITIES
-    return jpeg(images, torch.randint(low, high + 1, (len(images),), device=images.device))
+def _random_jpeg(least: int, images: Tensor) -> Tensor:
+    return jpeg(images, torch.randint(least, BEST_QUALITY + 1, (len(images),), device=images.device))
 
 
 def _random_slide(images: Tensor) -> Tensor:

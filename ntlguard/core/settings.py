@@ -146,6 +146,8 @@ class Hardening(Section):
     """Share that gets Gaussian noise."""
     most_noise: float = Field(ge=2, le=255)
     """Its largest deviation, out of 255."""
+    least_quality: int = Field(ge=1, le=95)
+    """The lowest quality of `augment.jpeg`, which is otherwise 60."""
     conceal: Weight
     """Weight of what the blocked stream's logits still say of the class, once each is standardised."""
     images: int = Field(ge=0, le=65536)

@@ -16,7 +16,6 @@ from ntlguard.ownership.statistics import Evidence
 from ntlguard.tasks import checks
 from ntlguard.tasks.feed import Feed, Supply
 from ntlguard.training.checkpoint import under, within
-from ntlguard.training.optimisers import count_steps
 from ntlguard.training.phases import Batch, Rehearsal
 
 
@@ -57,9 +56,8 @@ class Task:
     def images(self) -> int:
         return len(self.source)
 
-    def draw(self, schedule: Schedule, elapsed: float) -> Batch:
-        settings, hardening = self.settings, self.settings.hardening
-        step = round(elapsed * count_steps(schedule, self.images, settings.max_steps))
+    def draw(self, schedule: Schedule, step: int, steps: int) -> Batch:
+        settings, hardening, elapsed = self.settings, self.settings.hardening, step / steps
         hardened = hardening.start is not None and step >= hardening.start
         # Both streams are handled alike, or the handling itself would tell them apart.
         batch = self.compose(schedule, elapsed)

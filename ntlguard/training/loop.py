@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 
 import safetensors.torch
@@ -16,6 +17,7 @@ from ntlguard.core.settings import Pace
 from ntlguard.runtime import Runtime
 from ntlguard.training import checkpoint, interrupts
 from ntlguard.training.checkpoint import Checkpoint, Position, under, within
+from ntlguard.training.convolution import SmallMaps
 from ntlguard.training.optimisers import count_steps, new_optimiser, one_cycle, rate_scales
 from ntlguard.training.phases import Phase, Streams
 from ntlguard.training.world import World
@@ -93,7 +95,7 @@ class Loop:
 
     def _step(self, phase: Phase, step: int, steps: int) -> None:
         settings, runtime = self.settings.optimiser, self.runtime
-        batch = self.streams.draw(phase.schedule, step / steps)
+        batch = self.streams.draw(phase.schedule, step, steps)
         batch = replace(
             batch,
             elapsed=step / steps,
@@ -103,7 +105,7 @@ class Loop:
         rate = phase.schedule.lr * (one_cycle(step, steps) if settings.one_cycle else 1)
         for update, optimiser, scales in zip(phase.updates, self._optimisers, self.position.scales, strict=True):
             optimiser.zero_grad()
-            with runtime.autocast():
+            with _arithmetic(runtime):
                 losses = update.objective(batch)
             torch.stack(list(losses.values())).sum().backward()
             self.world.average_gradients(update.parameters)
@@ -159,6 +161,10 @@ class Loop:
         self._recent = {name: list(values.to(device)) for name, values in within("losses", saved.tensors).items()}
         self.streams.restore(within("streams", own))
         checkpoint.restore_random(within("random", own), device)
+
+
+def _arithmetic(runtime: Runtime) -> AbstractContextManager[object]:
+    return SmallMaps() if runtime.device.type == "cpu" and not runtime.bf16 else runtime.autocast()
 
 
 def _prepare(phase: Phase, runtime: Runtime) -> None:

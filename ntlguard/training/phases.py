@@ -50,8 +50,8 @@ class Streams(Protocol):
     def images(self) -> int:
         """How many allowed images make one epoch."""
 
-    def draw(self, schedule: Schedule, elapsed: float) -> Batch:
-        """The next batch, on the training device. `elapsed` runs from 0 to 1 over the phase."""
+    def draw(self, schedule: Schedule, step: int, steps: int) -> Batch:
+        """The batch for this one of a phase's `steps`, on the training device."""
 
     def state(self) -> dict[str, Tensor]:
         """What, beside the random generators, decides the coming batches."""

@@ -28,7 +28,7 @@ class _TwoDomains(Draws):
         self.target = Draws(Labelled(wanted, torch.full((len(wanted),), UNLABELLED)), device)
         self.guess_marks = thief.protection == "mark"
 
-    def draw(self, schedule: Schedule, elapsed: float) -> Batch:
+    def draw(self, schedule: Schedule, step: int, steps: int) -> Batch:
         source, source_labels = self.take(schedule.allowed_batch)
         target, no_labels = self.target.take(schedule.blocked_batch)
         if self.guess_marks:  # The marks are secret, but their kind is not.

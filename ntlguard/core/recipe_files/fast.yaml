@@ -31,7 +31,7 @@ base:
     spare: 0.25
   lock: {unstamped: 2, wrong: 2, near: 6, restyled: 1, restyled_stamped: 9}
   hardening: {
-    start: null, mirror: 0, crop: 0, shift: 0, blur: 0, noise: 0, most_noise: 48,
+    start: null, mirror: 0, crop: 0, shift: 0, blur: 0, noise: 0, most_noise: 48, least_quality: 60,
     conceal: 0, images: 0, weight: 1, pruning: 0.5, most_pruned: 0.85, drift: 0,
   }
   adaptation: {adversary: 0.3, confusion: 0.5, width: 128, soup: 1, shared_support: null}

@@ -29,7 +29,7 @@ base:
     spare: 0
   lock: {unstamped: 1, wrong: 1, near: 1, restyled: 1, restyled_stamped: 1}
   hardening: {
-    start: null, mirror: 0, crop: 0, shift: 0, blur: 0, noise: 0, most_noise: 48,
+    start: null, mirror: 0, crop: 0, shift: 0, blur: 0, noise: 0, most_noise: 48, least_quality: 60,
     conceal: 0, images: 0, weight: 1, pruning: 0.5, most_pruned: 0.85, drift: 0,
   }
   adaptation: {adversary: 1, confusion: 0, width: 256, soup: 1, shared_support: null}

@@ -1,0 +1,52 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from ntlguard.training.convolution import SmallMaps
+
+
+def outputs_and_gradients(layer, maps):
+    outputs = layer(maps)
+    pull = torch.linspace(-1, 1, outputs.numel()).view(outputs.shape).sin()
+    return outputs, *torch.autograd.grad(outputs, [maps, *layer.parameters()], pull)
+
+
+@given(
+    height=st.integers(1, 17),
+    width=st.integers(1, 17),
+    stride=st.integers(1, 2),
+    bias=st.booleans(),
+    layout=st.sampled_from([torch.channels_last, torch.contiguous_format]),
+)
+def test_outputs_and_gradients_are_those_of_pytorch(height, width, stride, bias, layout):
+    torch.manual_seed(height * width)
+    layer = nn.Conv2d(32, 40, 3, stride, 1, bias=bias).to(memory_format=layout)
+    maps = torch.randn(8, 32, height, width).contiguous(memory_format=layout).requires_grad_()
+    with SmallMaps():
+        quick = outputs_and_gradients(layer, maps)
+    for found, expected in zip(quick, outputs_and_gradients(layer, maps), strict=True):
+        torch.testing.assert_close(found, expected, rtol=0, atol=2e-4 * float(expected.detach().abs().max()))
+
+
+@pytest.mark.parametrize(
+    ("side", "options", "taken_over"),
+    [
+        (1, {}, True),
+        (4, {"stride": 2}, True),
+        (7, {}, True),
+        (16, {}, True),
+        (17, {}, False),
+        (8, {"stride": 2}, False),
+        (8, {"groups": 2}, False),
+        (8, {"dilation": 2}, False),
+        (8, {"padding_mode": "reflect"}, False),
+    ],
+)
+def test_only_plain_convolutions_on_small_maps_are_taken_over(side, options, taken_over):
+    layer, maps = nn.Conv2d(64, 64, 3, padding=1, bias=False, **options), torch.randn(8, 64, side, side)
+    with SmallMaps():
+        outputs = layer(maps)
+    assert ("Convolution" not in outputs.grad_fn.name()) == taken_over
+    torch.testing.assert_close(outputs, layer(maps), rtol=0, atol=1e-4)
