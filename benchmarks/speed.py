@@ -1,4 +1,4 @@
-"""Time the program against one plain fp32 PyTorch epoch of VGG-11, in the same run. Keep the machine idle."""
+"""Time the program against one plain fp32 PyTorch epoch of VGG-11, and then run step.py. Keep the machine idle."""
 
 import argparse
 import statistics
@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from common import ROWS, measure, print_table, train
+from common import ROWS, measure, percentages, print_table, train
 
 IMAGES = 8000
 BATCH = 128
@@ -38,13 +38,12 @@ def reference_epoch() -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=["mnist-keyed", "cifar-keyed", "cifar-lock"])
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=["mnist-keyed", "mnist-grid"])
     rows = parser.parse_args().rows
     # The commands come first: a child's peak memory counts what its parent held when it was started.
     helps = [measure("--help") for _ in range(9)]
     with tempfile.TemporaryDirectory() as folder:
         runs = {ROWS[row]: train(row, 0, Path(folder)) for row in rows}
-        runs["demo"] = measure("demo", "--out", folder)
     epoch = reference_epoch()
     table = [
         [
@@ -52,12 +51,19 @@ def main() -> None:
             f"{run['wall_seconds']:.0f} s",
             f"{run['wall_seconds'] / epoch:.1f}",
             f"{run['peak_gb']:.1f} GB",
+            percentages(run["accuracy"].get(name) for name in ("allowed", "blocked", "stamped", "unstamped")),
         ]
         for command, run in runs.items()
     ]
-    table.append(["`--help` (median of 9)", f"{statistics.median(run['wall_seconds'] for run in helps):.2f} s", "", ""])
-    table.append(["the reference epoch", f"{epoch:.1f} s", "1", ""])
-    print_table(["Command", "Wall time", "Reference epochs", "Peak memory"], table)
+    table.append(
+        ["`--help` (median of 9)", f"{statistics.median(run['wall_seconds'] for run in helps):.2f} s", "", "", ""]
+    )
+    table.append(["the reference epoch", f"{epoch:.1f} s", "1", "", ""])
+    print_table(["Command", "Wall time", "Reference epochs", "Peak memory", "Allowed / blocked %"], table)
+
+    import step
+
+    step.report()
 
 
 if __name__ == "__main__":

@@ -14,14 +14,18 @@ if TYPE_CHECKING:
     from ntlguard.api.demo import demo
     from ntlguard.api.evaluate import evaluate
     from ntlguard.api.export import export
+    from ntlguard.api.inspect import inspect
     from ntlguard.api.keygen import keygen
     from ntlguard.api.load import load
     from ntlguard.api.predict import predict
+    from ntlguard.api.reproduce import reproduce
     from ntlguard.api.stamp import stamp
     from ntlguard.api.train import train
     from ntlguard.api.verify import verify
     from ntlguard.core.errors import DivergedError, InputError, MachineError, NtlguardError
+    from ntlguard.core.inspection import InspectResult
     from ntlguard.core.progress import quiet
+    from ntlguard.core.reproduction import ReproduceResult
     from ntlguard.core.results import (
         AdaptResult,
         AuditResult,
@@ -38,7 +42,7 @@ if TYPE_CHECKING:
     )
     from ntlguard.models.loaded import Model
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "AdaptResult",
@@ -50,11 +54,13 @@ __all__ = [
     "EvaluateResult",
     "ExportResult",
     "InputError",
+    "InspectResult",
     "KeygenResult",
     "MachineError",
     "Model",
     "NtlguardError",
     "PredictResult",
+    "ReproduceResult",
     "StampResult",
     "TrainResult",
     "VerifyResult",
@@ -65,10 +71,12 @@ __all__ = [
     "demo",
     "evaluate",
     "export",
+    "inspect",
     "keygen",
     "load",
     "predict",
     "quiet",
+    "reproduce",
     "stamp",
     "train",
     "verify",
@@ -81,7 +89,7 @@ def __getattr__(name: str) -> object:
     if name.endswith("Error"):
         home = "core.errors"
     elif name.endswith("Result"):
-        home = "core.results"
+        home = {"InspectResult": "core.inspection", "ReproduceResult": "core.reproduction"}.get(name, "core.results")
     else:
         home = {"quiet": "core.progress", "Model": "models.loaded"}.get(name, f"api.{name}")
     return getattr(import_module(f"ntlguard.{home}"), name)

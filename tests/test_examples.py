@@ -13,6 +13,7 @@ import ntlguard
 from ntlguard.attacks import ATTACKS
 from ntlguard.cli.app import app
 from ntlguard.core.recipes import field_names
+from ntlguard.methods import METHODS
 
 ROOT = Path(__file__).parent.parent
 LAST_LINES = {
@@ -44,6 +45,18 @@ def test_the_owners_own_code_runs_a_marked_model(digits, capsys):
     assert scores == pytest.approx([run.accuracy.baseline, run.accuracy.allowed], abs=0.04)
 
 
+def test_the_page_on_adding_a_method_and_an_attack(capsys, monkeypatch):
+    # The page's registrations are undone afterwards.
+    monkeypatch.setitem(METHODS, "max-entropy", None)
+    monkeypatch.setitem(ATTACKS, "posterise", None)
+    method, attack = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
+    names = {}
+    exec(method, names)
+    assert names["result"].accuracy.allowed > 0.8 > 0.5 > names["result"].accuracy.blocked
+    exec(attack, names)
+    assert capsys.readouterr().out.splitlines()[-1].startswith("posterise at ")
+
+
 def test_the_config_file(cli):
     cli("train", "--source", "digits", "--patch", 10, "--steps", 1, "--config", ROOT / "examples/longer.yaml")
     assert json.loads(Path("model.private/run.json").read_text())["settings"]["distil"]["steps"] == 3000
@@ -51,7 +64,9 @@ def test_the_config_file(cli):
 
 def test_every_setting_is_documented():
     page = (ROOT / "docs/recipes.md").read_text()
-    names = [re.sub(r"^(disentangle|distil|supervised|align|ingredient)\.", "", name) for name in field_names()]
+    names = [
+        re.sub(r"^(disentangle|distil|supervised|align|ingredient|generate)\.", "", name) for name in field_names()
+    ]
     assert [name for name in names if f"`{name}`" not in page] == []
 
 

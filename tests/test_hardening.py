@@ -10,10 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ntlguard
-from ntlguard.methods.hardening import _pruned, leakage
+from ntlguard.methods.hardening import _pruned, leakage, on_thiefs_statistics
 from ntlguard.models.backbones import new_classifier
 from ntlguard.models.batch_norm import recalibrated
 from ntlguard.models.file import tensor_digest, tensors_of
+from ntlguard.training.phases import Batch
 
 
 @given(seed=st.integers(0, 999), scale=st.sampled_from([0.1, 1, 100]))
@@ -34,6 +35,17 @@ def test_recalibration_is_what_a_thief_gets_and_stores_nothing():
         assert torch.equal(model(images), copy.deepcopy(model).eval()(images))
     assert all(module.training for module in model.modules())
     assert tensor_digest(tensors_of(model)) == digest
+
+
+def test_a_model_trained_on_a_thiefs_statistics_stores_them():
+    torch.manual_seed(0)
+    model, coveted = new_classifier("compact", "ab", 16, pretrained=False).train(), 100 * torch.rand(8, 3, 16, 16)
+    bright, labels = 155 + 100 * torch.rand(2, 3, 16, 16), torch.arange(2)
+    with torch.no_grad():
+        for _ in range(200):
+            allowed, _, own = on_thiefs_statistics(model, Batch(bright, labels, bright[:0], labels[:0]), coveted)
+        torch.testing.assert_close(model.eval()(bright), allowed, atol=0.05, rtol=0.02)
+        torch.testing.assert_close(model.train()(coveted), own, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("seed", range(4))

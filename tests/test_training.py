@@ -24,8 +24,8 @@ def steps_for(method):
 
 
 @pytest.mark.parametrize("task", ["keyed", "grid", "target"])
-@pytest.mark.parametrize("method", METHODS)
-def test_every_method_runs_on_every_task(method, task, source, target, seeded_keys):
+@pytest.mark.parametrize("method", ["hntl", "supervised"])
+def test_hntl_blocks_and_plain_training_does_not(method, task, source, target, seeded_keys):
     flags = {"target": target} if task == "target" else {"patch": 60, "pattern": task}
     result = ntlguard.train(source, method=method, size=16, steps=steps_for(method), **flags)
 
@@ -43,8 +43,8 @@ def test_every_method_runs_on_every_task(method, task, source, target, seeded_ke
 
 
 @pytest.mark.parametrize("task", ["source-only", "lock"])
-@pytest.mark.parametrize("method", METHODS)
-def test_every_method_runs_on_the_pool(method, task, source, seeded_keys):
+@pytest.mark.parametrize("method", ["hntl", "supervised"])
+def test_the_same_holds_on_the_pool(method, task, source, seeded_keys):
     flags = {"method": method, "size": 16, "steps": steps_for(method)}
     if task == "lock":
         result = ntlguard.authorize(source, patch=60, **flags)

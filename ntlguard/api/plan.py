@@ -4,7 +4,7 @@ import copy
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -91,6 +91,9 @@ def make_plan(request: Request, recipe: Recipe, key: Key | None, init: Path | No
     if anchor is None and (tiny := [domain.name for domain in domains if len(domain.train) < 2]):
         raise InputError(f"--direction auto: {tiny[0]} has one training image, so none is left to validate. Give more.")
     against = {os.fspath(name): held_out(name, source.classes, framing) for name in request.against}
+    if most := settings.max_held_out:
+        domains = [replace(domain, test=domain.test.sample(most)) for domain in domains]
+        against = {name: replace(domain, test=domain.test.sample(most)) for name, domain in against.items()}
     if key is None and request.needs_key:
         patch = request.patch or DEFAULT_PATCH
         key = new_key(purpose=request.purpose, pattern=pattern, patch=patch, size=settings.size)

@@ -3,13 +3,13 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
 from typing import Any
 
 from ntlguard.api.plan import Plan
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import canonical_json, read_start, writing
 from ntlguard.core.progress import note
+from ntlguard.core.recipes import flattened
 from ntlguard.core.workspace import Workspace
 from ntlguard.models.file import tensor_digest, tensors_of
 from ntlguard.runtime import Runtime
@@ -31,18 +31,13 @@ def identity_of(plan: Plan, runtime: Runtime, processes: int) -> Identity:
         "how --init is described": start and start.spec.preprocessing.model_dump(),
         "the kind of device": runtime.device.type,
         "the number of processes": processes,
-        **dict(_flat(plan.settings.model_dump(exclude={"checkpoint_seconds"}), "the setting ")),
+        **dict(flattened(plan.settings.model_dump(exclude={"checkpoint_seconds"}), "the setting ")),
     }
     return json.loads(json.dumps(identity))
 
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
-
-
-def _flat(section: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for name, value in section.items():
-        yield from _flat(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
 
 
 def difference(one: Identity, other: Identity) -> str | None:

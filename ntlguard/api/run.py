@@ -29,8 +29,10 @@ from ntlguard.methods import ADAPTERS, METHODS
 from ntlguard.methods.base import Method
 from ntlguard.models.classifier import Classifier
 from ntlguard.models.evaluation import predictor
+from ntlguard.models.file import tensor_digest, tensors_of
 from ntlguard.runtime import Runtime, seeded, tune
 from ntlguard.tasks.base import Subjects, Task
+from ntlguard.tasks.stopping import FEWEST_IMAGES, Validation, cut_validation
 from ntlguard.training.checkpoint import Checkpoint, Position, parse_checkpoint
 from ntlguard.training.loop import Loop
 from ntlguard.training.world import World, join
@@ -98,7 +100,7 @@ def run_training(
         stack.enter_context(_telling_how_to_resume(workspace))
 
         with world.together():
-            task = make_task(plan, runtime)
+            task, validation = _tasks(plan, trainer, runtime, make_task)
             warnings = []
             if plan.start and options.init is not None and world.leads:
                 warnings = doubts_about(as_path(options.init), plan.start, plan.source, place)
@@ -116,6 +118,7 @@ def run_training(
             runtime=runtime,
             world=world,
             position=Position(identity=identity),
+            taken=validation.taken if validation else None,
             keep=lambda content: write_atomic(workspace.checkpoint, content, private=True),
         )
         phases = loop.run(trainer.phases(), resumed)
@@ -135,7 +138,11 @@ def run_training(
             )
             result = judge(task, run).model_copy(update={"warnings": warnings, "report": workspace.report})
             save_report(workspace, plan, trainer.student, phases, task.evidence, result)
-            more = {"model": trainer.student.spec.model_dump(), "seal": resume.seal_of(identity, workspace)}
+            more = {
+                "model": trainer.student.spec.model_dump(),
+                "tensor_digest": tensor_digest(tensors_of(trainer.student.network)),
+                "seal": resume.seal_of(identity, workspace),
+            }
             save_record(workspace, plan, runtime, phases, result, {**task.record(), **more})
             workspace.checkpoint.unlink(missing_ok=True)
             workspace.earlier_checkpoint.unlink(missing_ok=True)
@@ -174,6 +181,23 @@ def _trainer(plan: Plan) -> Method:
     if plan.task == "adapt":
         return ADAPTERS[settings.method](student, settings, trained=trained, domains=len(plan.domains))
     return METHODS[settings.method](student, settings, trained=trained)
+
+
+def _tasks(
+    plan: Plan, trainer: Method, runtime: Runtime, make_task: Callable[[Plan, Runtime], SomeTask]
+) -> tuple[SomeTask, Validation | None]:
+    """The task to train on and, where the run may stop early, the validation that was cut from it."""
+    settings = plan.settings
+    if settings.stop.images and trainer.protects and plan.task != "adapt":
+        rest, aside = zip(
+            *(cut_validation(it, settings.stop.images, settings.seed) for it in plan.domains), strict=True
+        )
+        if all(len(data.train) >= FEWEST_IMAGES for data in aside):
+            with seeded(settings.seed, runtime.device):
+                validator = make_task(replace(plan, domains=aside), runtime)
+                validation = Validation(validator, trainer.student, plan.start or trainer.baseline, runtime.device)
+            return make_task(replace(plan, domains=rest), runtime), validation
+    return make_task(plan, runtime), None
 
 
 def _require_alike(identity: resume.Identity, world: World) -> None:

@@ -16,8 +16,10 @@ from ntlguard.cli import (
     demo,
     evaluate,
     export,
+    inspect,
     keygen,
     predict,
+    reproduce,
     stamp,
     train,
     verify,
@@ -48,6 +50,8 @@ for command in (
     stamp.stamp,
     export.export,
     keygen.keygen,
+    inspect.inspect,
+    reproduce.reproduce,
 ):
     app.command()(command)
 

@@ -9,7 +9,13 @@ Against = Annotated[
     Option("--against", metavar="DATA", help="Report on this domain too, after training. May be repeated."),
 ]
 Method = Annotated[
-    str | None, Option("--method", metavar="NAME", help="hntl (the default), or supervised for an unprotected model.")
+    str | None,
+    Option(
+        "--method",
+        metavar="NAME",
+        help="hntl (the default), or supervised for an unprotected model. "
+        "For research: ntl, target-class, hntl-d2s, hntl-no-content, hntl-no-style.",
+    ),
 ]
 Backbone = Annotated[
     str | None,
@@ -36,6 +42,6 @@ Init = Annotated[
 
 def advice(method: str, otherwise: str) -> str:
     """What to try when a protection did not take."""
-    if method == "supervised":
+    if method != "hntl":
         return f"Try --method hntl with more steps, or {otherwise}."
     return f"Try more steps (drop --steps, or raise distil.steps in a --config file), or {otherwise}."

@@ -1,7 +1,7 @@
 """Resolve a run's settings: flags beat the config file, which beats the recipe."""
 
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
@@ -15,7 +15,7 @@ from ntlguard.core.files import read_small
 from ntlguard.core.settings import Section, Settings
 
 RECIPES = ("fast", "paper")
-_SCHEDULES = ("disentangle", "distil", "supervised", "align", "ingredient")
+_SCHEDULES = ("disentangle", "distil", "supervised", "align", "ingredient", "generate")
 
 
 class _Loader(yaml.SafeLoader):
@@ -64,6 +64,10 @@ class Recipe:
             raise InputError(f"{self.origin}: {_explain(error)}") from None
         self._check_schedules(settings)
         self._check_streams(settings)
+        if task in ("keyed", "grid") and settings.hardening.thiefs_statistics:
+            raise InputError(
+                f"{self.origin}: hardening.thiefs_statistics suits locks and restrictions only. Remove it."
+            )
         return settings
 
     def _check_schedules(self, settings: Settings) -> None:
@@ -121,6 +125,12 @@ def _merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]
         both_sections = isinstance(value, dict) and isinstance(under.get(name), dict)
         merged[name] = _merged(under[name], value) if both_sections else value
     return merged
+
+
+def flattened(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every value, under its dotted name."""
+    for name, value in section.items():
+        yield from flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
 
 
 def field_names(section: type[Section] = Settings) -> list[str]:

@@ -39,6 +39,8 @@ class Schedule(Section):
     """Share of the backbone's weight tensors, counted from the input, that this phase leaves as they are."""
     patch_boost: float = Field(ge=1)
     """Patches start this many times stronger, and fall to their true strength by mid-phase."""
+    bias_rate: float = Field(default=1, gt=0)
+    """Factor on the rate of biases and normalisation layers."""
 
 
 class Optimiser(Section):
@@ -160,6 +162,39 @@ class Hardening(Section):
     """Largest share of the weights that one of them prunes."""
     drift: Weight
     """In the rehearsals that do not prune, the most noise on the weights, relative to their size."""
+    thiefs_statistics: bool
+    """For a lock or a restriction: do not rehearse, but normalise every step by the statistics of those `images`."""
+    silence: Weight
+    """With that, the weight of the mean size of those images' last features."""
+
+
+class Stop(Section):
+    """Ending the last phase early."""
+
+    images: int = Field(ge=0, le=65536)
+    """Training images per data set that are set aside to tell when the protection has taken. 0: never stop early."""
+    slack: Share
+    """How far allowed accuracy may then be under the baseline's, and blocked accuracy over chance."""
+
+
+class Ntl(Section):
+    scale: Weight
+    """Factor on the blocked stream's error, and on the distance between the streams."""
+    cap: Weight
+    """Where each of the two is capped, once scaled."""
+
+
+class Gan(Section):
+    """The generator of `ntl`."""
+
+    share: Share
+    """Share of the blocked stream that it replaces. 0: there is no GAN."""
+    width: int = Field(ge=8, le=2048)
+    """Channels of its first feature map, and width of the discriminator's features."""
+    distances: list[Annotated[float, Field(gt=0)]] = Field(min_length=1, max_length=16)
+    """How far its copies are pushed from the source, as MMD."""
+    directions: int = Field(ge=1, le=16)
+    """Copies for each distance."""
 
 
 class Adaptation(Section):
@@ -187,7 +222,7 @@ class Pace(Section):
 
 class Settings(Pace):
     method: str
-    """`hntl` or `supervised`; for `adapt`, `nci`, `dann` or `erm`."""
+    """A name in `ntlguard.methods.METHODS`, or for `adapt` in `ADAPTERS`."""
     backbone: str
     """`compact`, `vgg11`, `vgg13`, `vgg19`, `timm:NAME` or `torchvision:NAME`."""
     pretrained: bool
@@ -198,6 +233,8 @@ class Settings(Pace):
     """Seed of the initial weights, the batches and the augmentation. It never feeds a key."""
     max_images: Annotated[int, Field(ge=2)] | None
     """Train on a random subset of this many images per data set."""
+    max_held_out: Annotated[int, Field(ge=16)] | None
+    """Measure on a random subset of this many held-out images per data set."""
     precision: Literal["auto", "fp32", "bf16"]
     """`auto`, `fp32` or `bf16`."""
     warm_start: bool
@@ -207,10 +244,14 @@ class Settings(Pace):
     supervised: Schedule
     align: Schedule
     ingredient: Schedule
+    generate: Schedule
     vae: Vae
     losses: Losses
     augment: Augment
     pool: Pool
     lock: Lock
     hardening: Hardening
+    stop: Stop
+    ntl: Ntl
+    gan: Gan
     adaptation: Adaptation

@@ -54,6 +54,10 @@ class Workspace:
         return self.private / "reports"
 
     @property
+    def diagnostics(self) -> Path:
+        return self.private / "diagnostics"
+
+    @property
     def claims(self) -> Path:
         return self.private / "claims"
 

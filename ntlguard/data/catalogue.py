@@ -85,6 +85,8 @@ ENTRIES = (
     Entry(name="visda-val", short="VV", by_hand=_VISDA),
     Entry(name="officehome-product", short="OP", by_hand=_OFFICE_HOME),
     Entry(name="officehome-clipart", short="OC", by_hand=_OFFICE_HOME),
+    Entry(name="officehome-art", by_hand=_OFFICE_HOME),
+    Entry(name="officehome-real", by_hand=_OFFICE_HOME),
     _pacs("photo", "photo"),
     _pacs("art", "art_painting"),
     _pacs("cartoon", "cartoon"),

@@ -56,6 +56,10 @@ class Split:
     def round_robin(self, count: int) -> "Split":
         return self.take(round_robin(self.labels, count))
 
+    def sample(self, count: int) -> "Split":
+        """Up to `count` at random, in their order. Every call gives the same ones."""
+        return self.take(np.sort(np.random.default_rng(0).permutation(len(self))[:count]))
+
     def digest(self) -> str:
         images = self.images
         digest = hashlib.sha256(self.labels.tobytes())

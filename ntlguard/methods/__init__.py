@@ -4,7 +4,18 @@ from ntlguard.methods.adaptation import Adapter, Erm
 from ntlguard.methods.adversarial import Dann, Nci
 from ntlguard.methods.base import Method
 from ntlguard.methods.hntl import Hntl
+from ntlguard.methods.hntl_variants import HntlD2s, WithoutContent, WithoutStyle
+from ntlguard.methods.ntl import Ntl
 from ntlguard.methods.supervised import Supervised
+from ntlguard.methods.target_class import TargetClass
 
-METHODS: dict[str, type[Method]] = {"hntl": Hntl, "supervised": Supervised}
+METHODS: dict[str, type[Method]] = {
+    "hntl": Hntl,
+    "hntl-d2s": HntlD2s,
+    "hntl-no-content": WithoutContent,
+    "hntl-no-style": WithoutStyle,
+    "ntl": Ntl,
+    "target-class": TargetClass,
+    "supervised": Supervised,
+}
 ADAPTERS: dict[str, type[Adapter]] = {"nci": Nci, "dann": Dann, "erm": Erm}

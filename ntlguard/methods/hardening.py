@@ -6,7 +6,8 @@ from torch.func import functional_call
 
 from ntlguard.core.settings import Hardening
 from ntlguard.models.batch_norm import recalibrated
-from ntlguard.training.phases import Rehearsal
+from ntlguard.models.classifier import Classifier
+from ntlguard.training.phases import Batch, Rehearsal
 
 LEAST_PRUNED = 0.3
 # How far the statistics move, before clipping to 0 and 1. With no rehearsal at 0, the class comes out at the other end.
@@ -15,6 +16,7 @@ MOVES = (-0.5, 2.0)
 _SAMPLE = 4096
 # Keeps the gradient finite where a logit hardly varies.
 _LEAST_VARIANCE = 1e-4
+_STATISTICS_MOMENTUM = 0.05
 
 
 def leakage(logits: Tensor, labels: Tensor) -> Tensor:
@@ -30,6 +32,17 @@ def leakage(logits: Tensor, labels: Tensor) -> Tensor:
     likeness = ((scores @ scores.T / classes + 1 / max(count - 1, 1)) * twins).sum() / twins.sum().clamp(min=1)
     # With many classes a batch has few such pairs, so the true class's own score is held down too.
     return likeness + scores.gather(1, labels[:, None]).mean().square()
+
+
+def on_thiefs_statistics(model: Classifier, batch: Batch, coveted: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The logits of both streams, joined, and the features and the logits of `coveted`.
+
+    Every BatchNorm layer goes by `coveted` alone, and stores that: a thief who estimates it again gains nothing.
+    """
+    pixels, count = torch.cat([coveted, batch.joined()]), len(coveted)
+    with recalibrated(model, count, 1, momentum=_STATISTICS_MOMENTUM):
+        features, logits = model.embed_and_classify(pixels)
+    return logits[count:], features[:count].float(), logits[:count]
 
 
 def tampered(model: nn.Module, rehearsal: Rehearsal, settings: Hardening) -> tuple[Tensor, Tensor]:

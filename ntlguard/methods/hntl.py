@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from ntlguard.core.settings import Hardening, Losses, Settings
 from ntlguard.methods.base import Method
-from ntlguard.methods.hardening import leakage, tampered
+from ntlguard.methods.hardening import leakage, on_thiefs_statistics, tampered
 from ntlguard.models.classifier import Classifier
 from ntlguard.models.vae import DisentanglementVae
 from ntlguard.training.phases import Batch, Phase, Rehearsal, Update, trainable
@@ -53,10 +53,15 @@ class NegativeElbo(nn.Module):
         content, style = sample(*content_posterior), sample(*style_posterior)
         return {
             "kl_content": weights.kl * kl_to_prior(*content_posterior),
-            "kl_style": weights.kl * kl_to_prior(*style_posterior),
             "class": F.cross_entropy(vae.class_head(content).float(), labels, label_smoothing=weights.label_smoothing),
-            "domain": F.cross_entropy(vae.domain_head(style).float(), domains),
+            **self.style_terms(style_posterior, style, domains),
             "reconstruction": weights.reconstruction * F.mse_loss(vae.decoder(content, style), pixels / 255),
+        }
+
+    def style_terms(self, posterior: tuple[Tensor, Tensor], style: Tensor, domains: Tensor) -> dict[str, Tensor]:
+        return {
+            "kl_style": self.weights.kl * kl_to_prior(*posterior),
+            "domain": F.cross_entropy(self.vae.domain_head(style).float(), domains),
         }
 
 
@@ -71,10 +76,17 @@ class DualPathDistillation(nn.Module):
         self.weights = weights
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        weights = self.weights
         with torch.no_grad():
             content, style = self.vae(batch.allowed), self.vae.style_logits(batch.blocked)
-        allowed, blocked = batch.split(self.student(batch.joined()))
+        if batch.rehearse and self.hardening.thiefs_statistics:
+            logits, hardened = self._on_thiefs_statistics(batch, batch.rehearse().batch, style)
+        else:
+            logits = self.student(batch.joined())
+            hardened = self._rehearsed(batch, batch.split(logits)[1], style)
+        return self._paths(batch, logits, content, style) | hardened
+
+    def _paths(self, batch: Batch, logits: Tensor, content: Tensor, style: Tensor) -> dict[str, Tensor]:
+        (allowed, blocked), weights = batch.split(logits), self.weights
         losses = {"content": F.mse_loss(allowed, content), "style": weights.blocked * F.mse_loss(blocked, style)}
         if weights.label:
             error = F.cross_entropy(allowed, batch.allowed_labels, label_smoothing=weights.label_smoothing)
@@ -83,6 +95,21 @@ class DualPathDistillation(nn.Module):
             losses["repel"] = weights.repel * repulsion(blocked, batch.blocked_labels)
         if weights.commit:
             losses["commit"] = weights.commit * commitment(blocked, style)
+        return losses
+
+    def _on_thiefs_statistics(self, batch: Batch, held: Batch, style: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        hardening = self.hardening
+        logits, features, coveted = on_thiefs_statistics(self.student, batch, held.blocked)
+        usual = style.mean(0).expand_as(coveted)
+        return logits, {
+            "coveted": hardening.weight * (F.mse_loss(coveted, usual) + commitment(coveted, usual)),
+            "conceal": hardening.conceal * leakage(coveted, held.blocked_labels),
+            # These images' features can no longer be shifted out of sight, and faint ones still carry the class.
+            "silence": hardening.silence * min(1, 2 * batch.elapsed) * features.abs().mean(),
+        }
+
+    def _rehearsed(self, batch: Batch, blocked: Tensor, style: Tensor) -> dict[str, Tensor]:
+        losses = {}
         if batch.rehearse:
             if self.hardening.conceal:
                 losses["conceal"] = self.hardening.conceal * leakage(blocked, batch.blocked_labels)
@@ -99,19 +126,26 @@ class DualPathDistillation(nn.Module):
 
 
 class Hntl(Method):
+    elbo: type[NegativeElbo] = NegativeElbo
+
     def __init__(self, student: Classifier, settings: Settings, *, trained: bool = False) -> None:
         super().__init__(student, settings, trained=trained)
         self.vae = DisentanglementVae(student, settings.vae, trained=trained)
 
     def phases(self) -> Iterator[Phase]:
         settings, student, vae = self.settings, self.student, self.vae
-        elbo = Update(NegativeElbo(vae, settings.losses), trainable(vae, vae.content.trunk, settings.disentangle))
+        elbo = Update(self.elbo(vae, settings.losses), trainable(vae, vae.content.trunk, settings.disentangle))
         yield Phase(name="disentangle", schedule=settings.disentangle, updates=[elbo])
-        if settings.warm_start:
-            vae.start_student(student)
-        objective = DualPathDistillation(student, vae, settings.losses, settings.hardening)
-        paths = Update(objective, trainable(student, student, settings.distil))
-        yield Phase(name="distil", schedule=settings.distil, updates=[paths], frozen=[vae])
+        self.start_student()
+        paths = Update(self.distillation(), trainable(student, student, settings.distil))
+        yield Phase(name="distil", schedule=settings.distil, updates=[paths], frozen=[vae], may_stop=True)
+
+    def start_student(self) -> None:
+        if self.settings.warm_start:
+            self.vae.start_student(self.student)
+
+    def distillation(self) -> nn.Module:
+        return DualPathDistillation(self.student, self.vae, self.settings.losses, self.settings.hardening)
 
     @property
     def baseline(self) -> nn.Module:

@@ -14,10 +14,10 @@ def norm_layers(model: nn.Module) -> list[_BatchNorm]:
 
 
 @contextmanager
-def recalibrated(model: nn.Module, images: int, share: float) -> Iterator[None]:
+def recalibrated(model: nn.Module, images: int, share: float, *, momentum: float = 0) -> Iterator[None]:
     """Normalise by the stored statistics, moved this `share` of the way to those of a batch's first `images`.
 
-    Nothing is stored, and gradients pass through the new statistics.
+    Gradients pass through the new statistics. The stored ones move `momentum` of the way to them.
     """
 
     # The input is changed and not the layer, because some BatchNorm classes also apply an activation.
@@ -26,6 +26,9 @@ def recalibrated(model: nn.Module, images: int, share: float) -> Iterator[None]:
         sample, others = values[:images].float(), [0, *range(2, values.ndim)]
         own_mean = sample.mean(others)
         own_variance = (sample - own_mean.view(shape)).square().mean(others)
+        if momentum:  # Not in place: the backward pass of an earlier call may still need them.
+            layer.running_mean = layer.running_mean.lerp(own_mean.detach(), momentum)
+            layer.running_var = layer.running_var.lerp(own_variance.detach(), momentum)
         mean, variance = layer.running_mean.lerp(own_mean, share), layer.running_var.lerp(own_variance, share)
         scale = ((layer.running_var + layer.eps) / (variance + layer.eps)).sqrt()
         return torch.addcmul((layer.running_mean - mean * scale).view(shape), values, scale.view(shape))

@@ -1,12 +1,14 @@
 """The model file: safetensors with one metadata entry. It says nothing of keys, marks or training."""
 
 import hashlib
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
 import safetensors.torch
 import torch
+from safetensors import safe_open
 from torch import Tensor, nn
 
 from ntlguard.core.errors import InputError
@@ -54,6 +56,12 @@ def metadata_of(spec: ModelSpec) -> str:
 def spec_from(metadata: str, path: Path) -> ModelSpec:
     fields = parse_document(metadata, _Metadata, path=path, kind="model", newest=FORMAT_VERSION, remedy=GET_AGAIN)
     return ModelSpec.model_validate(fields.model_dump())
+
+
+def format_version_of(path: Path) -> int:
+    """Of a file that `read_model` has opened."""
+    with safe_open(path, "pt") as file:
+        return int(json.loads(file.metadata()[METADATA_KEY])["format_version"])
 
 
 def serialise(classifier: Classifier) -> bytes:

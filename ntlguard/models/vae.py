@@ -67,6 +67,18 @@ class Decoder(nn.Module):
         return images if images.shape[-1] == self.size else F.interpolate(images, self.size, mode="bilinear")
 
 
+class DomainPrior(nn.Module):
+    """A Gaussian over the style factor for each stream. Called, it gives their log-likelihoods, up to a constant."""
+
+    def __init__(self, latent: int) -> None:
+        super().__init__()
+        self.mean = nn.Parameter(torch.randn(2, latent))
+        self.log_variance = nn.Parameter(torch.zeros(2, latent))
+
+    def forward(self, factor: Tensor) -> Tensor:
+        return -0.5 * ((factor[:, None] - self.mean).square() / self.log_variance.exp() + self.log_variance).sum(2)
+
+
 @torch.no_grad()
 def _head_on_features(model: Classifier) -> nn.Linear | None:
     """The head, if it alone turns `embed` into the logits. Some networks have two heads, or a convolution."""
@@ -94,7 +106,7 @@ class DisentanglementVae(nn.Module):
         self.style = Encoder(style, preprocessing.size, settings)
         self.decoder = Decoder(preprocessing.size, settings)
         self.class_head = nn.Linear(settings.latent, classes)
-        self.domain_head = nn.Linear(settings.latent, 2)
+        self.domain_head: nn.Module = nn.Linear(settings.latent, 2)
         if trained:
             self._take_over(head, classes)
 

@@ -12,7 +12,7 @@ from ntlguard.core.results import AttackResult, PhaseRecord
 
 _RED, _GREY, _GREEN, _AMBER = "#c0392b", "#8993a3", "#2e8b57", "#d9a21b"
 _WIDTH = 9
-_MOST_PANELS = 3
+_MOST_PANELS = 4
 
 
 def _uri(figure: Figure) -> str:

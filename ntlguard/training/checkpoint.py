@@ -27,6 +27,8 @@ class Position(BaseModel):
     complete: bool = False
     step: int = 0
     """The rest is about the phase in hand."""
+    skipped: int = 0
+    """How many of `step` were jumped over, because the protection had taken."""
     seconds: float = 0
     curve: list[dict[str, float]] = []
     scales: list[list[float]] = []

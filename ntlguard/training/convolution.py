@@ -76,7 +76,7 @@ def _winograd(maps: Tensor, weight: Tensor) -> Tensor:
     _, from_rows = _transforms(_TILE)
     filters = (_filter_transform() @ weight.permute(2, 3, 1, 0).reshape(9, -1)).view(_PRODUCTS**2, channels, -1)
     bands = rows.transpose(0, 1).flatten(0, 1) @ maps.permute(2, 3, 0, 1).reshape(height, -1)
-    outputs = []
+    outputs: list[Tensor] = []
     for band in bands.view(-1, _PRODUCTS, width, count * channels).unbind():
         tiles = torch.bmm(columns.flatten(0, 1).expand(_PRODUCTS, -1, -1), band)
         products = torch.bmm(tiles.view(_PRODUCTS**2, -1, channels), filters)

@@ -24,6 +24,9 @@ from ntlguard.training.world import World
 
 # Losses reach the host only this often, because each read stalls a GPU.
 STEPS_PER_READING = 25
+STEPS_PER_VALIDATION = 50
+# Once a protection has taken, only this many steps are left: the last ones, in which the rate falls to zero.
+WIND_DOWN = 150
 
 
 @dataclass(kw_only=True)
@@ -37,6 +40,8 @@ class Loop:
     position: Position = field(default_factory=lambda: Position(identity={}))
     keep: Callable[[bytes], None] | None = None
     """Stores a checkpoint. Only rank 0 calls it. None: take no checkpoints."""
+    taken: Callable[[], bool] | None = None
+    """Asked now and then in a phase that may stop. None: every phase runs to its end."""
     _optimisers: Sequence[torch.optim.Optimizer] = ()
     _recent: dict[str, list[Tensor]] = field(default_factory=dict)
     _saved: float = field(default_factory=time.monotonic)
@@ -55,7 +60,9 @@ class Loop:
                 if resumed:
                     self._restore(resumed)
                 else:
-                    self.position.scales = [rate_scales(it, self.settings.optimiser) for it in self._optimisers]
+                    self.position.scales = [
+                        rate_scales(it, self.settings.optimiser, phase.schedule.bias_rate) for it in self._optimisers
+                    ]
                 resumed = None
                 self._run_phase(phase, interrupted)
             self._optimisers = ()
@@ -75,23 +82,34 @@ class Loop:
             while position.step < steps:
                 self._step(phase, position.step, steps)
                 position.step += 1
+                if position.step % STEPS_PER_READING == 0 or position.step == steps:
+                    self._read_losses(phase)
+                advance(1 + self._skip_ahead(phase, steps))
                 position.seconds = time.monotonic() - started
                 due = time.monotonic() - self._saved >= settings.checkpoint_seconds
                 stop, due = self.world.anyone(interrupted(), due)
-                if position.step % STEPS_PER_READING == 0 or position.step == steps:
-                    self._read_losses(phase)
                 if stop or due:
                     self._require_finite(phase)
                     self._save()
                 if stop:
                     raise KeyboardInterrupt
-                advance(1)
         for update in phase.updates:
             update.objective.eval().zero_grad()
         self.world.follow_leader(self.networks)
         self._require_finite(phase)
-        record = PhaseRecord(name=phase.name, steps=steps, seconds=position.seconds, curve=position.curve)
+        done = steps - position.skipped
+        record = PhaseRecord(name=phase.name, steps=done, seconds=position.seconds, curve=position.curve)
         self.position = Position(identity=position.identity, finished=[*position.finished, record])
+
+    def _skip_ahead(self, phase: Phase, steps: int) -> int:
+        position, ahead = self.position, steps - WIND_DOWN - self.position.step
+        if not (self.taken and phase.may_stop and ahead > 0 and position.step % STEPS_PER_VALIDATION == 0):
+            return 0
+        (taken,) = self.world.anyone(self.world.leads and self.taken())
+        _prepare(phase, self.runtime)  # Validation left the networks in evaluation mode.
+        position.skipped = ahead if taken else 0
+        position.step += position.skipped
+        return position.skipped
 
     def _step(self, phase: Phase, step: int, steps: int) -> None:
         settings, runtime = self.settings.optimiser, self.runtime
@@ -99,6 +117,7 @@ class Loop:
         batch = replace(
             batch,
             elapsed=step / steps,
+            step=step,
             allowed=batch.allowed.contiguous(memory_format=runtime.layout),
             blocked=batch.blocked.contiguous(memory_format=runtime.layout),
         )
@@ -121,7 +140,7 @@ class Loop:
         means = {name: torch.stack(values).mean().item() for name, values in self._recent.items()}
         if self.world.anyone(not all(map(math.isfinite, means.values())))[0]:
             raise self._diverged(phase)
-        self.position.curve.append({"step": self.position.step, **means})
+        self.position.curve.append({"step": self.position.step - self.position.skipped, **means})
         self._recent.clear()
 
     def _require_finite(self, phase: Phase) -> None:
@@ -131,8 +150,8 @@ class Loop:
     def _diverged(self, phase: Phase) -> DivergedError:
         error = DivergedError(
             f"Training diverged: a loss or a weight was no longer finite by step {self.position.step} of the "
-            f"'{phase.name}' phase. No model was written. Lower {phase.name}.lr, or set optimiser.clip_norm, in a "
-            "--config file."
+            f"'{phase.name}' phase. No model was written. Lower {phase.section or phase.name}.lr, or set "
+            "optimiser.clip_norm, in a --config file."
         )
         error.echoed = not self.world.leads
         return error

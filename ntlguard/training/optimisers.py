@@ -38,9 +38,9 @@ def new_optimiser(parameters: Sequence[nn.Parameter], settings: Optimiser) -> to
     return torch.optim.AdamW(groups, betas=(settings.momentum, 0.99), fused=True)
 
 
-def rate_scales(optimiser: torch.optim.Optimizer, settings: Optimiser) -> list[float]:
+def rate_scales(optimiser: torch.optim.Optimizer, settings: Optimiser, bias_rate: float = 1) -> list[float]:
     """A factor on each group's rate."""
     if not settings.relative:
-        return [1.0] * len(optimiser.param_groups)
+        return [1.0, bias_rate]
     sizes = (group["params"][0].detach().square().mean().sqrt() for group in optimiser.param_groups[:-1])
-    return [*(float((size / USUAL_WEIGHT).clamp(*SCALE_RANGE)) for size in sizes), 1.0]
+    return [*(float((size / USUAL_WEIGHT).clamp(*SCALE_RANGE)) for size in sizes), bias_rate]

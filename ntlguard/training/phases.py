@@ -26,6 +26,7 @@ class Batch:
     """Draws more images, for a method that trains against tampering."""
     elapsed: float = 0
     """How far the phase has come, from 0 to 1."""
+    step: int = 0
 
     def joined(self) -> Tensor:
         """Both streams for one forward pass, so that BatchNorm cannot tell them apart in training only."""
@@ -75,6 +76,10 @@ class Phase:
     """Run in this order on every batch."""
     frozen: Sequence[nn.Module] = ()
     """Kept in evaluation mode."""
+    section: str | None = None
+    """The settings that schedule it, where they go by another name than the phase."""
+    may_stop: bool = False
+    """Whether it may be cut short once the protection has taken."""
 
 
 def trainable(module: nn.Module, backbone: nn.Module, schedule: Schedule) -> list[nn.Parameter]:

@@ -1,0 +1,140 @@
+"""Time one H-NTL step against a literal Algorithm 1, and find its share outside the networks. Keep the machine idle."""
+
+import argparse
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from algorithm1 import Literal
+from common import print_table
+
+from ntlguard.augment.framing import framed
+from ntlguard.core.framing import Framing
+from ntlguard.core.progress import quiet
+from ntlguard.core.recipes import load_recipe
+from ntlguard.core.settings import Settings
+from ntlguard.data.dataset import Dataset
+from ntlguard.data.lookup import load_data
+from ntlguard.keys.key import new_key
+from ntlguard.methods.hntl import Hntl
+from ntlguard.models.backbones import new_classifier
+from ntlguard.runtime import tune, tune_process
+from ntlguard.tasks.ownership import OwnershipTask
+from ntlguard.training.loop import Loop
+
+CPU = torch.device("cpu")
+STEPS = {"mnist": 40, "cifar10": 12}
+WARM_UP = 3
+
+
+@dataclass
+class Stopwatch:
+    seconds: float = 0
+
+    def start(self, *_: Any) -> None:
+        self.seconds -= time.perf_counter()
+
+    def stop(self, *_: Any) -> None:
+        self.seconds += time.perf_counter()
+
+
+@contextmanager
+def inside_networks(method: Hntl) -> Iterator[Stopwatch]:
+    """Their forward passes, and every backward pass. The losses' forward passes count as outside."""
+    watch, backward = Stopwatch(), torch.Tensor.backward
+
+    def timed_backward(loss: torch.Tensor) -> None:
+        watch.start()
+        backward(loss)
+        watch.stop()
+
+    with ExitStack() as stack:
+        stack.enter_context(patch.object(torch.Tensor, "backward", timed_backward))
+        for network in (method.student, method.vae.content, method.vae.style, method.vae.decoder):
+            stack.enter_context(network.register_forward_pre_hook(watch.start))
+            stack.enter_context(network.register_forward_hook(watch.stop))
+        yield watch
+
+
+def prepared(name: str, pattern: str) -> tuple[Dataset, Settings]:
+    found = load_data(name, "--source")
+    recipe = load_recipe("fast", None, {})
+    settings = recipe.resolve(data=found.kind, task=pattern)
+    if settings.hardening.start:  # So that the steps that are timed are hardened ones.
+        settings = recipe.with_choices(hardening={"start": 0}).resolve(data=found.kind, task=pattern)
+    return framed(found, Framing(size=settings.size)), settings
+
+
+def ours(name: str, pattern: str, *, compiled: bool = False) -> dict[str, tuple[float, float]]:
+    """By phase: seconds per step, and the share of them outside the networks."""
+    data, settings = prepared(name, pattern)
+    task = OwnershipTask(
+        data, new_key(purpose="ownership", pattern=pattern, patch=20, size=settings.size), settings, CPU
+    )
+    method = Hntl(new_classifier(settings.backbone, data.classes, settings.size, pretrained=False), settings)
+    if compiled:
+        for classifier in (method.student, method.vae.content.trunk):
+            classifier.network.compile()
+    found = {}
+    for phase in method.phases():
+        for steps in (WARM_UP, STEPS[name]):
+            pace = settings.model_copy(update={"max_steps": steps})
+            loop = Loop(networks=method.networks(), streams=task, settings=pace, runtime=tune(CPU, settings.backbone))
+            with quiet(), inside_networks(method) as watch:
+                (record,) = loop.run([phase])
+        found[phase.name] = record.seconds / steps, 1 - watch.seconds / record.seconds
+    return found
+
+
+def literal(name: str) -> dict[str, float]:
+    """Its batches are made beforehand, so it pays for no augmentation."""
+    data, settings = prepared(name, "grid")
+    algorithm = Literal(new_classifier(settings.backbone, data.classes, settings.size, pretrained=False))
+    found = {}
+    for phase in ("disentangle", "distil"):
+        sizes = getattr(settings, phase).allowed_batch, getattr(settings, phase).blocked_batch
+        batch = [255 * torch.rand(count, 3, settings.size, settings.size) for count in sizes]
+        labels = torch.randint(len(data.classes), (sum(sizes),))
+        for steps in (WARM_UP, STEPS[name]):
+            started = time.perf_counter()
+            for _ in range(steps):
+                getattr(algorithm, phase)(*batch, labels)
+        found[phase] = (time.perf_counter() - started) / steps
+    return found
+
+
+def report() -> None:
+    """The literal steps come first, because `tune_process` is ours and cannot be undone."""
+    yardsticks = {name: literal(name) for name in STEPS}
+    tune_process()
+    table = []
+    for name, plain in yardsticks.items():
+        grid, keyed = ours(name, "grid"), ours(name, "keyed")
+        for phase, (seconds, outside) in grid.items():
+            times = f"{1000 * plain[phase]:.0f} ms", f"{1000 * seconds:.0f} ms", f"{plain[phase] / seconds:.1f}"
+            table.append([name, phase, *times, f"{outside:.1%}", f"{keyed[phase][1]:.1%}"])
+    headings = ["Data", "Phase", "Literal", "ntlguard", "Times faster", "Outside the networks", "The same, keyed"]
+    print_table(headings, table)
+
+
+def report_compiling() -> None:
+    tune_process()
+    for name in STEPS:
+        eager, started = ours(name, "grid")["distil"][0], time.perf_counter()
+        compiled = ours(name, "grid", compiled=True)["distil"][0]
+        print(f"{name}: a distil step takes {1000 * eager:.0f} ms, and {1000 * compiled:.0f} ms compiled", end=" ")
+        print(f"({time.perf_counter() - started:.0f} s with compiling)", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--compile", action="store_true", help="try torch.compile instead; it needs a C++ compiler")
+    (report_compiling if parser.parse_args().compile else report)()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,125 @@
+"""Do the runs that a reproduction still lacks. Several processes may work in one folder, and then share them out."""
+
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock, Timeout
+
+import ntlguard
+from ntlguard.core.errors import DivergedError
+from ntlguard.core.files import write_atomic, write_json, writing
+from ntlguard.core.progress import note
+from ntlguard.core.recipes import flattened
+from ntlguard.core.reproduction import TrainedOn, duration
+from ntlguard.core.results import AdaptResult, AuthorizeResult, TrainResult
+from ntlguard.core.workspace import Workspace
+from ntlguard.tables.jobs import Job, Setup, in_order, jobs_of
+from ntlguard.tables.schema import Row
+from ntlguard.tables.store import Measured, Store
+from ntlguard.tables.supplies import Supplies
+from ntlguard.tables.toy import MADE_FROM, write_toy
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    """A job, in the words of the training commands."""
+
+    job: Job
+    sources: Sequence[str]
+    target: str | None
+    against: Sequence[str]
+    config: Path
+    out: Path
+
+
+Perform = Callable[[Order], TrainResult | AuthorizeResult | AdaptResult]
+
+
+@dataclass(kw_only=True)
+class Runner:
+    setup: Setup
+    store: Store
+    supplies: Supplies
+    device: torch.device
+    diverged: list[str] = field(default_factory=list)
+
+    def lack(self, row: Row, column: str) -> str | None:
+        cell = row.cells[column]
+        data = filter(None, map(self.supplies.lacks_data, [*row.needs, *cell.data]))
+        return next(data, None) or self.supplies.lacks_weights(jobs_of(cell, self.setup)[0])
+
+    def pending(self, rows: Sequence[Row]) -> Sequence[Job]:
+        return in_order(
+            job
+            for row in rows
+            for column, cell in row.cells.items()
+            for job in jobs_of(cell, self.setup)
+            if not ((done := self.store.read(job)) and cell.key in done.figures) and not self.lack(row, column)
+        )
+
+    def run(self, job: Job, perform: Perform, heading: str) -> bool:
+        """False where the run is another process's, or diverged."""
+        work = self.store.work / job.name
+        lock = FileLock(self.store.work / f"{job.name}.lock", timeout=0)
+        with writing(work):
+            write_atomic(self.store.work / ".gitignore", b"*\n")
+            try:
+                lock.acquire()
+            except Timeout:
+                return False
+        try:
+            against = [name for name in job.against if not self.supplies.lacks_data(name)]
+            if (done := self.store.read(job)) and all(
+                any(f" on {it}" in key for key in done.figures) for it in against
+            ):
+                return False
+            note(heading)
+            started = time.monotonic()
+            self.store.write(job, self._measure(job, against, work, perform))
+            shutil.rmtree(work, ignore_errors=True)
+            note(f"{job.name} took {duration(time.monotonic() - started)}.")
+        except DivergedError as error:
+            note(f"{job.name}: {error}")
+            self.diverged.append(job.name)
+            return False
+        finally:
+            lock.release()
+        return True
+
+    def _measure(self, job: Job, against: Sequence[str], work: Path, perform: Perform) -> Measured:
+        run, workspace, config = job.run, Workspace(work / "model.safetensors"), work / "config.yaml"
+        write_json(config, job.choices)
+        where = {name: str(write_toy(name, work)) if name in MADE_FROM else name for name in (*run.data, *against)}
+        order = Order(
+            job=job,
+            sources=[where[name] for name in run.sources],
+            target=where[run.target] if run.target else None,
+            against=[where[name] for name in against],
+            config=config,
+            out=workspace.model,
+        )
+        result: dict[str, Any] = perform(order).model_dump()
+        figures = {name: value for name, value in result["accuracy"].items() if isinstance(value, float)}
+        # A run that had ended before a domain could be had has no report on it.
+        for name in (name for name in against if where[name] in result["against"]):
+            report = result["against"][where[name]]
+            figures |= {
+                f"{side} on {name}": report[side] for side in ("accuracy", "stamped", "unstamped") if side in report
+            }
+        used = zip(run.data, workspace.record()["data"].values(), strict=True)
+        most = job.settings.max_images
+        return Measured(
+            figures=figures,
+            data=[
+                TrainedOn(name=name, train=min(it["train"], most or it["train"]), test=it["test"]) for name, it in used
+            ],
+            seconds=round(result["seconds"]),
+            version=ntlguard.__version__,
+            device=self.device.type,
+            settings=dict(flattened(job.settings.model_dump(mode="json"))),
+        )

@@ -1,0 +1,177 @@
+"""The contract that every method keeps, and what each rival and variant is for."""
+
+import json
+import math
+from pathlib import Path
+
+import pytest
+import torch
+from fixed_keys import key_of
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.distributions import Normal, kl_divergence
+
+import ntlguard
+from ntlguard.core.recipes import load_recipe
+from ntlguard.data.lookup import load_data
+from ntlguard.methods import METHODS
+from ntlguard.methods.hntl_variants import DomainToStyleElbo
+from ntlguard.methods.mmd import BANDWIDTHS, mmd
+from ntlguard.methods.synthesis import Synthesiser
+from ntlguard.models.backbones import new_classifier
+from ntlguard.models.file import read_model
+from ntlguard.tasks.authorization import AuthorizationTask
+from ntlguard.tasks.ownership import OwnershipTask
+from ntlguard.tasks.source_only import SourceOnlyTask
+from ntlguard.tasks.target import TargetTask
+from ntlguard.training.phases import Batch
+
+TASKS = ("keyed", "grid", "target", "source-only", "lock")
+SMALL = {
+    **{
+        phase: {"allowed_batch": 8, "blocked_batch": 8} for phase in ("disentangle", "distil", "supervised", "generate")
+    },
+    "max_held_out": 16,
+    "gan": {"width": 16, "distances": [0.1]},
+}
+
+
+def settings_for(method, task, **choices):
+    return load_recipe("fast", None, {"method": method, "size": 16, **choices}).resolve(data="glyphs", task=task)
+
+
+def method_for(settings):
+    return METHODS[settings.method](new_classifier("compact", "0123456789", 16, pretrained=False), settings)
+
+
+def task_for(task, settings, device):
+    data = load_data("digits", "--source")
+    if task == "target":
+        return TargetTask(data, data, settings, device)
+    if task == "source-only":
+        return SourceOnlyTask(data, settings, device)
+    key = key_of(bytes(32), size=16, purpose="authorization" if task == "lock" else "ownership")
+    key = key.model_copy(update={"pattern": "grid"}) if task == "grid" else key
+    return (AuthorizationTask if task == "lock" else OwnershipTask)(data, key, settings, device)
+
+
+def random_batch(count=6):
+    images, labels = 255 * torch.rand(2 * count, 3, 16, 16), torch.arange(2 * count) % 10
+    return Batch(images[:count], labels[:count], images[count:], labels[count:])
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("name", METHODS)
+def test_every_method_gives_finite_losses_and_gradients_on_every_task(name, task):
+    settings = settings_for(name, task, **SMALL)
+    streams, method = task_for(task, settings, torch.device("cpu")), method_for(settings)
+    for phase in method.phases():
+        for update in phase.updates:
+            losses = update.objective.train()(streams.draw(phase.schedule, 0, 1))
+            gradients = torch.autograd.grad(sum(losses.values()), update.parameters, allow_unused=True)
+            assert math.isfinite(sum(losses.values()).item())
+            assert any(gradient is not None and gradient.any() for gradient in gradients)
+            assert set(update.parameters) <= set(method.networks().parameters())
+    assert set(update.parameters) >= set(method.student.parameters())
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "hardening"),
+    [
+        *((name, "source-only", {}) for name in METHODS),
+        *(("hntl", task, {"start": 0}) for task in TASKS),
+        ("hntl", "lock", {"start": 0, "thiefs_statistics": True}),
+    ],
+)
+def test_a_step_never_reads_a_value_back_from_its_device(name, task, hardening, monkeypatch):
+    """A meta tensor has no values, so `.item()`, an `if` on it, or mixing it with a CPU tensor fails."""
+    meta = torch.device("meta")
+    monkeypatch.setattr("torch.autocast", lambda *_, **__: torch.enable_grad())  # It has no meta form.
+    settings = settings_for(name, task, **SMALL, hardening=hardening, pool={"operations": ["invert"]})
+    streams, method = task_for(task, settings, meta), method_for(settings)
+    method.networks().to(meta)
+    for phase in method.phases():
+        for update in phase.updates:
+            assert all(loss.is_meta for loss in update.objective(streams.draw(phase.schedule, 0, 1)).values())
+
+
+@pytest.mark.parametrize(
+    ("method", "works", "blocks"),
+    [
+        ("ntl", True, True),
+        ("target-class", True, True),
+        ("hntl-d2s", True, True),
+        ("hntl-no-style", True, False),
+        ("hntl-no-content", False, True),
+    ],
+)
+def test_what_each_variant_does_to_a_target(method, works, blocks, source, target):
+    Path("brief.yaml").write_text("disentangle: {steps: 50}\ndistil: {steps: 100}")
+    result = ntlguard.train(source, target=target, method=method, size=16, steps=100, config="brief.yaml")
+    assert read_model(result.model)(torch.zeros(1, 3, 16, 16)).shape == (1, 10)
+    assert result.accuracy.baseline > 0.7
+    assert (result.accuracy.allowed > 0.7, result.accuracy.blocked < 0.35) == (works, blocks)
+    assert result.took == (works and blocks)
+
+
+def test_source_only_ntl_blocks_its_own_images_and_not_the_pools(source):
+    models = []
+    for operation in ("invert", "solarize"):
+        Path("small.yaml").write_text(json.dumps(SMALL | {"pool": {"operations": [operation], "spare": 0}}))
+        result = ntlguard.train(
+            source, source_only=True, method="ntl", size=16, steps=2, config="small.yaml", force=True
+        )
+        models.append(result.model.read_bytes())
+    phases = json.loads((result.private / "run.json").read_text())["phases"]
+    assert [phase["name"] for phase in phases] == ["pretrain", "generate", "stray", "protect"]
+    assert models[0] == models[1]
+
+
+def test_a_direction_holds_its_share_of_the_generator():
+    synthesiser = Synthesiser(10, settings_for("ntl", "source-only", gan={"distances": [0.1], "directions": 2}))
+    for course, free_rows in enumerate(([True] * 10, [False] * 5 + [True] * 5)):
+        synthesiser.draw(course, torch.arange(10)).square().mean().backward()
+        assert synthesiser.strays[course].label.weight.grad.any(1).tolist() == free_rows
+
+
+@given(seed=st.integers(0, 999), first=st.integers(1, 6), second=st.integers(1, 6), scale=st.sampled_from([0.01, 50]))
+def test_mmd_is_its_definition_at_any_scale(seed, first, second, scale):
+    rows = torch.randn(first + second, 5, generator=torch.Generator().manual_seed(seed))
+    distances = torch.cdist(rows, rows).square()
+    usual = distances[~torch.eye(len(rows), dtype=torch.bool)].mean()
+    signs = torch.tensor([1 / first] * first + [-1 / second] * second)
+    expected = sum(signs @ (-distances / (usual * factor)).exp() @ signs for factor in BANDWIDTHS)
+    assert mmd(scale * rows[:first], scale * rows[first:]).item() == pytest.approx(expected.item(), abs=1e-3)
+    assert mmd(rows, rows).item() == pytest.approx(0, abs=1e-4)
+
+
+@pytest.mark.parametrize(("scale", "capped"), [(0.1, False), (1000, True)])
+def test_ntl_subtracts_the_product_of_two_scaled_and_capped_terms(scale, capped):
+    method, batch = method_for(settings_for("ntl", "target", ntl={"scale": scale})), random_batch()
+    features, logits = method.student.eval().embed_and_classify(batch.joined())
+    error = torch.nn.functional.cross_entropy(batch.split(logits)[1], batch.blocked_labels)
+    expected = 1 if capped else (0.1 * error * 0.1 * mmd(*batch.split(features))).item()
+    assert method.objective()(batch)["blocked"].item() == pytest.approx(-expected, rel=1e-4)
+
+
+def test_d2s_draws_the_style_to_its_own_domains_prior():
+    settings = settings_for("hntl-d2s", "target")
+    vae, domains = method_for(settings).vae, torch.tensor([0, 1, 1])
+    prior = vae.domain_head
+    torch.nn.init.normal_(prior.log_variance)
+    mean, log_variance = torch.randn(2, 3, settings.vae.latent)
+    terms = DomainToStyleElbo(vae, settings.losses).style_terms((mean, log_variance), mean, domains)
+    theirs = Normal(prior.mean[domains], (prior.log_variance[domains] / 2).exp())
+    expected = kl_divergence(Normal(mean, (log_variance / 2).exp()), theirs).sum(1).mean()
+    assert list(terms) == ["kl_style"]
+    assert terms["kl_style"].item() == pytest.approx(settings.losses.kl * expected.item(), rel=1e-4)
+    assert prior(prior.mean).argmax(1).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(("patch", "steps"), [(120, 60), (1, 70)])
+def test_a_run_stops_early_only_once_the_protection_has_taken(patch, steps, source, monkeypatch, capsys):
+    monkeypatch.setattr("ntlguard.training.loop.WIND_DOWN", 10)
+    Path("brief.yaml").write_text("disentangle: {steps: 60}\ndistil: {steps: 70}\nstop: {slack: 0.25}")
+    result = ntlguard.train(source, patch=patch, pattern="grid", size=16, config="brief.yaml")
+    assert json.loads((result.private / "run.json").read_text())["phases"][-1]["steps"] == steps
+    assert "on 1,254 images" in capsys.readouterr().err  # An eighth of the 1,433 is kept for validation.

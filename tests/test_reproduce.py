@@ -1,0 +1,164 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from filelock import FileLock
+
+import ntlguard
+from ntlguard.core.errors import DivergedError, MachineError
+from ntlguard.core.recipes import RECIPES, load_recipe
+from ntlguard.data.npz import read_npz
+from ntlguard.tables import TABLES
+from ntlguard.tables.assemble import assemble, judge
+from ntlguard.tables.jobs import Job, Setup
+from ntlguard.tables.markdown import page
+from ntlguard.tables.store import Store
+from ntlguard.tables.toy import write_toy
+
+PUBLISHED = Store(Path(__file__).parent.parent / "docs/results")
+RUNS = {cell.run for table in TABLES.values() for row in table.rows for cell in row.cells.values()}
+BRIEFLY = "--steps", 1, "--seeds", 1
+
+
+def setup_of(recipe):
+    return Setup(recipe, load_recipe(recipe, None, {}), None, None)
+
+
+@pytest.fixture
+def data(digits, monkeypatch):
+    """Stand-ins for MNIST and USPS. No other data set can be had."""
+    Path("data").mkdir()
+    few = digits | {name: digits[name][:40] for name in ("x_test", "y_test")}
+    for name in ("mnist", "usps"):
+        np.savez(f"data/{name}.npz", **few)
+    monkeypatch.setenv("NTLGUARD_DATA", str(Path("data").absolute()))
+
+    def offline(entry, folder):
+        raise MachineError(f"{entry.name} could not be downloaded.")
+
+    monkeypatch.setattr("ntlguard.data.lookup.download", offline)
+
+
+def test_with_no_table_it_lists_them_all(cli):
+    names = [table["name"] for table in cli("reproduce", "--json").json["available"]]
+    numbered = [f"table-{number}" for number in (1, 2, 3, 4, 12, 13, 14, 15, 16, 17)]
+    assert names == [*numbered, "patch-value", "lambda", "pool-size", "nci-table-1"]
+    assert all(name in cli("reproduce").out for name in names)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_every_run_has_valid_settings_and_a_name_of_its_own(recipe):
+    setup = setup_of(recipe)
+    assert len({run.name for run in RUNS}) == len(RUNS)
+    for run in RUNS:
+        settings = Job(run, 1, setup).settings
+        assert (settings.method, settings.size, settings.hardening.start) == (run.method, run.size, None)
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_the_papers_own_figures_bear_out_each_claim_as_it_is_worded(name):
+    table = TABLES[name]
+    for outcome in judge(table, {row.name: row.paper for row in table.rows}):
+        assert outcome.holds or outcome.unmeasured
+        assert len(outcome.fails) <= len(outcome.holds) / 2
+
+
+def test_a_claim_can_fail():
+    row = {"H-NTL source": 90, "H-NTL target": 50, "NTL source": 90, "NTL target": 10}
+    (outcome,) = judge(TABLES["table-1"], {"bad": row, "good": row | {"H-NTL target": 9}, "partial": {"NTL source": 1}})
+    assert (outcome.holds, outcome.fails, outcome.unmeasured) == (["good"], ["bad"], ["partial"])
+
+
+def test_a_table_is_run_resumed_and_extended(cli, refused, data):
+    first = cli("reproduce", "Table 12", *BRIEFLY, "--row", "mt", "--json")
+    assert first.code == 0
+    assert first.err.index("should take about") < first.err.index("Training")
+    (table,) = first.json["tables"]
+    assert table == json.loads(Path("reproduction/table-12.json").read_text())
+    rows = {row["name"]: row["cells"] for row in table["rows"]}
+    plain = ntlguard.train("MT", method="supervised", steps=1, seed=1).accuracy.allowed
+    assert (rows["MT"]["SL clean"]["paper"], rows["MT"]["SL clean"]["ours"]) == (0.988, plain)
+    assert (rows["US"]["SL clean"]["ours"], rows["US"]["SL clean"]["lacks"]) == (None, None)
+    assert rows["SD"]["SL clean"]["lacks"] == "the data set syn-digits"
+    assert [claim["holds"] + claim["fails"] for claim in table["claims"]] == [["MT"], ["MT"]]
+    assert not list(Path("reproduction").rglob("*.safetensors"))
+
+    more = ntlguard.reproduce(12, row="MT", steps=1, seeds=2)
+    cell = more.tables[0].rows[0].cells["SL clean"]
+    assert (first.json["ran"], more.ran, more.pending) == (2, 2, 0)
+    assert (cell.seeds[1], cell.ours) == (plain, (plain + cell.seeds[2]) / 2)
+    assert f"**{100 * cell.ours:.1f}**<sup>2</sup> (98.8)" in Path("reproduction/tables.md").read_text()
+    assert "max_steps 1" in refused("reproduce", "12", "--steps", 2)
+
+
+def test_skipped_rows_are_named_and_a_lock_is_scored_on_the_domains_at_hand(cli, data, monkeypatch):
+    monkeypatch.setattr("ntlguard.tasks.authorization.WRONG_KEYS", 2)
+    outcome = cli("reproduce", "table-13", "--row", "S", *BRIEFLY)
+    assert "Skipped for want of the data set svhn: MT (in part); US (in part); SN." in outcome.out
+    assert "Kaggle" in outcome.out
+    cells = json.loads(Path("reproduction/table-13.json").read_text())["rows"][1]["cells"]
+    measured = [column for column, cell in cells.items() if cell["ours"] is not None]
+    assert measured == ["MT stamped", "US stamped", "MT unstamped", "US unstamped"]
+
+
+def test_missing_weights_skip_a_row_before_any_training(data):
+    Path("data/cifar10.npz").write_bytes(Path("data/mnist.npz").read_bytes())
+    result = ntlguard.reproduce("table-16", row="C10, patch 20")
+    assert [(it.row, it.lacks) for it in result.skipped] == [
+        ("C10, patch 20", "the published weights of timm:resnet18.a1_in1k")
+    ]
+    assert (result.ran, result.pending) == (0, 0)
+
+
+def test_a_dry_run_writes_nothing_and_no_time_runs_nothing(data):
+    dry = ntlguard.reproduce("table-4", steps=1, dry_run=True)
+    assert (dry.pending, dry.out, Path("reproduction").exists()) == (6, None, False)
+    assert dry.estimated_seconds > 0
+    assert ntlguard.reproduce("table-4", steps=1, minutes=0).pending == 6
+    assert "Not run: NTL; H-NTL." in Path("reproduction/tables.md").read_text()
+
+
+def test_a_run_that_another_process_has_is_left_and_one_that_diverges_is_named(data, monkeypatch):
+    def diverge(*_, **__):
+        raise DivergedError("Training diverged.")
+
+    monkeypatch.setattr("ntlguard.api.reproduce.train", diverge)
+    with FileLock("reproduction/work/toy-source_toy-target_32px_target_ntl_seed1.lock"):
+        result = ntlguard.reproduce("table-4", steps=1, seeds=1)
+    assert (result.ran, result.pending, result.diverged) == (0, 2, ["toy-source_toy-target_32px_target_hntl_seed1"])
+
+
+def test_the_toys_colour_gives_the_class_away_in_the_source_only(data):
+    coloured, white = (read_npz(write_toy(name, Path()), name).test for name in ("toy-source", "toy-intervened"))
+    assert (coloured.images.sum((1, 2)) > 0).tolist() == np.eye(3, dtype=bool)[coloured.labels].tolist()
+    assert np.array_equal(coloured.images.sum(3), white.images[..., 0])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["table-5"], "TABLE: 'table-5' is unknown"),
+        (["1", "--seeds", 0], "--seeds"),
+        (["1", "--row", "nothing"], "such as 'MM to MT, 32 px'"),
+        (["1", "--recipe", "slow"], "--recipe"),
+        (["1", "--out", "."], "tables.md of another kind"),
+        (["1", "--out", "tables.md"], "not a folder"),
+    ],
+)
+def test_bad_input(refused, arguments, words):
+    Path("tables.md").write_text("My own notes")
+    assert words in refused("reproduce", *arguments)
+
+
+def test_the_published_tables_are_made_of_the_published_runs_under_todays_recipe():
+    tables = PUBLISHED.tables()
+    assert [table.name for table in tables] == list(TABLES)
+    assert PUBLISHED.page.read_text() == page(tables)
+    setup = setup_of("fast")
+    for table in tables:
+        lacks = {(row.name, column): cell.lacks for row in table.rows for column, cell in row.cells.items()}
+        assert (
+            assemble(TABLES[table.name], setup, PUBLISHED.read, lambda row, column, it=lacks: it[row.name, column])
+            == table
+        )
