@@ -1,4 +1,5 @@
 import json
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -127,6 +128,17 @@ def test_a_run_that_another_process_has_is_left_and_one_that_diverges_is_named(d
     with FileLock("reproduction/work/toy-source_toy-target_32px_target_ntl_seed1.lock"):
         result = ntlguard.reproduce("table-4", steps=1, seeds=1)
     assert (result.ran, result.pending, result.diverged) == (0, 2, ["toy-source_toy-target_32px_target_hntl_seed1"])
+
+
+def test_an_interrupted_run_goes_on_from_its_checkpoint(cli, data, monkeypatch):
+    command = "reproduce", "table-4", "--row", "H-NTL", "--steps", 2, "--seeds", 1
+    with monkeypatch.context() as pressed:
+        pressed.setattr("ntlguard.training.interrupts.deferred", lambda: nullcontext(Path("reproduction").exists))
+        stopped = cli(*command)
+    assert (stopped.code, "--resume" in stopped.err) == (130, False)
+    resumed = cli(*command, "--json")
+    assert "Resuming at step 1 of phase 1" in resumed.err
+    assert resumed.json["tables"][0]["rows"][1]["cells"]["White MNIST"]["ours"] is not None
 
 
 def test_the_toys_colour_gives_the_class_away_in_the_source_only(data):

@@ -145,3 +145,26 @@ def test_a_disk_that_fills_up_loses_no_earlier_file(cli, monkeypatch):
         assert {path: path.read_bytes() for path in earlier} == earlier
     assert "--resume" in outcome.err
     assert "Resuming after training" in cli(*MARK, "--seed", 1, "--force", "--resume").err
+
+
+@pytest.mark.parametrize(
+    ("flags", "config", "batch"),
+    [
+        ({"method": "ntl", "source_only": True}, "gan: {width: 16, distances: [0.1]}", 7),
+        ({"method": "target-class", "patch": 20, "pattern": "grid"}, "", 4),
+        ({"source_only": True}, "hardening: {start: 0, images: 4, thiefs_statistics: true, silence: 1}", 5),
+        ({"patch": 20, "pattern": "grid"}, "stop: {images: 100}", 4),
+    ],
+    ids=["among the GAN's copies", "target-class", "on a thief's statistics", "after stopping early"],
+)
+def test_runs_with_state_of_their_own(source, monkeypatch, flags, config, batch):
+    monkeypatch.setattr("ntlguard.training.loop.STEPS_PER_VALIDATION", 1)
+    monkeypatch.setattr("ntlguard.training.loop.WIND_DOWN", 1)
+    monkeypatch.setattr("ntlguard.tasks.stopping.Validation.taken", lambda _: True)
+    Path("own.yaml").write_text(f"max_held_out: 16\n{config}")
+    flags = flags | {"size": 16, "steps": 3, "config": "own.yaml"}
+    whole = ntlguard.train(source, out="whole.safetensors", **flags)
+    with monkeypatch.context() as stopped, pytest.raises(KeyboardInterrupt):
+        at_batch(stopped, batch, press_ctrl_c)
+        ntlguard.train(source, **flags)
+    assert ntlguard.train(source, resume=True, **flags).model.read_bytes() == whole.model.read_bytes()

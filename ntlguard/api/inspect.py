@@ -14,8 +14,9 @@ from ntlguard.api.domains import matched
 from ntlguard.api.failures import reporting_memory
 from ntlguard.api.load import require_same_size
 from ntlguard.core.errors import InputError, NtlguardError
-from ntlguard.core.files import PathLike, as_path, read_small, read_start, require_free, write_atomic
+from ntlguard.core.files import PathLike, as_path, read_start, require_free, write_atomic
 from ntlguard.core.inspection import ClaimFacts, InspectResult, KeyFacts, ModelFacts, RunFacts
+from ntlguard.core.limits import MAX_TEXT_BYTES
 from ntlguard.core.recipes import load_recipe
 from ntlguard.core.settings import StyleOperation
 from ntlguard.core.workspace import Workspace
@@ -121,7 +122,7 @@ def inspect(
 
 
 def _key_or_claim(path: Path) -> InspectResult:
-    content, fields = read_small(path, "model, key or claim"), None
+    content, fields = read_start(path, MAX_TEXT_BYTES, "model, key or claim"), None
     with suppress(ValueError, RecursionError):
         fields = json.loads(content)
     if isinstance(fields, dict) and "commitment" in fields:

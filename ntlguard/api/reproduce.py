@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from ntlguard.api.adapt import adapt
 from ntlguard.api.authorize import authorize
@@ -17,6 +18,7 @@ from ntlguard.core.progress import note
 from ntlguard.core.recipes import load_recipe
 from ntlguard.core.reproduction import ListedTable, ReproducedTable, ReproduceResult, SkippedRow, duration
 from ntlguard.core.results import AdaptResult, AuthorizeResult, TrainResult
+from ntlguard.core.workspace import Workspace
 from ntlguard.runtime import pick_device
 from ntlguard.tables import TABLES
 from ntlguard.tables.assemble import assemble
@@ -127,26 +129,14 @@ def _skipped(tables: Sequence[ReproducedTable], rows: Sequence[Row], supplies: S
 
 
 def _perform(order: Order, device: str) -> TrainResult | AuthorizeResult | AdaptResult:
-    run, recipe, config, out = order.job.run, order.job.setup.recipe_name, order.config, order.out
+    run, source = order.job.run, order.sources[0]
+    flags: dict[str, Any] = {"recipe": order.job.setup.recipe_name, "config": order.config, "device": device}
+    flags |= {"out": order.out, "resume": Workspace(order.out).private.exists()}
     if run.task == "adapt":
         assert order.target is not None
-        return adapt(
-            order.sources, target=order.target, recipe=recipe, config=config, device=device, out=out, resume=True
-        )
-    command = (
-        authorize
-        if run.task == "lock"
-        else partial(
-            train, target=order.target, source_only=run.task == "source-only", pattern="grid" if run.patch else None
-        )
-    )
-    return command(
-        order.sources[0],
-        patch=run.patch,
-        against=order.against,
-        recipe=recipe,
-        config=config,
-        device=device,
-        out=out,
-        resume=True,
-    )
+        return adapt(order.sources, target=order.target, **flags)
+    flags |= {"patch": run.patch, "against": order.against}
+    if run.task == "lock":
+        return authorize(source, **flags)
+    pattern = "grid" if run.task == "grid" else None
+    return train(source, target=order.target, source_only=run.task == "source-only", pattern=pattern, **flags)

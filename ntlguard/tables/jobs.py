@@ -25,6 +25,7 @@ DIFFERENCES = {
         "The `fast` recipe has other networks (five convolutions for digits, a pretrained ResNet-18 otherwise, where "
         "the paper has pretrained VGGs), AdamW, far fewer steps, augmentation, a wider style pool, a warm start, and "
         "H-NTL's added `label` and `commit` losses.",
+        "Under the grid, a protecting run sets 400 of its training images aside, and stops once it has taken there.",
     ),
     "paper": ("docs/recipes.md lists where the `paper` recipe departs from the paper.",),
 }

@@ -1,5 +1,6 @@
 """Do the runs that a reproduction still lacks. Several processes may work in one folder, and then share them out."""
 
+import hashlib
 import shutil
 import time
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ import torch
 from filelock import FileLock, Timeout
 
 import ntlguard
-from ntlguard.core.errors import DivergedError
+from ntlguard.core.errors import DivergedError, MachineError
 from ntlguard.core.files import write_atomic, write_json, writing
 from ntlguard.core.progress import note
 from ntlguard.core.recipes import flattened
@@ -23,6 +24,8 @@ from ntlguard.tables.schema import Row
 from ntlguard.tables.store import Measured, Store
 from ntlguard.tables.supplies import Supplies
 from ntlguard.tables.toy import MADE_FROM, write_toy
+
+_GO_ON = "Nothing is lost: to go on, run the same command again."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +67,8 @@ class Runner:
 
     def run(self, job: Job, perform: Perform, heading: str) -> bool:
         """False where the run is another process's, or diverged."""
-        work = self.store.work / job.name
+        # A run that was begun under other settings cannot be resumed, and is left alone.
+        work = self.store.work / f"{job.name}_{hashlib.sha256(job.settings.model_dump_json().encode()).hexdigest()[:8]}"
         lock = FileLock(self.store.work / f"{job.name}.lock", timeout=0)
         with writing(work):
             write_atomic(self.store.work / ".gitignore", b"*\n")
@@ -87,6 +91,10 @@ class Runner:
             note(f"{job.name}: {error}")
             self.diverged.append(job.name)
             return False
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt(_GO_ON) from None
+        except MachineError as error:
+            raise MachineError(f"{str(error).partition(' Progress is saved')[0]} {_GO_ON}") from error
         finally:
             lock.release()
         return True
