@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from ntlguard.keys.key import new_key
 from ntlguard.keys.patterns import add_patch, marks
-from ntlguard.ownership.probing import question
+from ntlguard.ownership.probing import question, question_each
 from ntlguard.ownership.statistics import MISSING, Evidence, decide, exact_p_value, weigh
 
 SCORES = st.lists(st.integers(0, 16), min_size=4, max_size=10)
@@ -103,3 +103,20 @@ class TestQuestioning:
             return self.label(images) + torch.tensor([next(asked) < 128 for _ in images])
 
         assert self.verdict(suspect) != "owned"
+
+
+def test_every_way_of_feeding_a_suspect_is_tried_and_counted_in_p():
+    key = new_key(purpose="ownership", pattern="keyed", patch=20, size=16)
+    probes = torch.arange(40.0, 200, 10).view(16, 1, 1, 1).expand(-1, 3, 16, 16)
+    signs = marks(key).sign().flatten(1)
+
+    def deaf(images):
+        return (images.float().mean((1, 2, 3)) / 10).round().long()
+
+    def marked(images):
+        centred = (images - images.float().mean((1, 2, 3), keepdim=True)).sign().flatten(1)
+        return deaf(images) + ((centred @ signs.T).amax(1) == signs.shape[1])
+
+    answer, evidence = question_each({"wrong": deaf, "right": marked, "unused": None}, key, probes)
+    assert (answer, evidence.p_value) == (marked, pytest.approx(3 / math.comb(512, 8), rel=1e-9, abs=0))
+    assert question_each({"wrong": deaf, "too": deaf}, key, probes)[1].p_value == 1

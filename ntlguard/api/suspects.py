@@ -1,6 +1,6 @@
 """Open a suspect of any kind, together with images as it would see them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -27,7 +27,8 @@ from ntlguard.ownership.onnx import OnnxSuspect
 
 @dataclass(frozen=True, kw_only=True)
 class Suspect:
-    answer: Predictor
+    answers: Mapping[str, Predictor]
+    """One for each way of feeding it that clean images leave open, by its flags. The likeliest is first."""
     classes: tuple[str, ...]
     data: Dataset
     digest: str | None = None
@@ -55,7 +56,7 @@ def open_suspect(
         said = flags.over(owners).over(Description(size=size))
         dataset = framed(data(), said.preprocessing().at(size), most_training=0)
         classes = said.classes or dataset.classes
-        return Suspect(answer=asking(model, classes), classes=classes, data=dataset)
+        return Suspect(answers={"": asking(model, classes)}, classes=classes, data=dataset)
     if _is_onnx(model):
         return _onnx(OnnxSuspect(model), flags, owners, data, size)
     same_backbone = flags.backbone is None or flags.backbone.partition(".")[0] == owners.backbone
@@ -63,7 +64,7 @@ def open_suspect(
     spec = classifier.spec
     return Suspect(
         digest=tensor_digest(tensors_of(classifier.network)),
-        answer=predictor(classifier, spec.preprocessing.size, device),
+        answers={"": predictor(classifier, spec.preprocessing.size, device)},
         classes=spec.classes,
         data=framed(data(), spec.preprocessing.at(size), most_training=0),
     )
@@ -85,20 +86,20 @@ def _onnx(
     unknown = graph.takes_floats and not (graph.spec or flags.mean or flags.std)
     dataset = framed(data(), preprocessing.at(size), most_training=SAMPLE_IMAGES if unknown else 0)
     classes = said.classes or dataset.classes
+    choices = _normalisations(graph, said, dataset, size) if unknown else [preprocessing]
+    answers = {normalisation_flags(it.mean, it.std): graph.predictor(it, classes) for it in choices}
     if unknown:
-        preprocessing = _best_normalised(graph, said, dataset, size)
-        flagged = normalisation_flags(preprocessing.mean, preprocessing.std)
-        note(f"Feeding {graph.path} with {flagged}, the best of the usual choices on clean images.")
-    return Suspect(answer=graph.predictor(preprocessing, classes), classes=classes, data=dataset)
+        note(f"Feeding {graph.path} with {next(iter(answers))}, the best of the usual choices on clean images.")
+    return Suspect(answers=answers, classes=classes, data=dataset)
 
 
-def _best_normalised(graph: OnnxSuspect, said: Description, data: Dataset, size: int) -> Preprocessing:
-    """A graph may normalise inside. The choice sees no patch, so it cannot favour the marks."""
+def _normalisations(graph: OnnxSuspect, said: Description, data: Dataset, size: int) -> list[Preprocessing]:
+    """Those that no other clearly beats. A graph may normalise inside. The choice sees no patch."""
     sample = prepare((data.train if len(data.train) else data.test).round_robin(SAMPLE_IMAGES), size)
     usual = (replace(said, mean=mean, std=std).preprocessing() for mean, std in USUAL_NORMALISATIONS)
     scores = {
         choice: accuracy_in_any_order(graph.predictor(choice, data.classes)(sample.images), sample.labels)
         for choice in dict.fromkeys([said.preprocessing(), *usual])
     }
-    best = max(scores, key=scores.__getitem__)
-    return best if scores[best] > scores[said.preprocessing()] + CLEARLY_BETTER else said.preprocessing()
+    close = [choice for choice, score in scores.items() if score + CLEARLY_BETTER >= max(scores.values())]
+    return sorted(close, key=lambda choice: (choice != said.preprocessing(), -scores[choice]))

@@ -28,7 +28,7 @@ from ntlguard.models.evaluation import least_useful_accuracy
 from ntlguard.ownership.answers import read_answers
 from ntlguard.ownership.callables import Function
 from ntlguard.ownership.challenge import read_manifest, require_made_with
-from ntlguard.ownership.probing import accuracies, answers_when_marked, evidence_from, question, require_probes
+from ntlguard.ownership.probing import accuracies, answers_when_marked, evidence_from, question_each, require_probes
 from ntlguard.ownership.statistics import PROBES, Evidence, decide
 from ntlguard.report.verification import verify_page
 from ntlguard.runtime import pick_device
@@ -120,18 +120,18 @@ def _by_asking(
     opened = None if claim is None else open_claim(claim, secret)
     found = cache(lambda: load_data(workspace.recorded_source(key) if data is None else data, "--data"))
     suspect = open_suspect(model, flags, owners_model(workspace, key), found, secret.size, place)
-    dataset, answer = suspect.data, suspect.answer
+    dataset, answer, evidence = suspect.data, next(iter(suspect.answers.values())), None
     held_out = _comparable(dataset, suspect.classes, most)
     if secret.pattern == "keyed":
         require_probes(held_out, f"--data {dataset.name}")
 
     note(f"Testing {name} with the key {key} on held-out images of {dataset.name}.")
+    if secret.pattern == "keyed":
+        probes = prepare(held_out.round_robin(PROBES), secret.size).images
+        answer, evidence = question_each(suspect.answers, secret, probes)
     test = prepare(held_out, secret.size)
     clean, marked = answer(test.images), answers_when_marked(answer, secret, test.images)
     measured = accuracies(clean, marked, test.labels, positions(suspect.classes, dataset.classes))
-    evidence = None
-    if secret.pattern == "keyed":
-        evidence = question(answer, secret, prepare(held_out.round_robin(PROBES), secret.size).images)
     result = _result(evidence, measured, test.labels, _claim_check(claim, opened, suspect.digest))
     facts: dict[str, object] = {"Suspect": name, "Digest of its weights": suspect.digest, "Images": dataset.name}
     return _Case(result, evidence, facts, existing_home(key, workspace))

@@ -1,6 +1,7 @@
 """Question a suspect, and read its answers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -8,13 +9,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ntlguard.core.errors import InputError
-from ntlguard.core.progress import progress
+from ntlguard.core.progress import note, progress
 from ntlguard.core.results import VerifyAccuracy
 from ntlguard.data.dataset import Split
 from ntlguard.keys.key import Key
 from ntlguard.keys.patterns import MARKS, PATCHES, add_patch, deal, marks, ownership_tiles, render
 from ntlguard.models.evaluation import Predictor, accuracy, batch_size, read_by_use
-from ntlguard.ownership.statistics import MISSING, PROBES, Evidence, weigh
+from ntlguard.ownership.statistics import MISSING, PROBES, Evidence, decide, weigh
 
 # Class names are believed unless another reading of the answers is this much more accurate.
 RENAMED_MARGIN = 0.1
@@ -86,3 +87,17 @@ def accuracies(clean: Tensor, marked: Tensor, labels: Tensor, meanings: NDArray[
     by_name = score(lambda answers: known[answers.clamp(MISSING, len(meanings))])
     by_use = score(lambda answers: read_by_use(answers, clean, labels))
     return by_use if by_use.clean > by_name.clean + RENAMED_MARGIN else by_name
+
+
+def question_each(ways: Mapping[str, Predictor], key: Key, probes: Tensor) -> tuple[Predictor, Evidence]:
+    """The way of feeding a suspect that gives the most evidence. Each is a chance for a fluke, so p counts them all."""
+    tried: list[tuple[Predictor, Evidence]] = []
+    for name, answer in ways.items():
+        if tried:
+            note(f"Trying {name} too, since it does about as well on clean images.")
+        evidence = question(answer, key, probes)
+        evidence = replace(evidence, p_value=min(1.0, len(ways) * evidence.p_value))
+        if decide(evidence, does_the_task=True)[0] == "owned":
+            return answer, evidence
+        tried.append((answer, evidence))
+    return min(tried, key=lambda pair: pair[1].p_value)
