@@ -1,6 +1,5 @@
 """Time one H-NTL step against a literal Algorithm 1, and find its share outside the networks. Keep the machine idle."""
 
-import argparse
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -69,16 +68,13 @@ def prepared(name: str, pattern: str) -> tuple[Dataset, Settings]:
     return framed(found, Framing(size=settings.size)), settings
 
 
-def ours(name: str, pattern: str, *, compiled: bool = False) -> dict[str, tuple[float, float]]:
+def ours(name: str, pattern: str) -> dict[str, tuple[float, float]]:
     """By phase: seconds per step, and the share of them outside the networks."""
     data, settings = prepared(name, pattern)
     task = OwnershipTask(
         data, new_key(purpose="ownership", pattern=pattern, patch=20, size=settings.size), settings, CPU
     )
     method = Hntl(new_classifier(settings.backbone, data.classes, settings.size, pretrained=False), settings)
-    if compiled:
-        for classifier in (method.student, method.vae.content.trunk):
-            classifier.network.compile()
     found = {}
     for phase in method.phases():
         for steps in (WARM_UP, STEPS[name]):
@@ -121,20 +117,5 @@ def report() -> None:
     print_table(headings, table)
 
 
-def report_compiling() -> None:
-    tune_process()
-    for name in STEPS:
-        eager, started = ours(name, "grid")["distil"][0], time.perf_counter()
-        compiled = ours(name, "grid", compiled=True)["distil"][0]
-        print(f"{name}: a distil step takes {1000 * eager:.0f} ms, and {1000 * compiled:.0f} ms compiled", end=" ")
-        print(f"({time.perf_counter() - started:.0f} s with compiling)", flush=True)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--compile", action="store_true", help="try torch.compile instead; it needs a C++ compiler")
-    (report_compiling if parser.parse_args().compile else report)()
-
-
 if __name__ == "__main__":
-    main()
+    report()
