@@ -3,6 +3,7 @@
 import json
 import re
 import runpy
+import shlex
 from pathlib import Path
 
 import pytest
@@ -80,3 +81,12 @@ def test_every_flag_is_documented():
     commands = typer.main.get_command(app).commands.values()
     flags = {flag for command in commands for option in command.params for flag in option.opts if flag.startswith("--")}
     assert [flag for flag in flags if flag not in page] == []
+
+
+def test_every_command_in_the_manual_has_flags_that_exist():
+    commands = typer.main.get_command(app).commands
+    text = "".join(page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")))
+    shown = [shlex.split(line, comments=True) for line in re.findall(r"^ntlguard (\w+.*)$", text, re.MULTILINE)]
+    assert {name for name, *_ in shown} >= set(commands) - {"demo"}
+    for name, *arguments in shown:
+        commands[name].make_context(name, arguments)
