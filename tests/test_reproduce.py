@@ -4,16 +4,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
 from filelock import FileLock
 
 import ntlguard
+from ntlguard.api.train import train_as
 from ntlguard.core.errors import DivergedError, MachineError
 from ntlguard.core.recipes import RECIPES, load_recipe
 from ntlguard.data.npz import read_npz
-from ntlguard.tables import TABLES
+from ntlguard.models.file import tensor_digest
+from ntlguard.tables import TABLES, schema
 from ntlguard.tables.assemble import assemble, judge
 from ntlguard.tables.jobs import Job, Setup
 from ntlguard.tables.markdown import page
+from ntlguard.tables.pairs import TASKS
 from ntlguard.tables.store import Store
 from ntlguard.tables.toy import write_toy
 
@@ -124,7 +128,7 @@ def test_a_run_that_another_process_has_is_left_and_one_that_diverges_is_named(d
     def diverge(*_, **__):
         raise DivergedError("Training diverged.")
 
-    monkeypatch.setattr("ntlguard.api.reproduce.train", diverge)
+    monkeypatch.setattr("ntlguard.api.reproduce.train_as", diverge)
     with FileLock("reproduction/work/toy-source_toy-target_32px_target_ntl_seed1.lock"):
         result = ntlguard.reproduce("table-4", steps=1, seeds=1)
     assert (result.ran, result.pending, result.diverged) == (0, 2, ["toy-source_toy-target_32px_target_hntl_seed1"])
@@ -139,6 +143,73 @@ def test_an_interrupted_run_goes_on_from_its_checkpoint(cli, data, monkeypatch):
     resumed = cli(*command, "--json")
     assert "Resuming at step 1 of phase 1" in resumed.err
     assert resumed.json["tables"][0]["rows"][1]["cells"]["White MNIST"]["ours"] is not None
+
+
+@pytest.fixture
+def sweep(data, monkeypatch):
+    """Makes a table of small runs that begin alike, and collects the weights that each ends with."""
+    weights = {}
+
+    def watched(request, options):
+        result = train_as(request, options)
+        weights[Path(options.out).parent.name] = tensor_digest(safetensors.torch.load_file(options.out))
+        return result
+
+    def make(task, *variants):
+        rows = [
+            schema.row(f"row {number}", "ab", TASKS[task](method, "MT", "US", 32, *changes), [None, None])
+            for number, (method, *changes) in enumerate(variants)
+        ]
+        monkeypatch.setitem(TABLES, "sweep", schema.Table(name="sweep", title="Sweep", rows=rows, claims=[]))
+        return weights
+
+    monkeypatch.setattr("ntlguard.api.reproduce.train_as", watched)
+    return make
+
+
+@pytest.mark.parametrize(
+    ("task", "variant"),
+    [
+        ("target-specified", ["hntl-no-content"]),
+        ("target-specified", ["hntl-no-style"]),
+        ("source-only", ["hntl", ("losses", "blocked", 10), ("losses", "commit", 0), ("losses", "label", 0)]),
+    ],
+)
+def test_a_shared_first_phase_gives_the_same_weights_and_is_then_deleted(cli, sweep, task, variant):
+    weights = sweep(task, ["hntl"], variant)
+    command = "reproduce", "sweep", "--steps", 2, "--seeds", 1
+    assert "earlier run" not in cli(*command, "--row", "row 1", "--out", "alone").err
+    alone = dict(weights)
+    assert cli(*command, "--out", "shared").err.count("taken from an earlier run") == 1
+    assert len(set(weights.values())) == 2
+    assert alone.items() <= weights.items()
+    assert [len(list(Path(out).rglob("*.first-phase"))) for out in ("alone", "shared")] == [1, 0]
+
+
+@pytest.mark.parametrize("spoilt", ["file", "images"])
+def test_a_first_phase_that_is_damaged_or_of_other_images_is_trained_again(cli, sweep, spoilt):
+    sweep("target-specified", ["hntl"], ["hntl-no-style"])
+    cli("reproduce", "sweep", *BRIEFLY, "--row", "row 0")
+    if spoilt == "file":
+        next(Path("reproduction").rglob("*.first-phase")).write_bytes(b"cut short")
+    else:
+        usps = dict(np.load("data/usps.npz"))
+        np.savez("data/usps.npz", **usps | {"x_train": 255 - usps["x_train"]})
+    outcome = cli("reproduce", "sweep", *BRIEFLY, "--json")
+    assert (outcome.json["ran"], "earlier run" in outcome.err) == (1, False)
+
+
+def test_only_the_lambda_sweep_and_the_ablations_share_a_first_phase():
+    borrowers = {run for run in RUNS if run.first_phase != run}
+    listed = {cell.run for name in ("lambda", "table-3") for it in TABLES[name].rows for cell in it.cells.values()}
+    assert borrowers == {run for run in listed if run.changes or run.method.startswith("hntl-no")}
+
+
+def test_the_page_gives_a_range_where_rows_split_a_data_set_differently():
+    table = PUBLISHED.tables()[-1]
+    counts = sorted({it.train for it in table.data if it.name == "pacs-photo"})
+    assert len(counts) > 1
+    assert f"pacs-photo {counts[0]:,} to {counts[-1]:,} / " in page([table])
 
 
 def test_the_toys_colour_gives_the_class_away_in_the_source_only(data):

@@ -9,7 +9,8 @@ from typing import Any
 from ntlguard.api.adapt import adapt
 from ntlguard.api.authorize import authorize
 from ntlguard.api.failures import reporting_memory
-from ntlguard.api.train import train
+from ntlguard.api.request import Options, Request
+from ntlguard.api.train import train_as
 from ntlguard.core.errors import InputError, require_choice, require_range
 from ntlguard.core.files import PathLike, as_path
 from ntlguard.core.launch import world_size
@@ -19,6 +20,7 @@ from ntlguard.core.recipes import load_recipe
 from ntlguard.core.reproduction import ListedTable, ReproducedTable, ReproduceResult, SkippedRow, duration
 from ntlguard.core.results import AdaptResult, AuthorizeResult, TrainResult
 from ntlguard.core.workspace import Workspace
+from ntlguard.models.description import Description
 from ntlguard.runtime import pick_device
 from ntlguard.tables import TABLES
 from ntlguard.tables.assemble import assemble
@@ -135,8 +137,15 @@ def _perform(order: Order, device: str) -> TrainResult | AuthorizeResult | Adapt
     if run.task == "adapt":
         assert order.target is not None
         return adapt(order.sources, target=order.target, **flags)
-    flags |= {"patch": run.patch, "against": order.against}
     if run.task == "lock":
-        return authorize(source, **flags)
-    pattern = "grid" if run.task == "grid" else None
-    return train(source, target=order.target, source_only=run.task == "source-only", pattern=pattern, **flags)
+        return authorize(source, patch=run.patch, against=order.against, **flags)
+    request = Request(
+        source=source,
+        target=order.target,
+        source_only=run.task == "source-only",
+        against=order.against,
+        patch=run.patch,
+        pattern="grid" if run.task == "grid" else None,
+    )
+    flags |= dict.fromkeys(("method", "backbone", "pretrained", "size", "steps", "seed", "init"))
+    return train_as(request, Options(**flags, force=False, described=Description(), first_phase=order.first_phase))

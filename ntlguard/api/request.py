@@ -35,6 +35,8 @@ class Options:
     described: Description
     sections: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
     """Flags of one command only, as the settings that they stand for."""
+    first_phase: Path | None = None
+    """No flag: where `reproduce` keeps a first phase that other runs have too."""
 
 
 @dataclass(frozen=True, kw_only=True)

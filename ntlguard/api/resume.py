@@ -16,6 +16,7 @@ from ntlguard.runtime import Runtime
 from ntlguard.training.checkpoint import Checkpoint
 
 Identity = dict[str, Any]
+SETTING = "the setting "
 
 
 def identity_of(plan: Plan, runtime: Runtime, processes: int) -> Identity:
@@ -31,7 +32,7 @@ def identity_of(plan: Plan, runtime: Runtime, processes: int) -> Identity:
         "how --init is described": start and start.spec.preprocessing.model_dump(),
         "the kind of device": runtime.device.type,
         "the number of processes": processes,
-        **dict(flattened(plan.settings.model_dump(exclude={"checkpoint_seconds"}), "the setting ")),
+        **dict(flattened(plan.settings.model_dump(exclude={"checkpoint_seconds"}), SETTING)),
     }
     return json.loads(json.dumps(identity))
 

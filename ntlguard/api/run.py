@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from ntlguard.api import resume
+from ntlguard.api.first_phase import FirstPhaseFile
 from ntlguard.api.init import doubts_about, require_init
 from ntlguard.api.outputs import keep_key, require_outputs_free, save_model, save_record, save_report
 from ntlguard.api.plan import Plan, make_plan, new_student
@@ -120,6 +121,7 @@ def run_training(
             position=Position(identity=identity),
             taken=validation.taken if validation else None,
             keep=lambda content: write_atomic(workspace.checkpoint, content, private=True),
+            shared=FirstPhaseFile(options.first_phase, identity) if options.first_phase else None,
         )
         phases = loop.run(trainer.phases(), resumed)
 

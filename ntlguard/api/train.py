@@ -75,6 +75,10 @@ def train(
         init=init,
         described=describe(mean=mean, std=std, crop=crop, interpolation=interpolation, classes=classes),
     )
+    return train_as(request, options)
+
+
+def train_as(request: Request, options: Options) -> TrainResult:
     return run_training(request, options, _task, _judge, TrainResult)
 
 

@@ -64,6 +64,7 @@ class ReproducedTable(Record):
     differences: list[str]
     """How this one's does besides."""
     data: list[TrainedOn]
+    """A data set stands once for each way in which the runs split it."""
     rows: list[ReproducedRow]
     claims: list[ClaimOutcome]
 

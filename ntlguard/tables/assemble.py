@@ -30,7 +30,7 @@ def assemble(table: Table, setup: Setup, read: Read, lack: Lack) -> ReproducedTa
         steps=setup.steps,
         setting=[*DIFFERENCES["any"], *DIFFERENCES[setup.recipe_name]],
         differences=list(table.differences),
-        data=list({data.name: data for run in runs if run for data in run.data}.values()),
+        data=list(dict.fromkeys(data for run in runs if run for data in run.data)),
         rows=rows,
         claims=judge(table, ours),
     )

@@ -1,7 +1,8 @@
 """From tables to the training runs that they need, each with its settings."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -78,8 +79,22 @@ class Job:
     @property
     def against(self) -> list[str]:
         """Every domain that any table scores this run on, so that it is trained only once."""
-        cells = (cell for table in TABLES.values() for row in table.rows for cell in row.cells.values())
-        return sorted({cell.on for cell in cells if cell.run == self.run and cell.on})
+        return sorted({cell.on for cell in _every_cell() if cell.run == self.run and cell.on})
+
+    @property
+    def work_name(self) -> str:
+        """Work that was begun under other settings cannot be used, and is left alone."""
+        return f"{self.name}_{hashlib.sha256(self.settings.model_dump_json().encode()).hexdigest()[:8]}"
+
+    @property
+    def kin(self) -> list["Job"]:
+        """The jobs of any table that have this one's first phase. It is among them."""
+        runs = {cell.run for cell in _every_cell() if cell.run.first_phase == self.run.first_phase}
+        return [replace(self, run=run) for run in runs]
+
+
+def _every_cell() -> Iterator[Cell]:
+    return (cell for table in TABLES.values() for row in table.rows for cell in row.cells.values())
 
 
 def jobs_of(cell: Cell, setup: Setup) -> list[Job]:

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from ntlguard.core.reproduction import ReproducedCell, ReproducedTable
+from ntlguard.core.reproduction import ReproducedCell, ReproducedTable, TrainedOn
 
 HEADING = "# Reproduced tables"
 
 
 def page(tables: Sequence[ReproducedTable]) -> str:
-    data = {it.name: it for table in tables for it in table.data}
+    data: dict[str, list[TrainedOn]] = {}
+    for it in (it for table in tables for it in table.data):
+        data.setdefault(it.name, []).append(it)
     lines = [
         HEADING,
         "",
@@ -19,9 +21,16 @@ def page(tables: Sequence[ReproducedTable]) -> str:
         *(f"- {line}" for line in dict.fromkeys(line for table in tables for line in table.setting)),
     ]
     if data:
-        sizes = (f"{it.name} {it.train:,} / {it.test:,}" for it in data.values())
+        sizes = (
+            f"{name} {_span([it.train for it in uses])} / {_span([it.test for it in uses])}"
+            for name, uses in data.items()
+        )
         lines.append(f"- Training and held-out images: {'; '.join(sizes)}.")
     return "\n".join([*lines, *(line for table in tables for line in _section(table))]) + "\n"
+
+
+def _span(counts: Sequence[int]) -> str:
+    return " to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)}))
 
 
 def _section(table: ReproducedTable) -> Iterator[str]:

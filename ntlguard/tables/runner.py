@@ -1,6 +1,5 @@
 """Do the runs that a reproduction still lacks. Several processes may work in one folder, and then share them out."""
 
-import hashlib
 import shutil
 import time
 from collections.abc import Callable, Sequence
@@ -38,6 +37,7 @@ class Order:
     against: Sequence[str]
     config: Path
     out: Path
+    first_phase: Path | None
 
 
 Perform = Callable[[Order], TrainResult | AuthorizeResult | AdaptResult]
@@ -67,8 +67,7 @@ class Runner:
 
     def run(self, job: Job, perform: Perform, heading: str) -> bool:
         """False where the run is another process's, or diverged."""
-        # A run that was begun under other settings cannot be resumed, and is left alone.
-        work = self.store.work / f"{job.name}_{hashlib.sha256(job.settings.model_dump_json().encode()).hexdigest()[:8]}"
+        work = self.store.work / job.work_name
         lock = FileLock(self.store.work / f"{job.name}.lock", timeout=0)
         with writing(work):
             write_atomic(self.store.work / ".gitignore", b"*\n")
@@ -110,6 +109,7 @@ class Runner:
             against=[where[name] for name in against],
             config=config,
             out=workspace.model,
+            first_phase=self.store.first_phase_of(job),
         )
         result: dict[str, Any] = perform(order).model_dump()
         figures = {name: value for name, value in result["accuracy"].items() if isinstance(value, float)}
@@ -119,7 +119,8 @@ class Runner:
             figures |= {
                 f"{side} on {name}": report[side] for side in ("accuracy", "stamped", "unstamped") if side in report
             }
-        used = zip(run.data, workspace.record()["data"].values(), strict=True)
+        record = workspace.record()
+        used = zip(run.data, record["data"].values(), strict=True)
         most = job.settings.max_images
         return Measured(
             figures=figures,
@@ -129,5 +130,6 @@ class Runner:
             seconds=round(result["seconds"]),
             version=ntlguard.__version__,
             device=self.device.type,
+            bf16=record["runtime"]["bf16"],
             settings=dict(flattened(job.settings.model_dump(mode="json"))),
         )

@@ -1,11 +1,14 @@
 """A table is rows of cells. A cell names one figure of one run, and what the paper has there."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 GLYPHS = ("MT", "US", "SN", "MM", "SD", "toy-source")
 USUAL_SEEDS = {"glyphs": 3, "natural": 1}
+# H-NTL's first phase is the same under each of these methods, and reads none of these settings.
+_SAME_VAE = ("hntl", "hntl-no-content", "hntl-no-style")
+_SECOND_PHASE = (("losses", "blocked"), ("losses", "commit"), ("losses", "label"))
 
 Figures = Mapping[str, float]
 """One row's accuracies in %, by column."""
@@ -30,6 +33,13 @@ class Run:
         data = [self.target] if self.task == "adapt" else [*self.sources, self.target]
         parts = [*data, f"{self.size}px", f"{self.task}{self.patch or ''}", self.method, *changed]
         return "_".join(filter(None, parts))
+
+    @property
+    def first_phase(self) -> "Run":
+        """The plainest run that begins exactly as this one does."""
+        if self.method not in _SAME_VAE:
+            return self
+        return replace(self, method="hntl", changes=tuple(it for it in self.changes if it[:2] not in _SECOND_PHASE))
 
     @property
     def kind(self) -> str:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -24,6 +24,8 @@ class Measured(BaseModel):
     seconds: float
     version: str
     device: str
+    bf16: bool | None = None
+    """None in the files of 0.4.0."""
     settings: dict[str, Any]
 
 
@@ -42,6 +44,11 @@ class Store:
 
     def file_of(self, table: str) -> Path:
         return self.folder / f"{table}.json"
+
+    def first_phase_of(self, job: Job) -> Path | None:
+        """None where no other run begins as this one does."""
+        plainest = replace(job, run=job.run.first_phase)
+        return self.work / f"{plainest.work_name}.first-phase" if len(job.kin) > 1 else None
 
     def _run_file(self, job: Job) -> Path:
         return self.folder / "runs" / f"{job.name}.json"
@@ -70,6 +77,8 @@ class Store:
 
     def write(self, job: Job, measured: Measured) -> None:
         write_atomic(self._run_file(job), (json.dumps(measured.model_dump()) + "\n").encode())
+        if (shared := self.first_phase_of(job)) and all(self._run_file(it).exists() for it in job.kin):
+            shared.unlink(missing_ok=True)
 
     def tables(self) -> list[ReproducedTable]:
         files = filter(Path.exists, map(self.file_of, TABLES))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import safetensors.torch
 import torch
@@ -43,6 +43,14 @@ class Checkpoint:
     def serialise(self) -> bytes:
         position = torch.frombuffer(bytearray(self.position.model_dump_json().encode()), dtype=torch.uint8)
         return pack(self.tensors | {"position": position})
+
+
+class SharedPhase(Protocol):
+    """Holds the state after a first phase, for other runs that begin alike."""
+
+    def load(self) -> Checkpoint | None: ...
+
+    def store(self, content: bytes) -> None: ...
 
 
 def parse_checkpoint(content: bytes, path: Path) -> Checkpoint:

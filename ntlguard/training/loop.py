@@ -16,7 +16,7 @@ from ntlguard.core.results import PhaseRecord
 from ntlguard.core.settings import Pace
 from ntlguard.runtime import Runtime
 from ntlguard.training import checkpoint, interrupts
-from ntlguard.training.checkpoint import Checkpoint, Position, under, within
+from ntlguard.training.checkpoint import Checkpoint, Position, SharedPhase, under, within
 from ntlguard.training.convolution import SmallMaps
 from ntlguard.training.optimisers import count_steps, new_optimiser, one_cycle, rate_scales
 from ntlguard.training.phases import Phase, Streams
@@ -40,6 +40,8 @@ class Loop:
     position: Position = field(default_factory=lambda: Position(identity={}))
     keep: Callable[[bytes], None] | None = None
     """Stores a checkpoint. Only rank 0 calls it. None: take no checkpoints."""
+    shared: SharedPhase | None = None
+    """Gives the first phase ready-made, or is given it."""
     taken: Callable[[], bool] | None = None
     """Asked now and then in a phase that may stop. None: every phase runs to its end."""
     _optimisers: Sequence[torch.optim.Optimizer] = ()
@@ -54,6 +56,10 @@ class Loop:
         with interrupts.deferred() as interrupted:
             for number, phase in enumerate(phases):
                 _prepare(phase, self.runtime)
+                shared = None if number else self.shared
+                if shared and not resumed and (ready := shared.load()):
+                    self._restore(ready)
+                    self.position.finished = ready.position.finished
                 if number < len(self.position.finished):
                     continue
                 self._optimisers = [new_optimiser(it.parameters, self.settings.optimiser) for it in phase.updates]
@@ -65,12 +71,14 @@ class Loop:
                     ]
                 resumed = None
                 self._run_phase(phase, interrupted)
-            self._optimisers = ()
+                self._optimisers = ()
+                if shared:
+                    self._save(shared.store)
             if resumed:
                 self._restore(resumed)
             else:
                 self.position.complete = True
-                self._save()
+                self._save(self.keep)
         self.networks.eval()
         return self.position.finished
 
@@ -90,7 +98,7 @@ class Loop:
                 stop, due = self.world.anyone(interrupted(), due)
                 if stop or due:
                     self._require_finite(phase)
-                    self._save()
+                    self._save(self.keep)
                 if stop:
                     raise KeyboardInterrupt
         for update in phase.updates:
@@ -156,8 +164,8 @@ class Loop:
         error.echoed = not self.world.leads
         return error
 
-    def _save(self) -> None:
-        if (keep := self.keep) is None:
+    def _save(self, keep: Callable[[bytes], None] | None) -> None:
+        if keep is None:
             return
         own = under("random", checkpoint.random_state(self.runtime.device)) | under("streams", self.streams.state())
         ranks = self.world.gather(checkpoint.pack(own))
