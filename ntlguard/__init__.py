@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     )
     from ntlguard.models.loaded import Model
 
-__version__ = "0.4.1"
+__version__ = "0.4.2"
 
 __all__ = [
     "AdaptResult",

@@ -15,6 +15,7 @@ from ntlguard.data.npz import read_npz
 from ntlguard.models.file import tensor_digest
 from ntlguard.tables import TABLES, schema
 from ntlguard.tables.assemble import assemble, judge
+from ntlguard.tables.estimate import Estimator
 from ntlguard.tables.jobs import Job, Setup
 from ntlguard.tables.markdown import page
 from ntlguard.tables.pairs import TASKS
@@ -197,6 +198,18 @@ def test_a_first_phase_that_is_damaged_or_of_other_images_is_trained_again(cli, 
         np.savez("data/usps.npz", **usps | {"x_train": 255 - usps["x_train"]})
     outcome = cli("reproduce", "sweep", *BRIEFLY, "--json")
     assert (outcome.json["ran"], "earlier run" in outcome.err) == (1, False)
+
+
+def test_the_estimate_counts_a_shared_first_phase_once(sweep, monkeypatch):
+    def estimate(row=None):
+        return ntlguard.reproduce("sweep", row=row, steps=1, seeds=1, dry_run=True).estimated_seconds
+
+    monkeypatch.setattr(Estimator, "_seconds_per_image", lambda *_: 1)
+    sweep("target-specified", ["hntl"], ["hntl-no-style"])
+    first, second, both = estimate("row 0"), estimate("row 1"), estimate()
+    assert first < both < first + second
+    ntlguard.reproduce("sweep", row="row 0", steps=1, seeds=1)
+    assert estimate() == pytest.approx(both - first)
 
 
 def test_only_the_lambda_sweep_and_the_ablations_share_a_first_phase():

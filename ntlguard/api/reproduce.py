@@ -70,15 +70,15 @@ def reproduce(
     # Tables share runs, so those that the folder holds already are brought up to date too.
     written = [one for one in TABLES.values() if one in tables or store.file_of(one.name).exists()]
     skipped = _skipped([one for one in assembled(written) if TABLES[one.name] in tables], rows, runner.supplies)
-    estimator = Estimator(runner.device)
-    jobs = [(job, estimator.seconds(job)) for job in runner.pending(rows)]
-    estimate = sum(seconds for _, seconds in jobs)
+    estimator, jobs = Estimator(runner.device, store), runner.pending(rows)
+    estimate = estimator.total(jobs)
     for it in skipped:
         note(f"Skipping {it.table}, {it.row}, for want of {it.lacks}.")
     note(f"Runs to do: {len(jobs)}. They should take about {duration(estimate)} on this machine ({runner.device}).")
 
     ran = 0
-    for number, (job, seconds) in enumerate([] if dry_run else jobs, 1):
+    for number, job in enumerate([] if dry_run else jobs, 1):
+        seconds = estimator.seconds(job)
         if minutes is None or time.monotonic() - started + seconds <= 60 * minutes:
             heading = f"[{number}/{len(jobs)}] {job.name}, about {duration(seconds)}."
             if runner.run(job, partial(_perform, device=device), heading):
