@@ -1,9 +1,12 @@
 """Time one H-NTL step against a literal Algorithm 1, and find its share outside the networks. Keep the machine idle."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from multiprocessing import get_context
+from statistics import median
 from typing import Any
 from unittest.mock import patch
 
@@ -28,6 +31,7 @@ from ntlguard.training.loop import Loop
 CPU = torch.device("cpu")
 STEPS = {"mnist": 40, "cifar10": 12}
 WARM_UP = 3
+ROUNDS = 5
 
 
 @dataclass
@@ -104,15 +108,25 @@ def literal(name: str) -> dict[str, float]:
 
 
 def report() -> None:
-    """The literal steps come first, because `tune_process` is ours and cannot be undone."""
-    yardsticks = {name: literal(name) for name in STEPS}
-    tune_process()
-    table = []
-    for name, plain in yardsticks.items():
-        grid, keyed = ours(name, "grid"), ours(name, "keyed")
-        for phase, (seconds, outside) in grid.items():
-            times = f"{1000 * plain[phase]:.0f} ms", f"{1000 * seconds:.0f} ms", f"{plain[phase] / seconds:.1f}"
-            table.append([name, phase, *times, f"{outside:.1%}", f"{keyed[phase][1]:.1%}"])
+    """Each side has its own process, because `tune_process` is ours and cannot be undone.
+
+    They take turns, so that a machine whose speed drifts slows both alike. Every figure is the median of the rounds.
+    """
+    spawn, table = get_context("spawn"), []
+    with spawn.Pool(1) as plain, spawn.Pool(1, tune_process) as tuned:
+        for name in STEPS:
+            figures = defaultdict(list)
+            for _ in range(ROUNDS):
+                yardstick = plain.apply(literal, [name])
+                grid, keyed = (tuned.apply(ours, [name, pattern]) for pattern in ("grid", "keyed"))
+                for phase, (seconds, outside) in grid.items():
+                    faster = yardstick[phase] / seconds
+                    figures[phase].append((1000 * yardstick[phase], 1000 * seconds, faster, outside, keyed[phase][1]))
+            for phase, rounds in figures.items():
+                theirs, own, faster, *shares = zip(*rounds, strict=True)
+                times = f"{median(theirs):.0f} ms", f"{median(own):.0f} ms"
+                ratio = f"{median(faster):.1f} ({min(faster):.1f} to {max(faster):.1f})"
+                table.append([name, phase, *times, ratio, *(f"{median(share):.1%}" for share in shares)])
     headings = ["Data", "Phase", "Literal", "ntlguard", "Times faster", "Outside the networks", "The same, keyed"]
     print_table(headings, table)
 

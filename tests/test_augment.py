@@ -9,7 +9,7 @@ from PIL import Image
 from sklearn.datasets import load_sample_image
 
 from ntlguard.augment.geometry import resize, shift
-from ntlguard.augment.handling import on_share
+from ntlguard.augment.handling import noise_like, on_share
 from ntlguard.augment.jpeg import jpeg
 
 PHOTO = Image.fromarray(load_sample_image("china.jpg")).resize((64, 64))
@@ -47,3 +47,16 @@ def test_a_shift_moves_pixels_and_repeats_the_edge(down, right):
 @given(st.integers(0, 10))
 def test_an_operation_reaches_its_share_of_a_batch(tenths):
     assert on_share(torch.zeros(20, 1, 1, 1), tenths / 10, lambda chosen: chosen + 1).sum() == 2 * tenths
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [lambda it: it, lambda it: it.permute(0, 3, 1, 2), lambda it: it[:, ::2], lambda it: it[:1].expand_as(it)],
+)
+def test_noise_fills_every_place_in_any_layout(arrange):
+    torch.manual_seed(0)
+    values = arrange(torch.zeros(8, 32, 32, 3))
+    noise = noise_like(values)
+    assert noise.shape == values.shape
+    assert len(noise.unique()) > 0.99 * noise.numel()
+    assert (float(noise.mean()), float(noise.std())) == pytest.approx((0, 1), abs=0.03)

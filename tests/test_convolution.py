@@ -7,8 +7,7 @@ from torch import nn
 from ntlguard.training.convolution import SmallMaps
 
 
-def outputs_and_gradients(layer, maps):
-    outputs = layer(maps)
+def with_gradients(outputs, layer, maps):
     pull = torch.linspace(-1, 1, outputs.numel()).view(outputs.shape).sin()
     return outputs, *torch.autograd.grad(outputs, [maps, *layer.parameters()], pull)
 
@@ -25,8 +24,8 @@ def test_outputs_and_gradients_are_those_of_pytorch(height, width, stride, bias,
     layer = nn.Conv2d(32, 40, 3, stride, 1, bias=bias).to(memory_format=layout)
     maps = torch.randn(8, 32, height, width).contiguous(memory_format=layout).requires_grad_()
     with SmallMaps():
-        quick = outputs_and_gradients(layer, maps)
-    for found, expected in zip(quick, outputs_and_gradients(layer, maps), strict=True):
+        quick = with_gradients(layer(maps), layer, maps)
+    for found, expected in zip(quick, with_gradients(layer(maps), layer, maps), strict=True):
         torch.testing.assert_close(found, expected, rtol=0, atol=2e-4 * float(expected.detach().abs().max()))
 
 
@@ -50,3 +49,15 @@ def test_only_plain_convolutions_on_small_maps_are_taken_over(side, options, tak
         outputs = layer(maps)
     assert ("Convolution" not in outputs.grad_fn.name()) == taken_over
     torch.testing.assert_close(outputs, layer(maps), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(("side", "stride", "taken_over"), [(2, 1, True), (4, 2, True), (4, 1, False)])
+def test_in_bf16_only_the_tiniest_maps_are_taken_over(side, stride, taken_over):
+    torch.manual_seed(side)
+    layer, maps = nn.Conv2d(64, 64, 3, stride, 1), torch.randn(8, 64, side, side, requires_grad=True)
+    with torch.autocast("cpu", torch.bfloat16), SmallMaps():
+        outputs = layer(maps)
+    assert (outputs.dtype, "Convolution" not in outputs.grad_fn.name()) == (torch.bfloat16, taken_over)
+    quick = with_gradients(outputs.float(), layer, maps)
+    for found, expected in zip(quick, with_gradients(layer(maps), layer, maps), strict=True):
+        assert (found - expected).norm() < 0.02 * expected.norm()

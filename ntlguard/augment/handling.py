@@ -52,6 +52,13 @@ def on_share(images: Tensor, share: float, operation: Callable[[Tensor], Tensor]
     return images.index_copy(0, chosen, operation(images[chosen]))
 
 
+def noise_like(values: Tensor) -> Tensor:
+    """Standard normal noise. On a CPU, `randn_like` fills a channels_last tensor several times more slowly."""
+    noise = torch.empty_like(values)
+    noise.as_strided([noise.numel()], [1]).normal_()
+    return noise
+
+
 def _random_jpeg(least: int, images: Tensor) -> Tensor:
     return jpeg(images, torch.randint(least, BEST_QUALITY + 1, (len(images),), device=images.device))
 
@@ -66,7 +73,7 @@ def _random_blur(images: Tensor) -> Tensor:
 
 def _random_noise(most: float, images: Tensor) -> Tensor:
     deviations = images.new_empty(len(images), 1, 1, 1).uniform_(LEAST_NOISE, most)
-    return quantise(images + deviations * torch.randn_like(images))
+    return quantise(images + deviations * noise_like(images))
 
 
 def _random_crop(images: Tensor) -> Tensor:

@@ -59,7 +59,7 @@ def _balanced_signs(draws: Tensor) -> Tensor:
 def render(tiles: Tensor, size: int, value: float) -> Tensor:
     """Repeat tiles over an image, at +-value / 2: the energy of the grid of that value."""
     cell = torch.arange(size, device=tiles.device) * CELLS_PER_SIDE // size % TILE
-    return (tiles * (value / 2))[..., cell[:, None], cell]
+    return (tiles * (value / 2))[..., cell].index_select(-2, cell)
 
 
 def grid(size: int, value: int) -> Tensor:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
+from ntlguard.augment.handling import noise_like
 from ntlguard.core.settings import Hardening
 from ntlguard.models.batch_norm import recalibrated
 from ntlguard.models.classifier import Classifier
@@ -59,7 +60,7 @@ def _drifted(model: nn.Module, most: float) -> dict[str, Tensor]:
     """Under noise in proportion to each tensor's size, which stands in for fine-tuning."""
     drift = most * float(torch.rand(()))
     return {
-        name: weight + drift * weight.square().mean().sqrt() * torch.randn_like(weight)
+        name: weight + drift * weight.square().mean().sqrt() * noise_like(weight)
         for name, weight in model.named_parameters()
         if weight.ndim > 1 and most
     }

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
 import safetensors.torch
@@ -132,7 +132,7 @@ class Loop:
         rate = phase.schedule.lr * (one_cycle(step, steps) if settings.one_cycle else 1)
         for update, optimiser, scales in zip(phase.updates, self._optimisers, self.position.scales, strict=True):
             optimiser.zero_grad()
-            with _arithmetic(runtime):
+            with runtime.autocast(), SmallMaps() if runtime.device.type == "cpu" else nullcontext():
                 losses = update.objective(batch)
             torch.stack(list(losses.values())).sum().backward()
             self.world.average_gradients(update.parameters)
@@ -188,10 +188,6 @@ class Loop:
         self._recent = {name: list(values.to(device)) for name, values in within("losses", saved.tensors).items()}
         self.streams.restore(within("streams", own))
         checkpoint.restore_random(within("random", own), device)
-
-
-def _arithmetic(runtime: Runtime) -> AbstractContextManager[object]:
-    return SmallMaps() if runtime.device.type == "cpu" and not runtime.bf16 else runtime.autocast()
 
 
 def _prepare(phase: Phase, runtime: Runtime) -> None:
