@@ -1,15 +1,18 @@
 """Time the program against one plain fp32 PyTorch epoch of VGG-11, and then run step.py. Keep the machine idle."""
 
 import argparse
-import statistics
 import tempfile
 import time
+from multiprocessing import get_context
 from pathlib import Path
+from statistics import median
+from typing import Any
 
 from common import ROWS, measure, percentages, print_table, train
 
 IMAGES = 8000
 BATCH = 128
+ROUNDS = 3
 
 
 def reference_epoch() -> float:
@@ -36,30 +39,39 @@ def reference_epoch() -> float:
     return time.perf_counter() - started
 
 
+def timed_round(rows: list[str], seed: int) -> tuple[float, dict[str, dict[str, Any]]]:
+    """Each round has its own reference, because a machine's speed drifts."""
+    # In another process: a child's peak memory counts what its parent held when it was started.
+    with get_context("spawn").Pool(1) as plain:
+        epoch = plain.apply(reference_epoch)
+    with tempfile.TemporaryDirectory() as folder:
+        return epoch, {row: train(row, seed, Path(folder)) for row in rows}
+
+
+def summary(row: str, runs: list[dict[str, Any]], epochs: tuple[float, ...]) -> list[str]:
+    ratios = [run["wall_seconds"] / epoch for run, epoch in zip(runs, epochs, strict=True)]
+    return [
+        f"`{ROWS[row]}`",
+        f"{median(run['wall_seconds'] for run in runs):.0f} s",
+        f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
+        f"{max(run['peak_gb'] for run in runs):.1f} GB",
+        *(
+            percentages(run["accuracy"].get(name) for run in runs for name in names)
+            for names in (("allowed", "stamped"), ("blocked", "unstamped"))
+        ),
+    ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=["mnist-keyed", "mnist-grid"])
     rows = parser.parse_args().rows
-    # The commands come first: a child's peak memory counts what its parent held when it was started.
-    helps = [measure("--help") for _ in range(9)]
-    with tempfile.TemporaryDirectory() as folder:
-        runs = {ROWS[row]: train(row, 0, Path(folder)) for row in rows}
-    epoch = reference_epoch()
-    table = [
-        [
-            f"`{command}`",
-            f"{run['wall_seconds']:.0f} s",
-            f"{run['wall_seconds'] / epoch:.1f}",
-            f"{run['peak_gb']:.1f} GB",
-            percentages(run["accuracy"].get(name) for name in ("allowed", "blocked", "stamped", "unstamped")),
-        ]
-        for command, run in runs.items()
-    ]
-    table.append(
-        ["`--help` (median of 9)", f"{statistics.median(run['wall_seconds'] for run in helps):.2f} s", "", "", ""]
-    )
-    table.append(["the reference epoch", f"{epoch:.1f} s", "1", "", ""])
-    print_table(["Command", "Wall time", "Reference epochs", "Peak memory", "Allowed / blocked %"], table)
+    helps = [measure("--help")["wall_seconds"] for _ in range(9)]
+    epochs, rounds = zip(*(timed_round(rows, seed) for seed in range(ROUNDS)), strict=True)
+    table = [summary(row, [runs[row] for runs in rounds], epochs) for row in rows]
+    table.append(["`--help` (median of 9)", f"{median(helps):.2f} s", "", "", "", ""])
+    table.append(["the reference epoch", f"{median(epochs):.1f} s", "1", "", "", ""])
+    print_table(["Command", "Wall time", "Reference epochs", "Peak memory", "Allowed %", "Blocked %"], table)
 
     import step
 
