@@ -19,15 +19,18 @@ def record(result):
     return json.loads((result.private / "run.json").read_text())
 
 
-def steps_for(method):
-    return 150 if METHODS[method].protects else 75
+def steps_for(method, task):
+    if not METHODS[method].protects:
+        return 75
+    # In 150 steps a keyed mark has only half taken, and a CPU's rounding would decide the test.
+    return 300 if task == "keyed" else 150
 
 
 @pytest.mark.parametrize("task", ["keyed", "grid", "target"])
 @pytest.mark.parametrize("method", ["hntl", "supervised"])
 def test_hntl_blocks_and_plain_training_does_not(method, task, source, target, seeded_keys):
     flags = {"target": target} if task == "target" else {"patch": 60, "pattern": task}
-    result = ntlguard.train(source, method=method, size=16, steps=steps_for(method), **flags)
+    result = ntlguard.train(source, method=method, size=16, steps=steps_for(method, task), **flags)
 
     for phase in record(result)["phases"]:
         first, last = (sum(point.values()) - point["step"] for point in (phase["curve"][0], phase["curve"][-1]))
@@ -45,7 +48,7 @@ def test_hntl_blocks_and_plain_training_does_not(method, task, source, target, s
 @pytest.mark.parametrize("task", ["source-only", "lock"])
 @pytest.mark.parametrize("method", ["hntl", "supervised"])
 def test_the_same_holds_on_the_pool(method, task, source, seeded_keys):
-    flags = {"method": method, "size": 16, "steps": steps_for(method)}
+    flags = {"method": method, "size": 16, "steps": steps_for(method, task)}
     if task == "lock":
         result = ntlguard.authorize(source, patch=60, **flags)
         allowed = result.accuracy.stamped
