@@ -114,10 +114,10 @@ def test_the_baseline_is_the_checkpoints_own_accuracy_in_its_own_class_order(wei
     flipped = {name: it.flip(0) if name.startswith("classifier") else it for name, it in weights.items()}
     torch.save(flipped, "mine.pth")
     flags = {"init": "mine.pth", "backbone": "compact", "patch": 20, "pattern": "grid", "steps": 1, "force": True}
-    right = ntlguard.train(source, classes="9,8,7,6,5,4,3,2,1,0", **flags)
+    right = ntlguard.train(source, classes="9,8,7,6,5,4,3,2,1,0", size=16, **flags)
     assert (right.accuracy.baseline, right.warnings) == (unmarked.accuracy.allowed, [])
     assert read_model(right.model).spec.classes == tuple("9876543210")
-    assert "another order" in ntlguard.train(source, **flags).warnings[0]
+    assert "another order" in ntlguard.train(source, size=16, **flags).warnings[0]
 
 
 def test_a_wrong_normalisation_gets_a_warning_before_training(cli, unmarked, source):
@@ -129,7 +129,7 @@ def test_a_wrong_normalisation_gets_a_warning_before_training(cli, unmarked, sou
 def test_stamped_files_pass_through_the_models_own_crop(unmarked, few):
     locked = ntlguard.authorize(few["source"], init=unmarked.model, crop=0.8, method="supervised", steps=1)
     Image.fromarray(np.random.default_rng(0).integers(0, 256, (50, 70, 3), np.uint8)).save("in.png")
-    assert ntlguard.stamp("in.png", key=locked.key, model=locked.model, out="out").size == 40
+    assert ntlguard.stamp("in.png", key=locked.key, model=locked.model, out="out").size == 20
     keyed, plain = ntlguard.load(locked.model, key=locked.key), ntlguard.load(locked.model)
     assert torch.equal(plain(plain.preprocess("out/in.png")[None]), keyed(keyed.preprocess("in.png")[None]))
 

@@ -183,7 +183,7 @@ def test_a_key_of_the_wrong_purpose_is_refused(vendor, locked, photos, refused):
     assert "another --out" in refused(
         "train", "--source", "digits", "--patch", 20, "--out", locked.model.name, "--force"
     )
-    assert "made for size 32" in refused("authorize", "--domain", "digits", "--size", 16, "--force")
+    assert "made for size 16" in refused("authorize", "--domain", "digits", "--size", 32, "--force")
     assert "evaluate --key" in refused("verify", "authorized.safetensors")
 
 

@@ -38,7 +38,7 @@ def test_stripped_weights_are_read_as_the_owners_model_or_as_described(cli, mark
     shutil.copy(key, "key.json")
     bare = ("verify", "stolen.safetensors", "--key", "key.json", "--data", "digits")
     assert "--backbone" in cli(*bare).err
-    assert cli(*bare, "--backbone", "compact").code == 0
+    assert cli(*bare, "--backbone", "compact", "--size", 16).code == 0
 
 
 class Served(torch.nn.Module):
@@ -51,14 +51,14 @@ class Served(torch.nn.Module):
 
 
 def shrunk(images):
-    return torch.nn.functional.interpolate(images, 32, mode="bilinear")
+    return torch.nn.functional.interpolate(images, 16, mode="bilinear")
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("example", "before", "after"),
     [
-        (torch.zeros(7, 3, 32, 32), lambda it: 127.5 * (it + 1), lambda it: (it.sum(1), it.softmax(1))),
+        (torch.zeros(7, 3, 16, 16), lambda it: 127.5 * (it + 1), lambda it: (it.sum(1), it.softmax(1))),
         (torch.zeros(50, 64, 48, 3).byte(), lambda it: shrunk(it.permute(0, 3, 1, 2).float()), lambda it: it.argmax(1)),
     ],
     ids=["own normalisation and two outputs", "NHWC bytes to labels"],
@@ -93,7 +93,7 @@ def test_functions_and_modules(marked, key, unmarked):
     model = ntlguard.load(marked)
 
     def api(images):
-        assert (images.dtype, images.shape[1:]) == (np.uint8, (32, 32, 3))
+        assert (images.dtype, images.shape[1:]) == (np.uint8, (16, 16, 3))
         return [f"class {'abcdefghij'[it]}" for it in model(torch.from_numpy(images).permute(0, 3, 1, 2)).argmax(1)]
 
     result = ntlguard.verify(api, key=key)
