@@ -132,12 +132,12 @@ def unmarked(source, tmp_path_factory):
 def locked(source, target, tmp_path_factory):
     folder = tmp_path_factory.mktemp("vendor")
     # A fixed key, so that the run repeats.
-    key = key_of(random.Random(2).randbytes(32), size=16, patch=60, purpose="authorization")
+    key = key_of(random.Random(2).randbytes(32), size=16, patch=40, purpose="authorization")
     write_key(folder / "authorized.private/key.json", key)
     # These digits are learnt long before a lock takes.
     out, hasty = folder / "authorized.safetensors", tmp_path_factory.mktemp("config") / "hasty.yaml"
     hasty.write_text("disentangle: {steps: 100}")
-    return ntlguard.authorize(source, against=target, size=16, patch=60, steps=400, config=hasty, out=out, device="cpu")
+    return ntlguard.authorize(source, against=target, steps=400, config=hasty, out=out, device="cpu")
 
 
 @pytest.fixture(scope="session")
@@ -145,9 +145,8 @@ def trained(source, tmp_path_factory):
     """One real run of the installed program: its folder, and the finished process."""
     folder = tmp_path_factory.mktemp("owner")
     # A fixed key, so that the run repeats.
-    write_key(folder / "model.private/key.json", key_of(random.Random(1).randbytes(32), size=16, patch=60))
-    flags = [f"--source={source}", "--size=16", "--patch=60", "--steps=300", "--json"]
-    command = [sys.executable, "-m", "ntlguard", "train", *flags]
+    write_key(folder / "model.private/key.json", key_of(random.Random(1).randbytes(32), size=16, patch=40))
+    command = [sys.executable, "-m", "ntlguard", "train", f"--source={source}", "--patch=40", "--steps=300", "--json"]
     run = subprocess.run(command, capture_output=True, text=True, cwd=folder)
     assert run.returncode == 0, run.stdout + run.stderr
     return folder, run

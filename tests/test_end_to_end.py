@@ -56,7 +56,7 @@ def test_an_unmarked_model_is_cleared(owner, cli, unmarked):
 
 
 def test_another_key_does_not_own_the_model(owner, refused):
-    ntlguard.keygen("other.json", patch=60, size=16)
+    ntlguard.keygen("other.json", patch=40, size=16)
     assert ntlguard.verify("model.safetensors", key="other.json").verdict != "owned"
     assert "does not open" in refused(
         "verify", "model.safetensors", "--key", "other.json", "--claim", "model.claim.json"
