@@ -6,6 +6,7 @@ The models' weights repeat, so that they compress to a few kilobytes.
 import hashlib
 import json
 import lzma
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -64,3 +65,53 @@ def test_the_key_opens_the_claim(folder, source):
     model = unpacked(folder, "compact")
     result = ntlguard.verify(model, key=folder / "key.json", data=source, claim=folder / "compact.claim.json")
     assert result.claim.same_tensors
+
+
+@pytest.fixture
+def private_folders():
+    """Three finished runs of 0.4.2, and one stopped in its second phase. A tiny rate keeps the weights."""
+    with tarfile.open(Path(__file__).parent / "formats/0.4.2/private.tar.xz") as archive:
+        archive.extractall(filter="data")
+    return {"size": 16, "steps": 3, "config": "still.yaml", "resume": True}
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "protection"),
+    [
+        ("marked", "ownership", "mark"),
+        ("locked", "authorization", "lock"),
+        ("restricted", "source-only", "restriction"),
+    ],
+)
+def test_a_private_folder_says_how_its_model_is_protected(private_folders, target, name, task, protection):
+    model = f"{name}.safetensors"
+    run = ntlguard.inspect(model, pictures=False).run
+    assert (run.task, run.data) == (task, {"source": "digits"})
+    other = target if protection == "restriction" else None
+    assert ntlguard.audit(model, attacks="quantise", quick=True, target=other).protection == protection
+
+
+def test_a_private_folder_serves_verify_and_inspect(private_folders):
+    assert ntlguard.verify("marked.safetensors", claim="marked.claim.json").claim.same_tensors
+    assert len(ntlguard.inspect("marked.safetensors").pictures) == 4
+
+
+def test_a_private_folder_resumes(private_folders, capsys):
+    done = ntlguard.train("digits", patch=20, out="marked.safetensors", **private_folders)
+    assert done.seconds == json.loads(Path("marked.private/run.json").read_text())["result"]["seconds"]
+    assert "finished already" in capsys.readouterr().err
+    ntlguard.train("digits", patch=20, out="unfinished.safetensors", **private_folders)
+    assert "Resuming at step 1 of phase 2" in capsys.readouterr().err
+
+
+def test_a_challenge_is_still_scored():
+    content = lzma.decompress((Path(__file__).parent / "formats/0.4.2/manifest.json.xz").read_bytes())
+    Path("challenge/private").mkdir(parents=True)
+    Path("challenge/private/manifest.json").write_bytes(content)
+    manifest = json.loads(content)
+    # A copy errs under the marks, whose queries this version lists first.
+    rows = (f"{name},{(manifest['labels'][at % 16] + (at < 128)) % 10}" for at, name in enumerate(manifest["names"]))
+    Path("answers.csv").write_text("\n".join(sorted(rows)))
+    result = ntlguard.verify(challenge="challenge", answers="answers.csv")
+    assert (result.verdict, result.accuracy.clean, result.accuracy.patched) == ("owned", 1, 0)
+    assert result.p_value == pytest.approx(8.9e-18, rel=0.02, abs=0)

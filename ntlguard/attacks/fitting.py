@@ -54,7 +54,14 @@ def fit(
 ) -> None:
     batch, runtime = thief.suite.batch, thief.runtime
     schedule = Schedule(
-        steps=steps, epochs=None, allowed_batch=batch, blocked_batch=batch, lr=rate, frozen_share=0, patch_boost=1
+        steps=steps,
+        epochs=None,
+        allowed_batch=batch,
+        blocked_batch=batch,
+        lr=rate,
+        frozen_share=0,
+        patch_boost=1,
+        bias_rate=1,
     )
     loop = Loop(
         networks=nn.ModuleList(update.objective for update in updates),
