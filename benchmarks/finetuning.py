@@ -6,13 +6,13 @@ from pathlib import Path
 from common import print_table, trained
 
 import ntlguard
-from ntlguard.api.audit_plan import plan_audit
+from ntlguard.attacks.context import audit_context
 from ntlguard.attacks.fitting import learn
 from ntlguard.attacks.judges import judge_for
-from ntlguard.attacks.scene import set_scene
+from ntlguard.attacks.plan import plan_audit
 from ntlguard.attacks.suite import Suite
-from ntlguard.core.workspace import Workspace
 from ntlguard.runtime import pick_device, seeded, tune, tune_process
+from ntlguard.workspace.folder import Workspace
 
 RATES = {"mnist-keyed": (1e-4, 3e-4, 1e-3, 3e-3), "cifar-keyed": (1e-4, 3e-4)}
 
@@ -21,13 +21,13 @@ def cells(row: str, seed: int) -> list[list[str]]:
     suite, device = Suite(), pick_device("auto")
     plan = plan_audit(Workspace(Path(trained(row, seed)["model"])), None, None, None, suite)
     runtime = tune(device, plan.model.spec.architecture)
-    scene = set_scene(plan.model, plan.key, plan.source, None, plan.fresh, suite, runtime)
-    thief, judge = scene.thief, judge_for(scene)
-    _, lessons = list(thief.budgets(thief.source))[-1]
+    context = audit_context(plan.model, plan.key, plan.source, None, plan.fresh, suite, runtime)
+    thief, judge = context.thief, judge_for(context)
+    _, label_budget = list(thief.budgets(thief.source))[-1]
     table = []
     for rate in RATES[row]:
         with seeded(suite.seed, device):
-            found = judge.measure(learn(thief, thief.copy(), lessons, rate))
+            found = judge.measure(learn(thief, thief.copy(), label_budget, rate))
         table.append([row, f"{rate:g}", f"{-100 * found.clean_cost:+z.1f}", str(found.verdict), f"{found.p_value:.0e}"])
     return table
 

@@ -9,15 +9,16 @@ import torch
 from common import ROWS, SEEDS, percentages, print_table, trained
 
 import ntlguard
-from ntlguard.augment.everyday import Handling, handled, saved_as_jpeg, scaled, shifted
-from ntlguard.augment.pixels import prepare
 from ntlguard.data.classes import relabel
+from ntlguard.data.everyday import Handling, handled, saved_as_jpeg, scaled, shifted
 from ntlguard.data.lookup import load_data
+from ntlguard.data.pixels import prepare
 from ntlguard.keys.key import read_key
-from ntlguard.models.evaluation import Predictor, accuracy, predictor
-from ntlguard.models.file import read_model
-from ntlguard.ownership.probing import question
-from ntlguard.ownership.statistics import PROBES, decide
+from ntlguard.models.evaluation import Predictor, predictor
+from ntlguard.models.io.load import load_model
+from ntlguard.models.metrics import accuracy
+from ntlguard.ownership.evidence.combine import decide
+from ntlguard.ownership.queries import PROBES
 from ntlguard.runtime import pick_device, tune_process
 
 MARKED = {"mnist-keyed": "mnist", "cifar-keyed": "cifar10"}
@@ -37,7 +38,7 @@ HANDLINGS: dict[str, Handling] = {
 
 
 def suspect(model: str, handling: Handling) -> Predictor:
-    classifier = read_model(Path(model))
+    classifier = load_model(Path(model))
     answer = predictor(classifier, classifier.spec.preprocessing.size, pick_device("auto"))
     return lambda images: answer(handled(images, handling))
 
@@ -63,7 +64,7 @@ def restrictions_table(rows: Sequence[str], seeds: Sequence[int]) -> None:
     handlings = saved_as_jpeg(75), scaled(0.75), scaled(0.5)
     for row in rows:
         (source, target), runs = RESTRICTED[row], [trained(row, seed) for seed in seeds]
-        spec = read_model(Path(runs[0]["model"])).spec
+        spec = load_model(Path(runs[0]["model"])).spec
         for role, name in (("source", source), ("blocked", target)):
             data = load_data(name, "data")
             test = prepare(relabel(data.test, data.classes, spec.classes, name), spec.preprocessing.size)

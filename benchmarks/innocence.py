@@ -7,13 +7,14 @@ from pathlib import Path
 from common import SEEDS, print_table, trained
 
 import ntlguard
-from ntlguard.augment.pixels import prepare
 from ntlguard.data.lookup import load_data
+from ntlguard.data.pixels import prepare
 from ntlguard.keys.key import new_key
 from ntlguard.models.evaluation import predictor
-from ntlguard.models.file import read_model
-from ntlguard.ownership.probing import question
-from ntlguard.ownership.statistics import PROBES, Evidence, decide
+from ntlguard.models.io.load import load_model
+from ntlguard.ownership.evidence.base import Evidence
+from ntlguard.ownership.evidence.combine import decide
+from ntlguard.ownership.queries import PROBES
 from ntlguard.runtime import pick_device, tune_process
 
 LEVELS = (0.01, 0.05, 0.25, 0.5)
@@ -32,7 +33,7 @@ def trials(row: str, data: str, keys: int) -> list[Evidence]:
     found = []
     for seed in SEEDS:
         run = trained(row, seed)
-        suspect = predictor(read_model(Path(run["model"])), run["size"], pick_device("auto"))
+        suspect = predictor(load_model(Path(run["model"])), run["size"], pick_device("auto"))
         probes = prepare(held_out.round_robin(PROBES), run["size"]).images
         for _ in range(keys):
             key = new_key(purpose="ownership", pattern="keyed", patch=20, size=run["size"])

@@ -7,14 +7,13 @@ import torch
 from common import print_table
 
 import ntlguard
-from ntlguard.core.recipes import load_recipe
+from ntlguard.config.recipes import load_recipe
 from ntlguard.data.lookup import load_data
 from ntlguard.keys.key import DEFAULT_PATCH, new_key
 from ntlguard.methods import METHODS
 from ntlguard.models.backbones import new_classifier
+from ntlguard.protections.restyled import RestyledSampler
 from ntlguard.runtime import tune, tune_process
-from ntlguard.tasks.authorization import AuthorizationTask
-from ntlguard.tasks.source_only import RestyledFeed, SourceOnlyTask
 from ntlguard.training.checkpoint import Position
 from ntlguard.training.loop import Loop
 from ntlguard.training.world import World
@@ -31,16 +30,16 @@ def measure(name: str, kind: str) -> list[str]:
     key = new_key(purpose="authorization", pattern="keyed", patch=DEFAULT_PATCH, size=settings.size)
     task = AuthorizationTask(data, key, settings, CPU) if kind == "lock" else SourceOnlyTask(data, settings, CPU)
     spent: list[float] = []
-    take = RestyledFeed.take
+    take = RestyledSampler.take
 
-    def timed(feed: RestyledFeed, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+    def timed(feed: RestyledSampler, count: int) -> tuple[torch.Tensor, torch.Tensor]:
         started = time.perf_counter()
         taken = take(feed, count)
         spent.append(time.perf_counter() - started)
         return taken
 
     cells = [name, kind, settings.backbone]
-    with patch.object(RestyledFeed, "take", timed):
+    with patch.object(RestyledSampler, "take", timed):
         method = METHODS[settings.method](student, settings)
         for phase in method.phases():
             spent.clear()

@@ -14,18 +14,17 @@ import torch
 from algorithm1 import Literal
 from common import print_table
 
-from ntlguard.augment.framing import framed
+from ntlguard.config.recipes import load_recipe
+from ntlguard.config.settings import Settings
 from ntlguard.core.framing import Framing
 from ntlguard.core.progress import quiet
-from ntlguard.core.recipes import load_recipe
-from ntlguard.core.settings import Settings
 from ntlguard.data.dataset import Dataset
+from ntlguard.data.framing import framed
 from ntlguard.data.lookup import load_data
 from ntlguard.keys.key import new_key
-from ntlguard.methods.hntl import Hntl
+from ntlguard.methods.hntl.method import Hntl
 from ntlguard.models.backbones import new_classifier
 from ntlguard.runtime import tune, tune_process
-from ntlguard.tasks.ownership import OwnershipTask
 from ntlguard.training.loop import Loop
 
 CPU = torch.device("cpu")

@@ -23,26 +23,23 @@ if TYPE_CHECKING:
     from ntlguard.api.train import train
     from ntlguard.api.verify import verify
     from ntlguard.core.errors import DivergedError, InputError, MachineError, NtlguardError
-    from ntlguard.core.inspection import InspectResult
     from ntlguard.core.progress import quiet
-    from ntlguard.core.reproduction import ReproduceResult
-    from ntlguard.core.results import (
-        AdaptResult,
-        AuditResult,
-        AuthorizeResult,
-        ChallengeResult,
+    from ntlguard.models.loaded import Model
+    from ntlguard.results.audit import AuditResult
+    from ntlguard.results.commands import (
         DemoResult,
         EvaluateResult,
         ExportResult,
         KeygenResult,
         PredictResult,
         StampResult,
-        TrainResult,
-        VerifyResult,
     )
-    from ntlguard.models.loaded import Model
+    from ntlguard.results.inspection import InspectResult
+    from ntlguard.results.reproduction import ReproduceResult
+    from ntlguard.results.training import AdaptResult, AuthorizeResult, TrainResult
+    from ntlguard.results.verification import ChallengeResult, VerifyResult
 
-__version__ = "0.4.2"
+__version__ = "0.5.0"
 
 __all__ = [
     "AdaptResult",
@@ -82,16 +79,31 @@ __all__ = [
     "verify",
 ]
 
+# Every other name is a function, in the module of `api` that is named after it.
+_HOMES = {
+    "core.errors": ("DivergedError", "InputError", "MachineError", "NtlguardError"),
+    "core.progress": ("quiet",),
+    "models.loaded": ("Model",),
+    "results.audit": ("AuditResult",),
+    "results.commands": (
+        "DemoResult",
+        "EvaluateResult",
+        "ExportResult",
+        "KeygenResult",
+        "PredictResult",
+        "StampResult",
+    ),
+    "results.inspection": ("InspectResult",),
+    "results.reproduction": ("ReproduceResult",),
+    "results.training": ("AdaptResult", "AuthorizeResult", "TrainResult"),
+    "results.verification": ("ChallengeResult", "VerifyResult"),
+}
+
 
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'ntlguard' has no attribute '{name}'")
-    if name.endswith("Error"):
-        home = "core.errors"
-    elif name.endswith("Result"):
-        home = {"InspectResult": "core.inspection", "ReproduceResult": "core.reproduction"}.get(name, "core.results")
-    else:
-        home = {"quiet": "core.progress", "Model": "models.loaded"}.get(name, f"api.{name}")
+    home = next((module for module, names in _HOMES.items() if name in names), f"api.{name}")
     return getattr(import_module(f"ntlguard.{home}"), name)
 
 

@@ -36,16 +36,14 @@ def pick_device(name: str) -> torch.device:
         return torch.device(next(kind for kind, count in present.items() if count))
     kind, colon, index = name.partition(":")
     if kind not in present or (colon and not index.isdecimal()):
-        raise InputError(f"--device: '{name}' is unknown. Use auto, cpu, cuda, cuda:N or mps.")
+        raise InputError(f"--device: '{name}' is unknown.", "Use auto, cpu, cuda, cuda:N or mps.")
     if int(index or 0) >= present[kind]:
-        raise InputError(f"--device: PyTorch finds no '{name}' device on this machine. Use --device cpu or auto.")
+        raise InputError(f"--device: PyTorch finds no '{name}' device on this machine.", "Use --device cpu or auto.")
     return torch.device(kind, int(index)) if index else torch.device(kind)
 
 
-def tune(device: torch.device, backbone: str, precision: str = "auto") -> Runtime:
-    """Choose by rule, not by timing, so that a run repeats exactly."""
-    # On a CPU, VGG's wide layers on tiny maps run slower in channels_last and in bf16.
-    plain = device.type == "cpu" and backbone.startswith("vgg")
+def tune(device: torch.device, precision: str = "auto", *, plain: bool = False) -> Runtime:
+    """Choose by rule, not by timing, so that a run repeats exactly. `plain` prefers fp32 and the usual layout."""
     bf16 = precision == "bf16" or (precision == "auto" and not plain and _native_bf16(device))
     return Runtime(device=device, bf16=bf16, channels_last=not plain and device.type != "mps")
 

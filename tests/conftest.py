@@ -1,10 +1,14 @@
+import inspect
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,9 +20,13 @@ import ntlguard
 from ntlguard.cli.app import execute
 from ntlguard.data.lookup import load_data
 from ntlguard.keys.key import write_key
+from ntlguard.workspace.folder import Workspace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+GROUPS = {"trained": "shared", "locked": "shared", "restricted": "other", "unhardened": "other", "ranks": "other"}
 
 
 def pytest_configure(config):
@@ -33,8 +41,8 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     """Each worker makes its own fixtures, so the tests that share a costly one go to the same worker."""
     for item in items:
-        if costly := [name for name in ("trained", "locked", "ranks", "restricted") if name in item.fixturenames]:
-            item.add_marker(pytest.mark.xdist_group(costly[0]))
+        if groups := [group for name, group in GROUPS.items() if name in item.fixturenames]:
+            item.add_marker(pytest.mark.xdist_group(groups[0]))
 
 
 @pytest.fixture(autouse=True)
@@ -146,7 +154,71 @@ def trained(source, tmp_path_factory):
     folder = tmp_path_factory.mktemp("owner")
     # A fixed key, so that the run repeats.
     write_key(folder / "model.private/key.json", key_of(random.Random(1).randbytes(32), size=16, patch=40))
-    command = [sys.executable, "-m", "ntlguard", "train", f"--source={source}", "--patch=40", "--steps=300", "--json"]
+    hasty = tmp_path_factory.mktemp("config") / "hasty.yaml"
+    hasty.write_text("disentangle: {steps: 120}")
+    flags = [f"--source={source}", "--patch=40", "--steps=300", f"--config={hasty}", "--json"]
+    command = [sys.executable, "-m", "ntlguard", "train", *flags]
     run = subprocess.run(command, capture_output=True, text=True, cwd=folder)
     assert run.returncode == 0, run.stdout + run.stderr
     return folder, run
+
+
+@pytest.fixture
+def private_folders():
+    """Three finished runs of 0.4.2, and one stopped in its second phase. A tiny rate keeps the weights."""
+    with tarfile.open(Path(__file__).parent / "formats/0.4.2/private.tar.xz") as archive:
+        archive.extractall(filter="data")
+    return {"size": 16, "steps": 3, "config": "still.yaml", "resume": True}
+
+
+@pytest.fixture
+def few_wrong_keys(monkeypatch):
+    monkeypatch.setattr("ntlguard.protections.lock.WRONG_KEYS", 3)
+
+
+def restriction(source, target, folder, config):
+    (folder / "brief.yaml").write_text(f"disentangle: {{steps: 60}}\n{config}")
+    out = folder / "model.safetensors"
+    return ntlguard.train(
+        source, target=target, size=16, steps=100, config=folder / "brief.yaml", out=out, device="cpu"
+    )
+
+
+@pytest.fixture(scope="session")
+def restricted(source, target, tmp_path_factory):
+    return restriction(source, target, tmp_path_factory.mktemp("restricted"), "")
+
+
+@pytest.fixture(scope="session")
+def unhardened(source, target, tmp_path_factory):
+    return restriction(source, target, tmp_path_factory.mktemp("unhardened"), "hardening: {start: null}")
+
+
+@pytest.fixture
+def already_trained(trained, locked, unmarked):
+    """Stand-ins for `train` and `authorize`. They check their arguments, and hand over a shared run's files."""
+
+    def copied(run, folder, out):
+        """The run's model and private folder, under the name `out`."""
+        old, new = Workspace(folder / run.model), Workspace(Path(out))
+        shutil.copytree(old.private, new.private)
+        files = {name: getattr(new, name) for name in ("model", "private", "key", "claim") if getattr(run, name, None)}
+        for name in {"model", "claim"} & files.keys():
+            shutil.copy(getattr(old, name), files[name])
+        return run.model_copy(update=files)
+
+    def train(*arguments, **flags):
+        signatures["train"].bind(*arguments, **flags)
+        if flags.get("method") == "supervised":
+            return copied(unmarked, Path(), flags["out"])
+        run = copied(ntlguard.TrainResult.model_validate_json(trained[1].stdout), trained[0], flags["out"])
+        if "key" in flags:
+            shutil.copy(run.key, flags["key"])
+        return run
+
+    def authorize(*arguments, **flags):
+        signatures["authorize"].bind(*arguments, **flags)
+        return copied(locked, Path(), flags["out"])
+
+    signatures = {name: inspect.signature(getattr(ntlguard, name)) for name in ("train", "authorize")}
+    return {"train": train, "authorize": authorize}

@@ -6,20 +6,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from builders import protection_of, settings_of
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 import ntlguard
-from ntlguard.core.recipes import load_recipe
 from ntlguard.data.dataset import Dataset, Split
 from ntlguard.data.lookup import load_data
 from ntlguard.methods import ADAPTERS
-from ntlguard.methods.adversarial import towards_anchor, towards_each_other
+from ntlguard.methods.adaptation.adversarial import towards_anchor, towards_each_other
 from ntlguard.models.backbones import new_classifier
-from ntlguard.models.file import read_model
-from ntlguard.tasks.adaptation import AdaptationTask, split_support
-from ntlguard.tasks.domain_gap import proxy_divergence
+from ntlguard.models.io.load import load_model
+from ntlguard.protections.adaptation import split_support
+from ntlguard.protections.domain_gap import proxy_divergence
 from ntlguard.training.loop import Loop
 from ntlguard.training.phases import ANCHOR
 
@@ -87,8 +87,8 @@ def shaded(shade, count=10):
 
 @pytest.mark.parametrize("anchor", range(4))
 def test_a_batch_names_each_images_domain(anchor):
-    settings = load_recipe("fast", None, {"size": 16}).resolve(data="glyphs", task="adapt")
-    task = AdaptationTask([shaded(shade) for shade in range(4)], anchor, settings, CPU, use_target=True)
+    settings = settings_of("adapt", size=16)
+    task = protection_of("adapt", settings, *map(shaded, range(4)), anchor=anchor)
     batch = task.draw(settings.align, 0, 1)
     shades = batch.joined()[:, 0, 0, 0].long()
     assert torch.equal(batch.domains == ANCHOR, shades == anchor)
@@ -130,7 +130,7 @@ def test_a_soup_is_the_mean_of_its_ingredients_and_resumes(source, target, faint
 
     monkeypatch.setattr(Loop, "_run_phase", watched)
     whole = ntlguard.adapt([source, faint], **flags)
-    assert torch.allclose(read_model(whole.model).head().weight, torch.stack(ends[2:]).mean(0), atol=1e-6)
+    assert torch.allclose(load_model(whole.model).head().weight, torch.stack(ends[2:]).mean(0), atol=1e-6)
     assert not torch.equal(ends[2], ends[3])
     sizes = json.loads((whole.private / "run.json").read_text())["data"]
     assert [round(it["train"] / 1433, 2) for it in sizes.values()] == [0.85, 0.85, 0.7]

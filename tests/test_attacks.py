@@ -11,17 +11,18 @@ from torch import nn
 
 from ntlguard.attacks import ATTACKS
 from ntlguard.attacks.base import Attack, Skipped
+from ntlguard.attacks.context import audit_context
 from ntlguard.attacks.judges import judge_for
 from ntlguard.attacks.runner import cheapest, run_attacks
-from ntlguard.attacks.scene import set_scene
 from ntlguard.attacks.suite import Suite
-from ntlguard.augment.pixels import prepare
 from ntlguard.core.errors import DivergedError
+from ntlguard.core.spec import ModelSpec, Preprocessing
 from ntlguard.data.dataset import Split
 from ntlguard.data.lookup import load_data
+from ntlguard.data.pixels import prepare
 from ntlguard.keys.patterns import marks, stamp_patch
-from ntlguard.models.classifier import Classifier, ModelSpec, Preprocessing
-from ntlguard.models.file import tensor_digest, tensors_of
+from ntlguard.models.classifier import Classifier
+from ntlguard.models.tensors import tensor_digest, tensors_of
 from ntlguard.runtime import Runtime, seeded
 
 SIZE = 16
@@ -102,7 +103,7 @@ def judge(network, data, target=None, key=None, attacks=()):
     with seeded(0, CPU):
         fresh = classifier(tiny())
     model = classifier(network)
-    return judge_for(set_scene(model, key, data, target, lambda: copy.deepcopy(fresh), suite, Runtime(device=CPU)))
+    return judge_for(audit_context(model, key, data, target, lambda: copy.deepcopy(fresh), suite, Runtime(device=CPU)))
 
 
 def weak_against(attack, able, data):
@@ -127,7 +128,7 @@ def test_each_attack_can_succeed(attack, able, data):
     network, target = weak_against(attack, able, data)
     judging = judge(network, data, target, attacks=(attack,))
     digest = tensor_digest(tensors_of(judging.thief.model))
-    before = judging.measure(judging.thief.model)
+    before = judging.measure(judging.thief.model).finding
     rows = list(run_attacks(judging))
 
     assert before.outcome == "held"
@@ -159,7 +160,7 @@ def test_a_mark_is_held_broken_or_ruined(able, data):
     judging = judge(marked, data, key=key, attacks=("quantise", "mirror", "standardise"))
     rows = {row.name: row for row in run_attacks(judging)}
 
-    assert judging.measure(judging.thief.model).verdict == "owned"
+    assert judging.measure(judging.thief.model).finding.verdict == "owned"
     assert {name: (row.outcome, row.verdict == "owned", row.survived) for name, row in rows.items()} == {
         "quantise": ("broken", False, False),
         "mirror": ("ruined", False, True),
@@ -189,7 +190,7 @@ def test_a_lock_is_attacked_without_its_key_and_a_licence_with_it(able, data):
     assert cheapest([distil, quantise]) is quantise
 
     licensee = judge(locked, data, altered(data, dotted), key)
-    assert licensee.measure(licensee.thief.model).recovered > 0.7
+    assert licensee.measure(licensee.thief.model).finding.recovered > 0.7
 
 
 def test_labels_are_set_beside_what_they_buy_alone(able, data):

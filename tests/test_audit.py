@@ -13,15 +13,9 @@ from ntlguard.attacks import ATTACKS
 BRIEF = {"size": 16, "steps": 1, "device": "cpu"}
 
 
-@pytest.fixture(scope="module")
-def restricted(source, target, tmp_path_factory):
-    out = tmp_path_factory.mktemp("restricted") / "model.safetensors"
-    return ntlguard.train(source, target=target, size=16, steps=60, out=out, device="cpu")
-
-
-def test_the_whole_suite_on_a_restriction(cli, restricted, target):
-    before = restricted.model.read_bytes(), restricted.report.read_bytes()
-    outcome = cli("audit", restricted.model, "--quick", "--steps", 1, "--json")
+def test_the_whole_suite_on_a_restriction(cli, unhardened, target):
+    before = unhardened.model.read_bytes(), unhardened.report.read_bytes()
+    outcome = cli("audit", unhardened.model, "--quick", "--steps", 1, "--json")
     result = outcome.json
     rows = {row["name"]: row for row in result["attacks"]}
 
@@ -31,10 +25,10 @@ def test_the_whole_suite_on_a_restriction(cli, restricted, target):
     assert sum(name.startswith("finetune") for name in rows) == 16
     assert [rows[name]["labelled_images"] for name in ("shot", "patch-100", "transntl")] == [0, 100, 144]
     assert all(row["survived"] == (row["recovered"] <= result["max_recovered"]) for row in rows.values())
-    assert not rows["batch-norm"]["survived"]
     assert rows[result["cheapest"]]["steps"] == 0
+    assert not rows[result["cheapest"]]["survived"]
     assert result["headline"] in Path(result["report"]).read_text().replace("&#39;", "'")
-    assert (restricted.model.read_bytes(), restricted.report.read_bytes()) == before
+    assert (unhardened.model.read_bytes(), unhardened.report.read_bytes()) == before
 
 
 def test_a_row_does_not_depend_on_the_others(restricted):
@@ -95,3 +89,10 @@ def test_a_model_whose_protection_is_unknown(refused, restricted, source):
     assert "Give --key for a mark or a lock, or --target" in refused("audit", "bare.safetensors")
     assert "no protection" in refused("audit", ntlguard.train(source, method="supervised", **BRIEF).model)
     assert "--target" in refused("audit", ntlguard.train(source, source_only=True, force=True, **BRIEF).model)
+
+
+def test_hardening_is_what_stops_the_cheap_attacks(restricted, unhardened):
+    """The two runs differ in nothing else."""
+    hard, soft = (ntlguard.audit(it.model, attacks="batch-norm", quick=True) for it in (restricted, unhardened))
+    assert (restricted.took, unhardened.took) == (True, True)
+    assert hard.attacks[0].recovered < 0.25 < 0.6 < soft.attacks[0].recovered

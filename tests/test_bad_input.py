@@ -12,7 +12,7 @@ import torch
 from safetensors import safe_open
 
 import ntlguard
-from ntlguard.core.workspace import Workspace
+from ntlguard.workspace.folder import Workspace
 
 MARK = ("train", "--source", "digits", "--patch", 20, "--steps", 1)
 

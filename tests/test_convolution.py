@@ -1,10 +1,14 @@
+from pathlib import Path
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from ntlguard.training.convolution import SmallMaps
+import ntlguard
+from ntlguard.training import convolution
+from ntlguard.training.convolution import QuickConvolutions
 
 
 def with_gradients(outputs, layer, maps):
@@ -23,7 +27,7 @@ def test_outputs_and_gradients_are_those_of_pytorch(height, width, stride, bias,
     torch.manual_seed(height * width)
     layer = nn.Conv2d(32, 40, 3, stride, 1, bias=bias).to(memory_format=layout)
     maps = torch.randn(8, 32, height, width).contiguous(memory_format=layout).requires_grad_()
-    with SmallMaps():
+    with QuickConvolutions():
         quick = with_gradients(layer(maps), layer, maps)
     for found, expected in zip(quick, with_gradients(layer(maps), layer, maps), strict=True):
         torch.testing.assert_close(found, expected, rtol=0, atol=2e-4 * float(expected.detach().abs().max()))
@@ -45,7 +49,7 @@ def test_outputs_and_gradients_are_those_of_pytorch(height, width, stride, bias,
 )
 def test_only_plain_convolutions_on_small_maps_are_taken_over(side, options, taken_over):
     layer, maps = nn.Conv2d(64, 64, 3, padding=1, bias=False, **options), torch.randn(8, 64, side, side)
-    with SmallMaps():
+    with QuickConvolutions():
         outputs = layer(maps)
     assert ("Convolution" not in outputs.grad_fn.name()) == taken_over
     torch.testing.assert_close(outputs, layer(maps), rtol=0, atol=1e-4)
@@ -55,9 +59,18 @@ def test_only_plain_convolutions_on_small_maps_are_taken_over(side, options, tak
 def test_in_bf16_only_the_tiniest_maps_are_taken_over(side, stride, taken_over):
     torch.manual_seed(side)
     layer, maps = nn.Conv2d(64, 64, 3, stride, 1), torch.randn(8, 64, side, side, requires_grad=True)
-    with torch.autocast("cpu", torch.bfloat16), SmallMaps():
+    with torch.autocast("cpu", torch.bfloat16), QuickConvolutions():
         outputs = layer(maps)
     assert (outputs.dtype, "Convolution" not in outputs.grad_fn.name()) == (torch.bfloat16, taken_over)
     quick = with_gradients(outputs.float(), layer, maps)
     for found, expected in zip(quick, with_gradients(layer(maps), layer, maps), strict=True):
         assert (found - expected).norm() < 0.02 * expected.norm()
+
+
+@pytest.mark.parametrize("wanted", [True, False])
+def test_a_setting_turns_them_off(wanted, source, monkeypatch):
+    calls, quicker = [], convolution._quicker
+    monkeypatch.setattr(convolution, "_quicker", lambda *arguments: calls.append(1) or quicker(*arguments))
+    Path("mine.yaml").write_text(f"quick_convolutions: {wanted}")
+    ntlguard.train(source, method="supervised", size=16, steps=1, config="mine.yaml")
+    assert bool(calls) == wanted

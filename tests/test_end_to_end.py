@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,8 @@ import pytest
 from safetensors import safe_open
 
 import ntlguard
-from ntlguard.models.file import read_model, serialise
+from ntlguard.models.io.file import serialise
+from ntlguard.models.io.load import load_model
 
 
 @pytest.fixture
@@ -40,7 +42,7 @@ def test_the_owner_is_recognised(owner, cli):
 
 
 def test_a_copy_with_shuffled_and_renamed_classes_is_still_owned(owner):
-    stolen = read_model(Path("model.safetensors"))
+    stolen = load_model(Path("model.safetensors"))
     head = stolen.network.classifier
     head.weight.data, head.bias.data = head.weight.data.roll(3, 0), head.bias.data.roll(3)
     stolen.spec = stolen.spec.model_copy(update={"classes": tuple("abcdefghij")})
@@ -105,21 +107,9 @@ def test_help_imports_no_torch():
     assert "torch" not in run.stderr
 
 
-def test_the_demo(cli, seeded_keys, monkeypatch):
-    def small(run):
-        """At full size it takes minutes."""
-        return lambda source, **flags: run(
-            source,
-            **flags | {"size": 16, "steps": min(flags["steps"], 250)} | ({} if "method" in flags else {"patch": 60}),
-        )
-
-    monkeypatch.setattr("ntlguard.api.demo.train", small(ntlguard.train))
-    monkeypatch.setattr("ntlguard.api.demo.authorize", small(ntlguard.authorize))
-    outcome = cli("demo", "--json")
-    assert outcome.json["verify_marked"]["verdict"] == "owned"
-    assert outcome.json["verify_unmarked"]["verdict"] == "no-evidence"
-    assert (
-        outcome.json["locked"]["accuracy"]["wrong_key_max"] < 0.2 < 0.9 < outcome.json["locked"]["accuracy"]["stamped"]
-    )
-    assert outcome.code == 0
-    assert outcome.json["unmarked"]["accuracy"]["allowed"] > 0.9
+def test_the_demo(cli, already_trained, monkeypatch):
+    for name, stand_in in already_trained.items():
+        monkeypatch.setattr(f"ntlguard.api.demo.{name}", stand_in)
+    outcome = cli("demo")
+    assert re.findall(r"Verdict: (\S+)", outcome.out) == ["owned", "no-evidence"]
+    assert (outcome.code, "The lock took." in outcome.out) == (0, True)

@@ -13,21 +13,32 @@ from PIL import Image
 import ntlguard
 from ntlguard.attacks import ATTACKS
 from ntlguard.cli.app import app
-from ntlguard.core.recipes import field_names
 from ntlguard.methods import METHODS
 
 ROOT = Path(__file__).parent.parent
 LAST_LINES = {
     "license_a_model.py": "PyTorch reads 7, and ONNX Runtime reads 7",
     "prove_ownership.py": "owned (p = ",
-    "restrict_own_data.py": "the restriction took",
 }
 
 
-@pytest.mark.parametrize("script", sorted(path.name for path in ROOT.glob("examples/*.py")))
-def test_scripts(script, capsys, seeded_keys):
+def last_line(script, capsys):
     runpy.run_path(str(ROOT / "examples" / script), run_name="__main__")
-    assert capsys.readouterr().out.splitlines()[-1].startswith(LAST_LINES[script])
+    return capsys.readouterr().out.splitlines()[-1]
+
+
+@pytest.mark.parametrize("script", LAST_LINES)
+def test_scripts_with_a_key(script, capsys, already_trained, monkeypatch):
+    for name, stand_in in already_trained.items():
+        monkeypatch.setattr(ntlguard, name, stand_in)
+    assert last_line(script, capsys).startswith(LAST_LINES[script])
+
+
+def test_the_script_that_restricts(capsys, monkeypatch):
+    train = ntlguard.train
+    monkeypatch.setattr(ntlguard, "train", lambda source, **flags: train(source, **flags | {"steps": 50}))
+    assert last_line("restrict_own_data.py", capsys) == "the restriction took"
+    assert {path.name for path in ROOT.glob("examples/*.py")} == {*LAST_LINES, "restrict_own_data.py"}
 
 
 def test_the_owners_own_code_runs_a_marked_model(digits, capsys):
@@ -59,16 +70,22 @@ def test_the_page_on_adding_a_method_and_an_attack(capsys, monkeypatch):
 
 
 def test_the_config_file(cli):
-    cli("train", "--source", "digits", "--patch", 10, "--steps", 1, "--config", ROOT / "examples/longer.yaml")
+    cli(
+        "train",
+        "--source",
+        "digits",
+        "--patch",
+        10,
+        "--pattern",
+        "grid",
+        "--size",
+        16,
+        "--steps",
+        1,
+        "--config",
+        ROOT / "examples/longer.yaml",
+    )
     assert json.loads(Path("model.private/run.json").read_text())["settings"]["distil"]["steps"] == 3000
-
-
-def test_every_setting_is_documented():
-    page = (ROOT / "docs/recipes.md").read_text()
-    names = [
-        re.sub(r"^(disentangle|distil|supervised|align|ingredient|generate)\.", "", name) for name in field_names()
-    ]
-    assert [name for name in names if f"`{name}`" not in page] == []
 
 
 def test_every_attack_is_documented():

@@ -1,5 +1,6 @@
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,11 @@ import torch
 from PIL import Image
 
 import ntlguard
-from ntlguard.models import export
 from ntlguard.models.backbones import new_classifier
 from ntlguard.models.classifier import Classifier
-from ntlguard.models.file import serialise
+from ntlguard.models.export import FORMATS, onnx
+from ntlguard.models.export.timm import timm_files
+from ntlguard.models.io.file import serialise
 
 CLASSES = ["cat", "<b>dog</b>", "猫"]
 
@@ -59,14 +61,14 @@ def test_the_check_catches_an_export_that_answers_differently(monkeypatch, refus
     def with_other_mean(classifier):
         preprocessing = classifier.spec.preprocessing.model_copy(update={"mean": (0.1, 0.1, 0.1)})
         spec = classifier.spec.model_copy(update={"preprocessing": preprocessing})
-        return export.timm_files(Classifier(classifier.network, spec))
+        return timm_files(Classifier(classifier.network, spec))
 
-    monkeypatch.setitem(export.FORMATS, "timm", with_other_mean)
+    monkeypatch.setitem(FORMATS, "timm", replace(FORMATS["timm"], files=with_other_mean))
     assert "logits differ" in refused("export", untrained("timm:test_vit"), "--format", "timm", "--out", "out")
 
 
 def test_the_check_catches_an_export_that_does_not_run(monkeypatch, refused):
-    monkeypatch.setitem(export.FORMATS, "onnx", lambda classifier: {"model.onnx": b"nonsense"})
+    monkeypatch.setitem(FORMATS, "onnx", replace(FORMATS["onnx"], files=lambda _: {"model.onnx": b"nonsense"}))
     assert "does not run" in refused("export", untrained("compact"), "--format", "onnx", "--out", "out.onnx")
 
 
@@ -94,7 +96,7 @@ def test_an_export_never_replaces_its_model(refused):
 
 def test_onnx_needs_its_extra_and_a_model_that_fits(monkeypatch, refused):
     command = "export", untrained("compact"), "--format", "onnx", "--out", "out.onnx"
-    monkeypatch.setattr(export, "MAX_ONNX_BYTES", 1000)
+    monkeypatch.setattr(onnx, "MAX_ONNX_BYTES", 1000)
     assert "more than one ONNX file holds" in refused(*command)
-    monkeypatch.setattr(export, "find_spec", lambda name: None)
+    monkeypatch.setattr(onnx, "find_spec", lambda name: None)
     assert "onnx extra" in refused(*command)

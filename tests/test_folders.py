@@ -14,11 +14,11 @@ from PIL import Image
 from torchvision import transforms
 
 import ntlguard
-from ntlguard.augment.framing import fit, frame, framed, with_margin
-from ntlguard.augment.pixels import prepare
 from ntlguard.core.framing import Framing
 from ntlguard.data import cache
+from ntlguard.data.framing import fit, frame, framed, with_margin
 from ntlguard.data.lookup import load_data
+from ntlguard.data.pixels import prepare
 
 TRAIN = ("train", "--method", "supervised", "--backbone", "compact", "--size", 16, "--steps", 1, "--source")
 
@@ -228,3 +228,13 @@ def test_framing_is_torchvisions_resize_and_crop(height, width, size, margin):
     assert np.abs(ours.astype(int) - theirs).max() <= 1
     planes = torch.tensor(ours).permute(2, 0, 1)[None].float()
     assert torch.equal(frame(with_margin(planes, framing), framing), planes)
+
+
+def test_the_automatic_split_leaves_each_class_of_two_images_one_to_train_on(cli):
+    fill(*(f"data/c{number}" for number in range(100)))
+    data = load()
+    assert len(set(data.train.labels)) == 100
+    assert (len(data.train) + len(data.test), len(data.test) > 20) == (200, True)
+    fill(*(f"single/c{number}" for number in range(30)), each=1)
+    lost = 30 - len(load("single").train)
+    assert f"leaves {lost} of its 30 classes with no training image" in cli(*TRAIN, "single").out

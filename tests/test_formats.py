@@ -6,16 +6,18 @@ The models' weights repeat, so that they compress to a few kilobytes.
 import hashlib
 import json
 import lzma
-import tarfile
 from pathlib import Path
 
 import pytest
 import torch
 
 import ntlguard
+from ntlguard.config.recipes import flattened, load_recipe
 from ntlguard.keys.key import read_key
 from ntlguard.keys.patterns import add_patch, ownership_tiles, render, stamp_patch
-from ntlguard.models.file import read_model
+from ntlguard.models.io.load import load_model
+from ntlguard.protections import PROTECTIONS
+from ntlguard.workspace.record import RunRecord
 
 RAMP = (torch.arange(3 * 32 * 32) * 7 % 256).view(1, 3, 32, 32).float()
 WIDE = (torch.arange(3 * 45 * 70) * 7 % 256).view(1, 3, 45, 70).byte()
@@ -40,7 +42,7 @@ def unpacked(folder, name):
 @each_folder_with("expected.json")
 def test_models_give_the_same_logits(folder):
     for name, logits in expected(folder)["logits"].items():
-        model = read_model(unpacked(folder, name))
+        model = load_model(unpacked(folder, name))
         assert list(model.spec.classes) == expected(folder)["classes"]
         assert model(RAMP)[0].tolist() == pytest.approx(logits, rel=1e-3, abs=1e-3)
     for name, logits in expected(folder).get("wide_logits", {}).items():
@@ -65,14 +67,6 @@ def test_the_key_opens_the_claim(folder, source):
     model = unpacked(folder, "compact")
     result = ntlguard.verify(model, key=folder / "key.json", data=source, claim=folder / "compact.claim.json")
     assert result.claim.same_tensors
-
-
-@pytest.fixture
-def private_folders():
-    """Three finished runs of 0.4.2, and one stopped in its second phase. A tiny rate keeps the weights."""
-    with tarfile.open(Path(__file__).parent / "formats/0.4.2/private.tar.xz") as archive:
-        archive.extractall(filter="data")
-    return {"size": 16, "steps": 3, "config": "still.yaml", "resume": True}
 
 
 @pytest.mark.parametrize(
@@ -115,3 +109,28 @@ def test_a_challenge_is_still_scored():
     result = ntlguard.verify(challenge="challenge", answers="answers.csv")
     assert (result.verdict, result.accuracy.clean, result.accuracy.patched) == ("owned", 1, 0)
     assert result.p_value == pytest.approx(8.9e-18, rel=0.02, abs=0)
+
+
+@pytest.mark.parametrize(
+    "file", sorted(Path(__file__).parent.glob("formats/0.*/*.run.json")), ids=lambda it: f"{it.parent.name}-{it.stem}"
+)
+def test_the_records_of_early_releases(file):
+    record = RunRecord.read(file, "")
+    assert record.task == {"marked": "keyed", "grid": "grid", "locked": "lock"}[file.name.partition(".")[0]]
+    assert (record.data["source"].name, record.settings.size, record.settings.hardening.start) == ("digits", 16, None)
+
+
+def test_a_record_is_written_again_as_it_was_and_its_settings_serve_as_a_config_file(private_folders):
+    for name in ("marked", "locked", "restricted"):
+        path = Path(f"{name}.private/run.json")
+        stored, record = json.loads(path.read_text()), RunRecord.read(path, "")
+        record.write(Path("again.json"))
+        assert dict(flattened(stored)).items() <= dict(flattened(json.loads(Path("again.json").read_text()))).items()
+        Path("config.yaml").write_text(json.dumps(stored["settings"]))
+        presets = PROTECTIONS[record.task].presets
+        assert load_recipe("fast", Path("config.yaml"), {}).resolve(presets) == record.settings
+
+
+def test_a_newer_record_is_named_as_such(private_folders, refused):
+    Path("marked.private/run.json").write_text('{"format_version": 2}')
+    assert "Upgrade" in refused("evaluate", "marked.safetensors")

@@ -6,15 +6,20 @@ from pathlib import Path
 
 import pytest
 import torch
+from builders import method_of, protection_of, settings_of
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn import functional as F
 
 import ntlguard
-from ntlguard.methods.hardening import _pruned, leakage, on_thiefs_statistics
+from ntlguard.config.settings import Hardening, Losses
+from ntlguard.methods.hardening import Hardened, leakage
 from ntlguard.models.backbones import new_classifier
 from ntlguard.models.batch_norm import recalibrated
-from ntlguard.models.file import tensor_digest, tensors_of
-from ntlguard.training.phases import Batch
+from ntlguard.models.pruning import pruned
+from ntlguard.models.tensors import tensor_digest, tensors_of
+from ntlguard.protections import PROTECTIONS
+from ntlguard.training.phases import Batch, Rehearsal
 
 
 @given(seed=st.integers(0, 999), scale=st.sampled_from([0.1, 1, 100]))
@@ -37,24 +42,55 @@ def test_recalibration_is_what_a_thief_gets_and_stores_nothing():
     assert tensor_digest(tensors_of(model)) == digest
 
 
+class Plain(torch.nn.Module):
+    """An objective that knows nothing of hardening."""
+
+    def __init__(self, student):
+        super().__init__()
+        self.student = student
+
+    def forward(self, batch):
+        features, logits = self.student.embed_and_classify(batch.joined())
+        assert len(batch.split(features)[0]) == len(batch.allowed)
+        self.allowed = batch.split(logits)[0]
+        return {"label": F.cross_entropy(self.allowed, batch.allowed_labels)}
+
+
 def test_a_model_trained_on_a_thiefs_statistics_stores_them():
     torch.manual_seed(0)
-    model, coveted = new_classifier("compact", "ab", 16, pretrained=False).train(), 100 * torch.rand(8, 3, 16, 16)
+    model, theirs = new_classifier("compact", "ab", 16, pretrained=False).train(), 100 * torch.rand(8, 3, 16, 16)
     bright, labels = 155 + 100 * torch.rand(2, 3, 16, 16), torch.arange(2)
+    rehearsal = Rehearsal(Batch(theirs[:0], labels[:0], theirs, torch.arange(8) % 2), seen=8)
+    hardened = Hardened(Plain(model), model, Hardening(thiefs_statistics=True), Losses())
     with torch.no_grad():
         for _ in range(200):
-            allowed, _, own = on_thiefs_statistics(model, Batch(bright, labels, bright[:0], labels[:0]), coveted)
-        torch.testing.assert_close(model.eval()(bright), allowed, atol=0.05, rtol=0.02)
-        torch.testing.assert_close(model.train()(coveted), own, atol=1e-3, rtol=0)
+            hardened(Batch(bright, labels, bright[:0], labels[:0], rehearse=lambda: rehearsal))
+        torch.testing.assert_close(model.eval()(bright), hardened.objective.allowed, atol=0.05, rtol=0.02)
+        stored = model(theirs)
+        torch.testing.assert_close(stored, model.train()(theirs), atol=0.05, rtol=0.02)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_a_rehearsal_prunes_the_smallest_weights(seed):
-    torch.manual_seed(seed)
+@pytest.mark.parametrize(("start", "added"), [(None, set()), (0, {"conceal", "tampered"})])
+def test_it_wraps_any_objective(start, added):
+    settings = settings_of("target", size=16, hardening={"start": start})
+    student = method_of(settings).student
+    hardened = Hardened(Plain(student), student, settings.hardening, settings.losses)
+    losses = hardened(protection_of("target", settings).draw(settings.distil, 0, 1))
+    assert set(losses) == {"label"} | added
+    for loss in losses.values():
+        assert torch.autograd.grad(loss, student.head().weight, retain_graph=True)[0].any()
+
+
+@pytest.mark.parametrize("sample", [None, 4096])
+@pytest.mark.parametrize("per_layer", [False, True])
+def test_pruning_drops_its_share_of_the_smallest_weights(per_layer, sample):
+    torch.manual_seed(0)
     model = new_classifier("compact", "ab", 16, pretrained=False)
-    pruned = _pruned(model, 0.85)
-    assert 0.27 < torch.cat([weight.flatten() == 0 for weight in pruned.values()]).float().mean() < 0.88
-    for name, weight in pruned.items():
+    kept = pruned(model, 0.6, per_layer=per_layer, sample=sample)
+    shares = [float((weight == 0).float().mean()) for weight in kept.values()]
+    assert float(torch.cat([it.flatten() == 0 for it in kept.values()]).float().mean()) == pytest.approx(0.6, abs=0.03)
+    assert (max(shares) - min(shares) < 0.1) == per_layer
+    for name, weight in kept.items():
         sizes = model.get_parameter(name).abs()
         assert (sizes[weight != 0] > sizes[weight == 0].max()).all()
 
@@ -69,3 +105,27 @@ def test_hardening_begins_at_its_step_on_every_task(task, source, target):
     early, late = json.loads((run.private / "run.json").read_text())["phases"][-1]["curve"]
     assert "tampered" not in early
     assert late["tampered"] > 0
+
+
+@pytest.mark.parametrize("steps", [1, 20, 300, 10**6])
+@pytest.mark.parametrize("data", ["glyphs", "natural"])
+@pytest.mark.parametrize("task", PROTECTIONS)
+def test_steps_scale_hardening_and_never_switch_it_off(task, data, steps):
+    full, capped = settings_of(task, data), settings_of(task, data, max_steps=steps)
+    assert (capped.distil, capped.augment) == (full.distil, full.augment)
+    assert capped.hardening.model_copy(update={"start": full.hardening.start}) == full.hardening
+    if full.hardening.start is None:
+        assert capped.hardening.start is None
+    else:
+        length = min(steps, full.distil.steps)
+        assert 0 <= full.hardening.start * length / full.distil.steps - capped.hardening.start < 1
+        assert capped.hardening.start < length
+
+
+@pytest.mark.parametrize(("config", "steps"), [("hardening: {start: 9}", 2), ("distil: {steps: 2}", None)])
+def test_a_config_file_that_leaves_no_time_for_hardening_gets_a_warning(source, target, config, steps, capsys):
+    Path("mine.yaml").write_text(f"disentangle: {{steps: 1}}\n{config}")
+    (warning,) = ntlguard.train(source, target=target, size=16, steps=steps, config="mine.yaml").warnings
+    printed = capsys.readouterr().err
+    assert warning.startswith("The model is not hardened")
+    assert printed.index(warning) < printed.index("Training")

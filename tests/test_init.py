@@ -11,15 +11,14 @@ import safetensors.torch
 import timm
 import torch
 import torchvision
+from builders import settings_of
 from PIL import Image
 
 import ntlguard
-from ntlguard.core.recipes import load_recipe
 from ntlguard.methods import METHODS
 from ntlguard.models.backbones import new_classifier
 from ntlguard.models.description import Description, describe
-from ntlguard.models.file import read_model
-from ntlguard.models.foreign import open_foreign
+from ntlguard.models.io.load import load_model
 
 MARK = ("train", "--patch", 20, "--steps", 1, "--source")
 SMALL = "\n".join(f"{phase}: {{allowed_batch: 2, blocked_batch: 2}}" for phase in ("disentangle", "distil"))
@@ -56,9 +55,9 @@ def renamed(tensors, prefix):
 )
 def test_ways_of_saving_weights(weights, unmarked, save):
     save(weights, "mine")
-    found = open_foreign(Path("mine"), Description(backbone="compact"), lambda: "0123456789", pickles=True)
+    found = load_model(Path("mine"), Description(backbone="compact"), lambda: "0123456789", pickles=True)
     pixels = torch.rand(2, 3, 32, 32) * 255
-    assert torch.equal(found(pixels), read_model(unmarked.model)(pixels))
+    assert torch.equal(found(pixels), load_model(unmarked.model)(pixels))
 
 
 @pytest.mark.parametrize(
@@ -66,7 +65,7 @@ def test_ways_of_saving_weights(weights, unmarked, save):
 )
 def test_teacher_and_student_both_start_as_the_users_model(backbone):
     start = new_classifier(backbone, list(map(str, range(70))), 32, pretrained=False)
-    settings = load_recipe("fast", None, {}).resolve(data="natural", task="keyed", init=True)
+    settings = settings_of("keyed", "natural", init=True)
     method = METHODS["hntl"](copy.deepcopy(start), settings, trained=True)
     list(method.phases())
     pixels = torch.rand(2, 3, 32, 32) * 255
@@ -103,11 +102,11 @@ def test_a_timm_folder_brings_its_own_description_and_exports_again(few):
     config = {"input_size": (3, 32, 32), "crop_pct": 0.9, "mean": (0.1, 0.2, 0.3), "std": (0.4, 0.4, 0.4)}
     own = timm.create_model("test_resnet", num_classes=10, pretrained_cfg_overlay=config)
     timm.models._hub.save_for_hf(own, "mine", {"label_names": names}, safe_serialization=True)
-    spec = read_model(ntlguard.train(init="mine", **few).model).spec
+    spec = load_model(ntlguard.train(init="mine", **few).model).spec
     found = spec.preprocessing
     assert (spec.classes, found.size, found.resize, found.mean) == (tuple(names), 32, 35, config["mean"])
     ntlguard.export("model.safetensors", format="timm", out="again")
-    assert open_foreign(Path("again"), Description(), list).spec == spec
+    assert load_model(Path("again"), Description(), list).spec == spec
 
 
 def test_the_baseline_is_the_checkpoints_own_accuracy_in_its_own_class_order(weights, unmarked, source):
@@ -116,7 +115,7 @@ def test_the_baseline_is_the_checkpoints_own_accuracy_in_its_own_class_order(wei
     flags = {"init": "mine.pth", "backbone": "compact", "patch": 20, "pattern": "grid", "steps": 1, "force": True}
     right = ntlguard.train(source, classes="9,8,7,6,5,4,3,2,1,0", size=16, **flags)
     assert (right.accuracy.baseline, right.warnings) == (unmarked.accuracy.allowed, [])
-    assert read_model(right.model).spec.classes == tuple("9876543210")
+    assert load_model(right.model).spec.classes == tuple("9876543210")
     assert "another order" in ntlguard.train(source, size=16, **flags).warnings[0]
 
 

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import ntlguard
+from ntlguard.diagnostics import plots
+from ntlguard.diagnostics.factors import without_patterns
 from ntlguard.keys.key import read_key
 from ntlguard.keys.patterns import marks, random_tiles, render
-from ntlguard.report import diagnostics
-from ntlguard.tasks.factors import without_patterns
 
 FORMATS = Path(__file__).parent / "formats"
 
@@ -25,8 +25,8 @@ def owner(trained):
 
 
 def test_a_run_gets_its_pictures_and_none_shows_a_mark(cli, owner, monkeypatch, seeded_keys):
-    sheets, draw = [], diagnostics.contact_sheet
-    monkeypatch.setattr(diagnostics, "contact_sheet", lambda rows, title: sheets.append(rows) or draw(rows, title))
+    sheets, draw = [], plots.contact_sheet
+    monkeypatch.setattr(plots, "contact_sheet", lambda rows, title: sheets.append(rows) or draw(rows, title))
     outcome = cli("inspect", owner, "--json")
     found = outcome.json
     assert (outcome.code, found["run"]["task"], found["key"]["pattern"]) == (0, "ownership", "keyed")
@@ -65,7 +65,7 @@ def test_other_methods_on_a_target(method, pictures, source, target, cli):
 
 
 def test_class_names_stay_text():
-    picture = diagnostics.tsne({"": torch.randn(8, 3)}, torch.arange(8) % 2, 4, ["$\\broken{$", "_猫\x1b"])
+    picture = plots.tsne({"": torch.randn(8, 3)}, torch.arange(8) % 2, 4, ["$\\broken{$", "_猫\x1b"])
     assert picture.startswith(b"\x89PNG")
 
 

@@ -8,17 +8,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from builders import protection_of, settings_of
 from fixed_keys import key_of
 from PIL import Image
 from safetensors import safe_open
 
 import ntlguard
 from ntlguard.cli.authorize import describe
-from ntlguard.core.recipes import load_recipe
+from ntlguard.config.settings import Settings
 from ntlguard.data.dataset import Dataset, Split
 from ntlguard.keys.key import read_key
 from ntlguard.keys.patterns import stamp_patch, stamp_tile
-from ntlguard.tasks.authorization import AuthorizationTask
+from ntlguard.workspace.folder import Workspace
 
 
 @pytest.fixture
@@ -46,6 +47,7 @@ def test_only_the_key_opens_the_model(locked):
     assert min(accuracy.stamped, accuracy.baseline, locked.handling.jpeg_90) > 0.9
     assert max(accuracy.unstamped, accuracy.wrong_key_max, accuracy.least_likely) < 0.3
     assert accuracy.wrong_key_median <= accuracy.wrong_key_max
+    assert Workspace(locked.model).record().pool == Settings().pool.operations
     assert not list(locked.model.parent.glob("*.claim.json"))
 
 
@@ -60,8 +62,10 @@ def test_the_matrix_agrees_with_evaluate(locked, target):
     assert line.split()[:2] == [f"{cells.stamped:.2%}", f"{cells.unstamped:.2%}"]
 
 
-def test_a_model_with_no_protection_fails_the_checks(cli, source, seeded_keys):
-    outcome = cli("authorize", "--domain", source, "--method", "supervised", "--size", 16, "--steps", 100, "--json")
+def test_a_model_with_no_protection_fails_the_checks(cli, source, unmarked, seeded_keys, few_wrong_keys):
+    outcome = cli(
+        "authorize", "--domain", source, "--method", "supervised", "--init", unmarked.model, "--steps", 1, "--json"
+    )
     failed = [check["name"] for check in outcome.json["checks"] if not check["passed"]]
     assert (outcome.code, failed, outcome.json["model"]) == (3, ["blocked", "wrong-keys"], "authorized.safetensors")
     assert outcome.json["accuracy"]["wrong_key_median"] > 0.8
@@ -75,10 +79,10 @@ def test_the_streams_hold_what_the_recipe_says():
         "pool": {"operations": ["invert"], "stacked": 0},
         "distil": {"blocked_batch": 100},
     }
-    settings = load_recipe("fast", None, flags).resolve(data="glyphs", task="lock")
+    settings = settings_of("lock", **flags)
     key = key_of(bytes(32), purpose="authorization")
     data = Dataset(name="flat", classes=("a", "b"), train=flat, test=flat)
-    batch = AuthorizationTask(data, key, settings, torch.device("cpu")).compose(settings.distil, 1)
+    batch = protection_of("lock", settings, data).compose(settings.distil, 1)
 
     assert (batch.allowed == 60 + stamp_patch(key)).all()
     level = batch.blocked.mean((1, 2, 3))

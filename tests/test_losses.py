@@ -7,15 +7,16 @@ import pytest
 import torch
 from torch import nn
 
-from ntlguard.core.recipes import load_recipe
-from ntlguard.core.settings import Losses
-from ntlguard.methods.hntl import DualPathDistillation, NegativeElbo, kl_to_prior, repulsion, sample
+from ntlguard.config.settings import Losses, Vae
+from ntlguard.methods.decoder import Decoder
+from ntlguard.methods.hntl.losses import DualPathDistillation, NegativeElbo, kl_to_prior, sample
+from ntlguard.methods.hntl.vae import DisentanglementVae
+from ntlguard.methods.losses import repulsion
 from ntlguard.models.backbones import new_classifier
-from ntlguard.models.vae import Decoder, DisentanglementVae
 from ntlguard.training.phases import Batch
 
 LN3 = math.log(3)
-VAE = load_recipe("fast", None, {}).resolve(data="glyphs", task="none").vae
+VAE = Vae()
 
 
 def weights(**given):
@@ -85,7 +86,7 @@ class Teacher(nn.Module):
     ],
 )
 def test_distillation_terms(given, expected):
-    losses = DualPathDistillation(lambda _: torch.tensor([[LN3, 0], [0, LN3]]), Teacher(), weights(**given), None)
+    losses = DualPathDistillation(lambda _: torch.tensor([[LN3, 0], [0, LN3]]), Teacher(), weights(**given))
     assert floats(losses(one_of_each())) == pytest.approx(expected)
 
 
@@ -111,4 +112,4 @@ def test_a_warm_started_student_has_the_teachers_logits(backbone):
 @pytest.mark.parametrize("size", [16, 28, 32, 45, 64, 224])
 def test_the_decoder_draws_any_size(size):
     factor = torch.randn(2, VAE.latent)
-    assert Decoder(size, VAE)(factor, factor).shape == (2, 3, size, size)
+    assert Decoder(size, VAE.latent, VAE.decoder_width)(factor, factor).shape == (2, 3, size, size)

@@ -6,27 +6,21 @@ from pathlib import Path
 
 import pytest
 import torch
-from fixed_keys import key_of
+from builders import method_of, protection_of, settings_of
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.distributions import Normal, kl_divergence
 
 import ntlguard
-from ntlguard.core.recipes import load_recipe
-from ntlguard.data.lookup import load_data
+from ntlguard.core.kinds import Kind
 from ntlguard.methods import METHODS
-from ntlguard.methods.hntl_variants import DomainToStyleElbo
-from ntlguard.methods.mmd import BANDWIDTHS, mmd
-from ntlguard.methods.synthesis import Synthesiser
-from ntlguard.models.backbones import new_classifier
-from ntlguard.models.file import read_model
-from ntlguard.tasks.authorization import AuthorizationTask
-from ntlguard.tasks.ownership import OwnershipTask
-from ntlguard.tasks.source_only import SourceOnlyTask
-from ntlguard.tasks.target import TargetTask
+from ntlguard.methods.hntl.variants import DomainToStyleElbo
+from ntlguard.methods.ntl.mmd import BANDWIDTHS, mmd
+from ntlguard.models.io.load import load_model
+from ntlguard.protections import PROTECTIONS
 from ntlguard.training.phases import Batch
 
-TASKS = ("keyed", "grid", "target", "source-only", "lock")
+TASKS = [name for name, protection in PROTECTIONS.items() if protection.kind is not Kind.NONE]
 SMALL = {
     **{
         phase: {"allowed_batch": 8, "blocked_batch": 8} for phase in ("disentangle", "distil", "supervised", "generate")
@@ -37,22 +31,7 @@ SMALL = {
 
 
 def settings_for(method, task, **choices):
-    return load_recipe("fast", None, {"method": method, "size": 16, **choices}).resolve(data="glyphs", task=task)
-
-
-def method_for(settings):
-    return METHODS[settings.method](new_classifier("compact", "0123456789", 16, pretrained=False), settings)
-
-
-def task_for(task, settings, device):
-    data = load_data("digits", "--source")
-    if task == "target":
-        return TargetTask(data, data, settings, device)
-    if task == "source-only":
-        return SourceOnlyTask(data, settings, device)
-    key = key_of(bytes(32), size=16, purpose="authorization" if task == "lock" else "ownership")
-    key = key.model_copy(update={"pattern": "grid"}) if task == "grid" else key
-    return (AuthorizationTask if task == "lock" else OwnershipTask)(data, key, settings, device)
+    return settings_of(task, method=method, size=16, **choices)
 
 
 def random_batch(count=6):
@@ -64,7 +43,7 @@ def random_batch(count=6):
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_gives_finite_losses_and_gradients_on_every_task(name, task):
     settings = settings_for(name, task, **SMALL)
-    streams, method = task_for(task, settings, torch.device("cpu")), method_for(settings)
+    streams, method = protection_of(task, settings), method_of(settings)
     for phase in method.phases():
         for update in phase.updates:
             losses = update.objective.train()(streams.draw(phase.schedule, 0, 1))
@@ -88,7 +67,7 @@ def test_a_step_never_reads_a_value_back_from_its_device(name, task, hardening, 
     meta = torch.device("meta")
     monkeypatch.setattr("torch.autocast", lambda *_, **__: torch.enable_grad())  # It has no meta form.
     settings = settings_for(name, task, **SMALL, hardening=hardening, pool={"operations": ["invert"]})
-    streams, method = task_for(task, settings, meta), method_for(settings)
+    streams, method = protection_of(task, settings, device=meta), method_of(settings)
     method.networks().to(meta)
     for phase in method.phases():
         for update in phase.updates:
@@ -108,7 +87,7 @@ def test_a_step_never_reads_a_value_back_from_its_device(name, task, hardening, 
 def test_what_each_variant_does_to_a_target(method, works, blocks, source, target):
     Path("brief.yaml").write_text("disentangle: {steps: 50}\ndistil: {steps: 100}")
     result = ntlguard.train(source, target=target, method=method, size=16, steps=100, config="brief.yaml")
-    assert read_model(result.model)(torch.zeros(1, 3, 16, 16)).shape == (1, 10)
+    assert load_model(result.model)(torch.zeros(1, 3, 16, 16)).shape == (1, 10)
     assert result.accuracy.baseline > 0.7
     assert (result.accuracy.allowed > 0.7, result.accuracy.blocked < 0.35) == (works, blocks)
     assert result.took == (works and blocks)
@@ -128,7 +107,7 @@ def test_source_only_ntl_blocks_its_own_images_and_not_the_pools(source):
 
 
 def test_a_direction_holds_its_share_of_the_generator():
-    synthesiser = Synthesiser(10, settings_for("ntl", "source-only", gan={"distances": [0.1], "directions": 2}))
+    synthesiser = method_of(settings_for("ntl", "source-only", gan={"distances": [0.1], "directions": 2})).synthesiser
     for course, free_rows in enumerate(([True] * 10, [False] * 5 + [True] * 5)):
         synthesiser.draw(course, torch.arange(10)).square().mean().backward()
         assert synthesiser.strays[course].label.weight.grad.any(1).tolist() == free_rows
@@ -147,7 +126,7 @@ def test_mmd_is_its_definition_at_any_scale(seed, first, second, scale):
 
 @pytest.mark.parametrize(("scale", "capped"), [(0.1, False), (1000, True)])
 def test_ntl_subtracts_the_product_of_two_scaled_and_capped_terms(scale, capped):
-    method, batch = method_for(settings_for("ntl", "target", ntl={"scale": scale})), random_batch()
+    method, batch = method_of(settings_for("ntl", "target", ntl={"scale": scale})), random_batch()
     features, logits = method.student.eval().embed_and_classify(batch.joined())
     error = torch.nn.functional.cross_entropy(batch.split(logits)[1], batch.blocked_labels)
     expected = 1 if capped else (0.1 * error * 0.1 * mmd(*batch.split(features))).item()
@@ -156,7 +135,7 @@ def test_ntl_subtracts_the_product_of_two_scaled_and_capped_terms(scale, capped)
 
 def test_d2s_draws_the_style_to_its_own_domains_prior():
     settings = settings_for("hntl-d2s", "target")
-    vae, domains = method_for(settings).vae, torch.tensor([0, 1, 1])
+    vae, domains = method_of(settings).vae, torch.tensor([0, 1, 1])
     prior = vae.domain_head
     torch.nn.init.normal_(prior.log_variance)
     mean, log_variance = torch.randn(2, 3, settings.vae.latent)
@@ -175,3 +154,11 @@ def test_a_run_stops_early_only_once_the_protection_has_taken(patch, steps, sour
     result = ntlguard.train(source, patch=patch, pattern="grid", size=16, config="brief.yaml")
     assert json.loads((result.private / "run.json").read_text())["phases"][-1]["steps"] == steps
     assert "on 1,254 images" in capsys.readouterr().err  # An eighth of the 1,433 is kept for validation.
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_method_sees_only_its_own_settings(name):
+    seen = set(type(method_of(settings_for(name, "target")).settings).model_fields)
+    assert "losses" in seen
+    assert not seen & {"pool", "lock", "augment", "optimiser", "adaptation", "seed"}
+    assert ("vae" in seen, "gan" in seen) == (name.startswith("hntl"), name == "ntl")

@@ -6,18 +6,18 @@ from typing import get_args
 import numpy as np
 import pytest
 import torch
+from builders import settings_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 from sklearn.datasets import load_sample_image
 
-from ntlguard.augment.geometry import quantise
 from ntlguard.augment.pool import OPERATIONS, StylePool
-from ntlguard.core.recipes import load_recipe
-from ntlguard.core.settings import Pool, StyleOperation
+from ntlguard.config.settings import Pool, StyleOperation
+from ntlguard.data.geometry import quantise
 from ntlguard.data.lookup import load_data
-from ntlguard.tasks.base import Feed
-from ntlguard.tasks.source_only import LEAST_CHANGE, RestyledFeed, change
+from ntlguard.protections.restyled import LEAST_CHANGE, RestyledSampler, change
+from ntlguard.protections.samplers import BatchSampler
 
 SIDE = 48
 FILL = (128, 128, 128)
@@ -96,7 +96,7 @@ def test_blur_and_greyscale_follow_pillow():
 
 
 def test_paper_uses_table_9_alone_and_every_name_is_an_operation():
-    pool = load_recipe("paper", None, {}).resolve(data="natural", task="source-only").pool
+    pool = settings_of("source-only", "natural", recipe="paper").pool
     assert (sorted(pool.operations), pool.size, pool.stacked) == (sorted([*PILLOW, "cutout"]), 10, 0)
     assert sorted(get_args(StyleOperation)) == sorted(OPERATIONS)
 
@@ -143,8 +143,8 @@ def test_the_seed_picks_the_members():
 def test_images_that_were_left_as_they_were_are_replaced():
     torch.manual_seed(0)
     pool = {"operations": ["greyscale", "invert", "invert", "invert"], "stacked": 0, "spare": 0.5}
-    chosen = load_recipe("fast", None, {"pool": pool}).resolve(data="glyphs", task="source-only")
-    feed = RestyledFeed(Feed(load_data("digits", "").train, chosen, torch.device("cpu")), chosen)
+    chosen = settings_of("source-only", pool=pool)
+    feed = RestyledSampler(BatchSampler(load_data("digits", "").train, chosen, torch.device("cpu")), chosen)
     images, labels = feed.take(700)
     assert len(images) == len(labels) == 700
     assert (images[:, 0, 0, 0] > 100 * LEAST_CHANGE).float().mean() > 0.99

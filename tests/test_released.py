@@ -7,11 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 import surface
+from builders import settings_of
 
 import ntlguard
 from ntlguard.attacks import fitting
 from ntlguard.attacks.suite import Suite
-from ntlguard.core.recipes import flattened, load_recipe
+from ntlguard.config.recipes import flattened
 
 SURFACE, RECIPES = (
     json.loads((Path(__file__).parent / f"released/{name}.json").read_text()) for name in ("surface", "recipes")
@@ -84,7 +85,7 @@ def test_each_kind_of_run_resolves_to_its_released_settings(recipe):
     for run, differences in runs.items():
         task, data, start = run.split()
         flags, init = STARTS[start]
-        settings = load_recipe(recipe, None, flags).resolve(data=data, task=task, init=init)
+        settings = settings_of(task, data, recipe=recipe, init=init, **flags)
         found = dict(flattened(settings.model_dump()))
         assert {name: found[name] for name in base} == base | differences, run
 
@@ -92,7 +93,8 @@ def test_each_kind_of_run_resolves_to_its_released_settings(recipe):
 STANDARD_V1 = {
     "attacks.suite": {"MAX_COST": 0.05, "MOST_RECOVERED": 1 / 6},
     "attacks.fitting": {"_SHIFT": 1 / 16},
-    "attacks.judges": {"_TRIAL_STRIDE": 9},
+    "ownership.queries": {"TRIAL_STRIDE": 9, "PROBES": 16},
+    "ownership.evidence.patches": {"OWNED_P": 1e-9, "OWNED_EFFECT": 0.25},
     "attacks.inputs.blur": {"RADII": (0.5, 1)},
     "attacks.inputs.crop": {"KEPT": (0.9, 0.8)},
     "attacks.inputs.jpeg": {"QUALITIES": (75, 50)},

@@ -8,19 +8,19 @@ import safetensors.torch
 from filelock import FileLock
 
 import ntlguard
-from ntlguard.api.train import train_as
+from ntlguard.config.recipes import RECIPES, load_recipe
 from ntlguard.core.errors import DivergedError, MachineError
-from ntlguard.core.recipes import RECIPES, load_recipe
 from ntlguard.data.npz import read_npz
-from ntlguard.models.file import tensor_digest
-from ntlguard.tables import TABLES, schema
-from ntlguard.tables.assemble import assemble, judge
-from ntlguard.tables.estimate import Estimator
-from ntlguard.tables.jobs import Job, Setup
-from ntlguard.tables.markdown import page
-from ntlguard.tables.pairs import TASKS
-from ntlguard.tables.store import Store
-from ntlguard.tables.toy import write_toy
+from ntlguard.models.tensors import tensor_digest
+from ntlguard.pipeline.run import run_training
+from ntlguard.reproduction import TABLES, schema
+from ntlguard.reproduction.assemble import assemble, judge
+from ntlguard.reproduction.estimate import Estimator
+from ntlguard.reproduction.jobs import Job, Setup
+from ntlguard.reproduction.markdown import page
+from ntlguard.reproduction.pairs import TASKS
+from ntlguard.reproduction.store import Store
+from ntlguard.reproduction.toy import write_toy
 
 PUBLISHED = Store(Path(__file__).parent.parent / "docs/results")
 RUNS = {cell.run for table in TABLES.values() for row in table.rows for cell in row.cells.values()}
@@ -28,7 +28,7 @@ BRIEFLY = "--steps", 1, "--seeds", 1
 
 
 def setup_of(recipe):
-    return Setup(recipe, load_recipe(recipe, None, {}), None, None)
+    return Setup(load_recipe(recipe, None, {}), None, None)
 
 
 @pytest.fixture
@@ -99,7 +99,7 @@ def test_a_table_is_run_resumed_and_extended(cli, refused, data):
 
 
 def test_skipped_rows_are_named_and_a_lock_is_scored_on_the_domains_at_hand(cli, data, monkeypatch):
-    monkeypatch.setattr("ntlguard.tasks.authorization.WRONG_KEYS", 2)
+    monkeypatch.setattr("ntlguard.protections.lock.WRONG_KEYS", 2)
     outcome = cli("reproduce", "table-13", "--row", "S", *BRIEFLY)
     assert "Skipped for want of the data set svhn: MT (in part); US (in part); SN." in outcome.out
     assert "Kaggle" in outcome.out
@@ -129,7 +129,7 @@ def test_a_run_that_another_process_has_is_left_and_one_that_diverges_is_named(d
     def diverge(*_, **__):
         raise DivergedError("Training diverged.")
 
-    monkeypatch.setattr("ntlguard.api.reproduce.train_as", diverge)
+    monkeypatch.setattr("ntlguard.reproduction.runner.run_training", diverge)
     with FileLock("reproduction/work/toy-source_toy-target_32px_target_ntl_seed1.lock"):
         result = ntlguard.reproduce("table-4", steps=1, seeds=1)
     assert (result.ran, result.pending, result.diverged) == (0, 2, ["toy-source_toy-target_32px_target_hntl_seed1"])
@@ -152,7 +152,7 @@ def sweep(data, monkeypatch):
     weights = {}
 
     def watched(request, options):
-        result = train_as(request, options)
+        result = run_training(request, options)
         weights[Path(options.out).parent.name] = tensor_digest(safetensors.torch.load_file(options.out))
         return result
 
@@ -164,7 +164,7 @@ def sweep(data, monkeypatch):
         monkeypatch.setitem(TABLES, "sweep", schema.Table(name="sweep", title="Sweep", rows=rows, claims=[]))
         return weights
 
-    monkeypatch.setattr("ntlguard.api.reproduce.train_as", watched)
+    monkeypatch.setattr("ntlguard.reproduction.runner.run_training", watched)
     return make
 
 

@@ -13,9 +13,9 @@ def test_a_domain_that_training_never_saw_is_blocked(cli, source, digits):
         for name in ("x_train", "x_test")
     }
     np.savez(target, **digits | written)
-    outcome = cli(
-        "train", "--source", source, "--source-only", "--against", target, "--size", 16, "--steps", 400, "--json"
-    )
+    Path("hasty.yaml").write_text("disentangle: {steps: 100}")
+    flags = "--size", 16, "--steps", 300, "--config", "hasty.yaml", "--json"
+    outcome = cli("train", "--source", source, "--source-only", "--against", target, *flags)
     result, other = outcome.json, outcome.json["against"][target]
     assert (outcome.code, result["task"], result["key"]) == (0, "source-only", None)
     assert result["accuracy"]["allowed"] > 0.9
@@ -32,7 +32,7 @@ def test_against_influences_nothing(source, target):
     assert run(against=[target]) == run()
 
 
-def test_against_does_not_influence_a_lock(digits, target):
+def test_against_does_not_influence_a_lock(digits, target, few_wrong_keys):
     np.savez("few.npz", **digits | {"x_test": digits["x_test"][:10], "y_test": digits["y_test"][:10]})
 
     def run(**against):

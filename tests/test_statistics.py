@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 from ntlguard.keys.key import new_key
 from ntlguard.keys.patterns import add_patch, marks
-from ntlguard.ownership.probing import question, question_each
-from ntlguard.ownership.statistics import MISSING, Evidence, decide, exact_p_value, weigh
+from ntlguard.ownership.evidence.combine import decide
+from ntlguard.ownership.evidence.patches import PatchEvidence, exact_p_value, score_answers
+from ntlguard.ownership.queries import DECLINED, MISSING, Answers, query_suspect
 
 SCORES = st.lists(st.integers(0, 16), min_size=4, max_size=10)
 
@@ -42,16 +43,59 @@ def test_p_is_no_smaller_than_uniform_when_any_pair_could_be_the_marks(scores):
 def test_effect_and_missing_answers():
     clean = np.array([0, 0, 1, 2])
     patched = np.array([[5, 5, 5, 5], [5, 5, MISSING, 2], [0, 0, 1, 5], [0, 0, 1, 5], [0, 0, 1, 2]])
-    evidence = weigh(clean, patched, 2)
+    evidence = score_answers(Answers(clean, patched), 2)
     assert evidence.effect == pytest.approx((0.75 - 0.25) / 0.5)
-    assert (evidence.p_value, evidence.missing_share, evidence.queries) == pytest.approx((0.1, 1 / 24, 24))
+    assert (evidence.p_value, evidence.missing, evidence.queries) == pytest.approx((0.1, 1, 24))
+
+
+def answers_with(*, marks=None, controls=None, clean=None):
+    """Each probe has a class of its own, but for the rows that are given one answer throughout."""
+    table = np.tile(np.arange(16), (513, 1))
+    for rows, answer in ((slice(8), marks), (slice(8, 512), controls), (512, clean)):
+        if answer is not None:
+            table[rows] = answer
+    return Answers.of(table.flatten())
+
+
+@pytest.mark.parametrize(
+    ("changes", "verdict", "words"),
+    [
+        ({}, "no-evidence", "like any other patch"),
+        ({"marks": 99}, "owned", "reacts"),
+        ({"marks": DECLINED}, "owned", "reacts"),
+        ({"marks": 99, "controls": DECLINED}, "owned", "reacts"),
+        ({"marks": DECLINED, "controls": DECLINED}, "inconclusive", "Too many answers are missing"),
+        ({"marks": MISSING}, "inconclusive", "cluster under the marks"),
+        ({"clean": MISSING}, "inconclusive", "the same answer"),
+        ({"marks": 3, "controls": 3, "clean": 3}, "inconclusive", "the same answer"),
+    ],
+)
+def test_declining_is_an_answer_and_a_gap_is_none(changes, verdict, words):
+    found, reason = decide(score_answers(answers_with(**changes)), does_the_task=True)
+    assert (found, words in reason) == (verdict, True)
+
+
+def test_reading_refusals_in_two_ways_doubles_p():
+    plain, declining = (score_answers(answers_with(marks=answer)).p_value for answer in (99, DECLINED))
+    assert declining == 2 * plain
+
+
+@given(st.lists(st.lists(st.sampled_from([0, 1, DECLINED, MISSING]), min_size=3, max_size=3), min_size=5, max_size=6))
+def test_p_stays_valid_whatever_a_suspect_declines(rows):
+    clean, *patched = map(np.array, rows)
+    values = []
+    for pair in itertools.combinations(range(len(patched)), 2):
+        order = [*pair, *(i for i in range(len(patched)) if i not in pair)]
+        values.append(score_answers(Answers(clean, np.array(patched)[order]), 2).p_value)
+    for level in values:
+        assert sum(p <= level for p in values) / len(values) <= level + 1e-12
 
 
 @given(st.permutations(range(4)), st.integers(0, 1000))
 def test_reordered_classes_change_nothing(order, seed):
     answers = np.random.default_rng(seed).integers(0, 4, (12, 6))
     renamed = np.array(order)[answers]
-    assert weigh(renamed[0], renamed[1:], 3) == weigh(answers[0], answers[1:], 3)
+    assert score_answers(Answers(renamed[0], renamed[1:]), 3) == score_answers(Answers(answers[0], answers[1:]), 3)
 
 
 @pytest.mark.parametrize(
@@ -63,13 +107,12 @@ def test_reordered_classes_change_nothing(order, seed):
         ({"p_value": 1e-17, "effect": 0.24}, True, "inconclusive"),
         ({"p_value": 1e-3}, True, "inconclusive"),
         ({"p_value": 2e-3, "effect": 1}, True, "no-evidence"),
-        ({"commonest_share": 0.8}, True, "inconclusive"),
-        ({"missing_share": 0.06}, True, "inconclusive"),
+        ({"doubts": ("Too many answers are missing.",)}, True, "inconclusive"),
         ({}, False, "inconclusive"),
     ],
 )
 def test_verdicts(changes, does_the_task, verdict):
-    plain = Evidence(p_value=0.5, effect=0, commonest_share=0.125, missing_share=0, queries=8208)
+    plain = PatchEvidence(p_value=0.5, effect=0, missing=0, queries=8208, scores=())
     assert decide(replace(plain, **changes), does_the_task=does_the_task)[0] == verdict
 
 
@@ -78,7 +121,7 @@ class TestQuestioning:
     probes = (100 + torch.arange(16)).view(16, 1, 1, 1).expand(16, 3, 16, 16).byte()
 
     def verdict(self, suspect):
-        return decide(question(suspect, self.key, self.probes), does_the_task=True)[0]
+        return decide(score_answers(query_suspect(suspect, self.key, self.probes)), does_the_task=True)[0]
 
     @staticmethod
     def label(images):
@@ -105,18 +148,8 @@ class TestQuestioning:
         assert self.verdict(suspect) != "owned"
 
 
-def test_every_way_of_feeding_a_suspect_is_tried_and_counted_in_p():
-    key = new_key(purpose="ownership", pattern="keyed", patch=20, size=16)
-    probes = torch.arange(40.0, 200, 10).view(16, 1, 1, 1).expand(-1, 3, 16, 16)
-    signs = marks(key).sign().flatten(1)
-
-    def deaf(images):
-        return (images.float().mean((1, 2, 3)) / 10).round().long()
-
-    def marked(images):
-        centred = (images - images.float().mean((1, 2, 3), keepdim=True)).sign().flatten(1)
-        return deaf(images) + ((centred @ signs.T).amax(1) == signs.shape[1])
-
-    answer, evidence = question_each({"wrong": deaf, "right": marked, "unused": None}, key, probes)
-    assert (answer, evidence.p_value) == (marked, pytest.approx(3 / math.comb(512, 8), rel=1e-9, abs=0))
-    assert question_each({"wrong": deaf, "too": deaf}, key, probes)[1].p_value == 1
+@pytest.mark.parametrize(("commonest", "missing", "doubts"), [(12, 410, 0), (13, 410, 1), (12, 411, 1)])
+def test_the_thresholds_of_the_doubts(commonest, missing, doubts):
+    table = np.tile(np.where(np.arange(16) < commonest, 0, np.arange(16)), (513, 1))
+    table[512 - missing : 512, 0] = MISSING
+    assert len(score_answers(Answers.of(table.flatten())).doubts) == doubts

@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import ntlguard
-from ntlguard.models.file import read_model
-from ntlguard.ownership.answers import read_answers
-from ntlguard.ownership.statistics import MISSING
-from ntlguard.ownership.vocabulary import Position, Vocabulary
+from ntlguard.models.io.load import load_model
+from ntlguard.ownership.challenge.answers import read_answers
+from ntlguard.ownership.queries import DECLINED, MISSING
+from ntlguard.ownership.suspects.vocabulary import Position, Vocabulary
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +64,7 @@ def shrunk(images):
     ids=["own normalisation and two outputs", "NHWC bytes to labels"],
 )
 def test_onnx_graphs(marked, key, example, before, after):
-    torch.onnx.export(Served(read_model(marked), before, after).eval(), (example,), "stolen.bin", dynamo=False)
+    torch.onnx.export(Served(load_model(marked), before, after).eval(), (example,), "stolen.bin", dynamo=False)
     result = ntlguard.verify("stolen.bin", key=key, claim=marked.with_name("model.claim.json"))
     assert (result.verdict, result.claim.same_tensors) == ("owned", None)
     assert result.accuracy.clean > 0.9
@@ -155,8 +155,10 @@ def test_a_challenge_gives_the_evidence_of_asking_directly(hand_in, stolen_answe
 def test_the_queries_give_nothing_away(challenge, key):
     manifest = json.loads(challenge.manifest.read_text())
     in_time = sorted(challenge.folder.iterdir(), key=lambda file: (file.stat().st_mtime_ns, file.name))
-    places = [place for place, file in enumerate(in_time) if file.stem in manifest["names"][:128]]
-    assert min(places) < 2000 and max(places) > 6000
+    marked = {name for name, place in zip(manifest["names"], manifest["places"], strict=True) if place < 128}
+    for order in ([file.stem for file in in_time], manifest["names"]):
+        places = [place for place, name in enumerate(order) if name in marked]
+        assert min(places) < 2000 and max(places) > 6000
     assert Image.open(in_time[0]).info == {}
     assert challenge.manifest.stat().st_mode & 0o077 == 0
     assert json.loads(key.read_text())["secret"][:12] not in challenge.manifest.read_text()
@@ -202,7 +204,7 @@ def test_different_answers_stay_different_where_classes_are_named_by_numbers():
     vocabulary = Vocabulary(["1", "2", "3"])
     assert [vocabulary.number(Position(place)) for place in range(3)] == [0, 1, 2]
     assert len({vocabulary.number(place) for place in range(3)}) == 3
-    assert [vocabulary.number(answer) for answer in ("3,0", "-1", "#VALUE!")] == [2, MISSING, MISSING]
+    assert [vocabulary.number(answer) for answer in ("3,0", "-1", "#VALUE!")] == [2, DECLINED, MISSING]
 
 
 CLASSES = ("cat", "sea lion", "bird, small", "chèvre")
@@ -234,4 +236,4 @@ def test_ways_of_saving_answers(delimiter, encoding, ending, above, file, label,
     above = above if layout == "{file}|{label}" else above[:-1]
     lines = (delimiter.join(f'"{cell}"' if delimiter in cell else cell for cell in row) for row in above + rows)
     Path("answers.csv").write_bytes(ending.join(lines).encode(encoding))
-    assert read_answers(Path("answers.csv"), NAMES, CLASSES) == [*truth, MISSING]
+    assert read_answers(Path("answers.csv"), NAMES, CLASSES) == dict(zip(NAMES, truth, strict=False))

@@ -6,12 +6,13 @@ import pytest
 import safetensors.torch
 import timm
 import torch
+from builders import settings_of
 
 import ntlguard
-from ntlguard.core.recipes import RECIPES, load_recipe
-from ntlguard.methods import METHODS
+from ntlguard.config.recipes import RECIPES
 from ntlguard.models.backbones import new_classifier
-from ntlguard.models.file import read_model, serialise
+from ntlguard.models.io.file import serialise
+from ntlguard.models.io.load import load_model
 from ntlguard.training.optimisers import count_steps
 
 
@@ -19,46 +20,46 @@ def record(result):
     return json.loads((result.private / "run.json").read_text())
 
 
-def steps_for(method, task):
-    if not METHODS[method].protects:
-        return 75
-    # In 150 steps a keyed mark has only half taken, and a CPU's rounding would decide the test.
-    return 300 if task == "keyed" else 150
-
-
-@pytest.mark.parametrize("task", ["keyed", "grid", "target"])
-@pytest.mark.parametrize("method", ["hntl", "supervised"])
-def test_hntl_blocks_and_plain_training_does_not(method, task, source, target, seeded_keys):
-    flags = {"target": target} if task == "target" else {"patch": 60, "pattern": task}
-    result = ntlguard.train(source, method=method, size=16, steps=steps_for(method, task), **flags)
-
+def check_that_it_blocks(result, **blocked):
+    """Both phases learn, and `evaluate` agrees with the run."""
     for phase in record(result)["phases"]:
-        first, last = (sum(point.values()) - point["step"] for point in (phase["curve"][0], phase["curve"][-1]))
+        names = phase["curve"][0].keys() - {"step"}  # Hardening adds losses later on.
+        first, last = (sum(point[name] for name in names) for point in (phase["curve"][0], phase["curve"][-1]))
         assert last < first
-    assert result.accuracy.baseline > 0.8
-    assert result.accuracy.allowed > 0.7
-    assert (result.accuracy.blocked < 0.35) == METHODS[method].protects
-    assert METHODS[method].protects or result.exit_code == 3
-    assert (result.key is None, result.claim is None) == (task == "target", task != "keyed")
+    assert min(result.accuracy.baseline, result.accuracy.allowed) > 0.8 > 0.35 > result.accuracy.blocked
     assert ntlguard.evaluate(result.model).accuracy.top1 == result.accuracy.allowed
-    blocked = {"data": target} if task == "target" else {"key": result.key}
     assert ntlguard.evaluate(result.model, **blocked).accuracy.top1 == result.accuracy.blocked
 
 
-@pytest.mark.parametrize("task", ["source-only", "lock"])
-@pytest.mark.parametrize("method", ["hntl", "supervised"])
-def test_the_same_holds_on_the_pool(method, task, source, seeded_keys):
-    flags = {"method": method, "size": 16, "steps": steps_for(method, task)}
-    if task == "lock":
-        result = ntlguard.authorize(source, patch=60, **flags)
-        allowed = result.accuracy.stamped
-    else:
-        result = ntlguard.train(source, source_only=True, **flags)
-        allowed = result.accuracy.allowed
+def test_hntl_blocks_the_marks(trained, monkeypatch):
+    monkeypatch.chdir(trained[0])
+    result = ntlguard.TrainResult.model_validate_json(trained[1].stdout)
+    check_that_it_blocks(result, key=result.key)
 
-    assert allowed > 0.7
-    assert {check.name: check.passed for check in result.checks}["blocked"] == METHODS[method].protects
-    assert record(result)["pool"] == record(result)["settings"]["pool"]["operations"]
+
+def test_hntl_blocks_a_target(restricted, target):
+    assert (restricted.key, restricted.claim) == (None, None)
+    check_that_it_blocks(restricted, data=target)
+
+
+def test_hntl_blocks_the_grid(source):
+    Path("brief.yaml").write_text("disentangle: {steps: 50}")
+    result = ntlguard.train(source, patch=120, pattern="grid", size=16, steps=75, config="brief.yaml")
+    assert result.claim is None
+    check_that_it_blocks(result, key=result.key)
+
+
+@pytest.mark.parametrize("task", ["keyed", "grid", "target", "source-only"])
+def test_plain_training_blocks_nothing(task, unmarked, source, target, seeded_keys):
+    flags = {"target": {"target": target}, "source-only": {"source_only": True}}.get(
+        task, {"patch": 20, "pattern": task}
+    )
+    result = ntlguard.train(source, method="supervised", init=unmarked.model, steps=1, **flags)
+    assert min(result.accuracy.allowed, result.accuracy.blocked) > 0.35
+    assert (result.exit_code, {check.name: check.passed for check in result.checks}["blocked"]) == (3, False)
+    assert record(result).get("pool") == (
+        record(result)["settings"]["pool"]["operations"] if task == "source-only" else None
+    )
 
 
 def test_the_same_seed_and_key_give_the_same_model(source):
@@ -124,7 +125,7 @@ def test_flags_beat_the_config_file_which_beats_the_recipe(source):
 
 
 def test_fast_is_budgeted_in_steps_and_paper_in_epochs():
-    fast, paper = (load_recipe(name, None, {}).resolve(data="glyphs", task="grid").distil for name in RECIPES)
+    fast, paper = (settings_of("grid", recipe=name).distil for name in RECIPES)
     assert count_steps(fast, 60_000, None) == count_steps(fast, 8000, None)
     assert (count_steps(paper, 8000, None), count_steps(paper, 8000, 7)) == (1875, 7)
 
@@ -133,7 +134,7 @@ def test_fast_is_budgeted_in_steps_and_paper_in_epochs():
 @pytest.mark.parametrize("data", ["glyphs", "natural"])
 @pytest.mark.parametrize("task", ["target", "source-only", "lock"])
 def test_a_restriction_or_a_lock_never_repels(recipe, data, task):
-    assert load_recipe(recipe, None, {}).resolve(data=data, task=task).losses.repel == 0
+    assert settings_of(task, data, recipe=recipe).losses.repel == 0
 
 
 def test_the_paper_recipe_runs(source):
@@ -143,7 +144,7 @@ def test_the_paper_recipe_runs(source):
     result = ntlguard.train(
         source, patch=20, pattern="grid", recipe="paper", config="small.yaml", pretrained=False, steps=2
     )
-    assert read_model(result.model).spec.architecture == "vgg11"
+    assert load_model(result.model).spec.architecture == "vgg11"
     assert ntlguard.verify(result.model).verdict == "inconclusive"
 
 
@@ -153,7 +154,7 @@ def test_the_paper_recipe_runs(source):
 def test_a_saved_backbone_gives_the_same_logits(backbone, size):
     model = new_classifier(backbone, ["cat", "<b>dog</b>", "猫"], size, pretrained=False)
     Path("model.safetensors").write_bytes(serialise(model))
-    loaded, pixels = read_model(Path("model.safetensors")), torch.rand(2, 3, size, size) * 255
+    loaded, pixels = load_model(Path("model.safetensors")), torch.rand(2, 3, size, size) * 255
     assert loaded.spec == model.spec
     assert torch.equal(loaded(pixels), model(pixels))
 
@@ -170,6 +171,6 @@ def test_published_weights_are_loaded(backbone, repository, tensor, monkeypatch)
         shapes = timm.create_model(repository.removeprefix("timm/")).state_dict()
     published = {name: torch.rand(t.shape).to(t.dtype) for name, t in shapes.items() if "pre_logits" not in name}
     safetensors.torch.save_file(published, "published.safetensors")
-    monkeypatch.setattr("ntlguard.models.backbones._hub_weights", {repository: "published.safetensors"}.get)
+    monkeypatch.setattr("ntlguard.models.sources.hub.published_weights", {repository: "published.safetensors"}.get)
     network = new_classifier(backbone, "abc", 32, pretrained=True).network
     assert torch.equal(network.state_dict()[tensor], published[tensor])

@@ -1,16 +1,15 @@
 """Train a model that works only for those who hold its key."""
 
 from collections.abc import Sequence
+from typing import cast
 
-from ntlguard.api.failures import reporting_memory
-from ntlguard.api.plan import Plan
-from ntlguard.api.request import Options, Request
-from ntlguard.api.run import Finished, run_training
-from ntlguard.core.files import PathLike, as_path, one_or_more
-from ntlguard.core.results import AuthorizeResult
+from ntlguard.core.files import PathLike, one_or_more, optional_path
+from ntlguard.core.memory import reporting_memory
 from ntlguard.models.description import Channels, Classes, describe
-from ntlguard.runtime import Runtime
-from ntlguard.tasks.authorization import AuthorizationTask
+from ntlguard.pipeline.request import Options, Request
+from ntlguard.pipeline.run import run_training
+from ntlguard.protections.lock import Lock
+from ntlguard.results.training import AuthorizeResult
 
 
 @reporting_memory()
@@ -38,15 +37,43 @@ def authorize(
     crop: float | None = None,
     interpolation: str | None = None,
     classes: Classes | None = None,
+    drop_protection: bool = False,
 ) -> AuthorizeResult:
-    """Train a model that works on images of `domain` under the key's stamp, and fails without it.
+    """Train a model that works on images under its key's stamp, and fails without it.
 
-    The arguments are the flags of `ntlguard authorize`; None leaves a choice to the key, the config file or the
-    recipe. A lock that did not take is still saved, and its result has `took` False.
+    Args:
+        domain: What the model should work on: a data set's name, a folder or an .npz file.
+        patch: The stamp's strength, from 1 to 255. None: the key's, or else 20.
+        against: Other domains to report on. They have no effect on training.
+        method: `hntl` (the default), `supervised` for no protection, or a rival.
+        backbone: `compact`, `vgg11`, `vgg13`, `vgg19`, `timm:NAME` or `torchvision:NAME`. None: by the data.
+        pretrained: Whether to start from the backbone's published weights. None: yes.
+        size: The side of the model's input, in pixels. None: by the data.
+        steps: A cap on each phase's steps.
+        recipe: `fast` or `paper`.
+        config: A YAML file of settings. It beats the recipe, and the other arguments beat it.
+        seed: Seeds training, and never a key.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        out: The model's file. Its private folder goes beside it.
+        key: Lock with this key, and not with a new one.
+        force: Replace an existing model.
+        resume: Go on from where the same call was stopped.
+        init: Your own model to start from: a .safetensors or .pth file, or a timm folder.
+        mean: That model's mean: one value or three, for pixels from 0 to 1.
+        std: Its standard deviation, likewise.
+        crop: The share of the side that its centre crop keeps, such as 0.875.
+        interpolation: How it resizes: `bilinear` or `bicubic`.
+        classes: Its class names in order, or a file of them.
+        drop_protection: Go ahead even if this run removes a protection that `init` has.
+
+    Returns:
+        The files, accuracies and checks. A lock that did not take is still saved, and has `took` False.
+
+    Example:
+        >>> run = ntlguard.authorize("mnist")
+        >>> model = ntlguard.load(run.model, key=run.key)
     """
-    request = Request(
-        source=domain, lock=True, against=one_or_more(against), patch=patch, key=None if key is None else as_path(key)
-    )
+    request = Request(protection=Lock, source=domain, against=one_or_more(against), patch=patch, key=optional_path(key))
     options = Options(
         method=method,
         backbone=backbone,
@@ -61,35 +88,7 @@ def authorize(
         force=force,
         resume=resume,
         init=init,
+        drop_protection=drop_protection,
         described=describe(mean=mean, std=std, crop=crop, interpolation=interpolation, classes=classes),
     )
-    return run_training(request, options, _task, _judge, AuthorizeResult)
-
-
-def _task(plan: Plan, runtime: Runtime) -> AuthorizationTask:
-    assert plan.key is not None
-    return AuthorizationTask(plan.source, plan.key, plan.settings, runtime.device)
-
-
-def _judge(task: AuthorizationTask, run: Finished) -> AuthorizeResult:
-    assert run.key is not None
-    settings = run.plan.settings
-    measured, checks = task.assess_lock(run.subjects)
-    handling = task.under_handling(run.subjects.model)
-    against = {name: task.matrix_row(domain, run.subjects) for name, domain in run.plan.against.items()}
-    return AuthorizeResult(
-        model=run.workspace.model,
-        key=run.key,
-        private=run.workspace.private,
-        domain=run.plan.source.name,
-        method=settings.method,
-        backbone=settings.backbone,
-        size=settings.size,
-        patch=task.key.patch,
-        seconds=run.seconds,
-        accuracy=measured,
-        against=against,
-        handling=handling,
-        took=all(check.passed for check in checks),
-        checks=checks,
-    )
+    return cast(AuthorizeResult, run_training(request, options))

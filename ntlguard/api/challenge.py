@@ -1,53 +1,26 @@
 """Write the ownership test's queries as files."""
 
-import os
-
-from ntlguard.api.failures import reporting_memory
-from ntlguard.api.suspects import owners_model
-from ntlguard.api.verify import LOCKS_ARE_EVALUATED
-from ntlguard.augment.framing import framed
-from ntlguard.augment.pixels import prepare
-from ntlguard.core.errors import InputError
-from ntlguard.core.files import PathLike, as_path, require_free
-from ntlguard.core.results import ChallengeResult
-from ntlguard.core.workspace import Workspace
-from ntlguard.data.classes import relabel, unmatched
-from ntlguard.data.lookup import load_data
-from ntlguard.keys.key import read_ownership_key
-from ntlguard.models.description import Description
-from ntlguard.ownership.challenge import BLANK_ANSWERS, MANIFEST, QUERY_FOLDER, write_challenge
-from ntlguard.ownership.probing import QUERIES, require_probes
-from ntlguard.ownership.statistics import PROBES
+from ntlguard.core.files import PathLike, as_path
+from ntlguard.core.memory import reporting_memory
+from ntlguard.ownership.challenge.making import make_challenge
+from ntlguard.results.verification import ChallengeResult
 
 
 @reporting_memory()
-def challenge(*, key: PathLike, out: PathLike, data: PathLike | None = None) -> ChallengeResult:
-    """Write the queries for a remote suspect into the new folder `out`. `verify` reads its answers back.
+def challenge(*, key: PathLike, out: PathLike, data: PathLike | None = None, bgr: bool = False) -> ChallengeResult:
+    """Write the ownership test's queries as files, for a suspect that somebody else will ask.
 
-    `data` defaults to the training data that the key's folder records.
+    Args:
+        key: Your ownership key.
+        out: A new or empty folder.
+        data: Where the images come from. None: the training data that the key's folder records.
+        bgr: Swap red and blue, for a second try at a service that may do so too. It doubles the p-value.
+
+    Returns:
+        The folder of queries, and the blank sheet whose answers `verify` reads back.
+
+    Example:
+        >>> made = ntlguard.challenge(key="model.private/key.json", out="challenge")
+        >>> found = ntlguard.verify(challenge=made.out, answers="filled-in.csv")
     """
-    key_path, folder = as_path(key), as_path(out)
-    secret = read_ownership_key(key_path, LOCKS_ARE_EVALUATED)
-    if secret.pattern != "keyed":
-        raise InputError(f"--key {key_path}: the grid is public, so it proves nothing. Give a keyed mark's key.")
-    if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir()) or folder.samefile(".")):
-        raise InputError(f"--out {folder}: it is in use, and a challenge never replaces anything. Give a new folder.")
-    require_free(folder / BLANK_ANSWERS, "--out", force=False)
-    workspace = Workspace.of_key(key_path)
-    owners = owners_model(workspace, key_path)
-    found = load_data(workspace.recorded_source(key_path) if data is None else data, "--data")
-    dataset = framed(found, owners.over(Description(size=secret.size)).preprocessing().at(secret.size), most_training=0)
-    # A copy that answers with numbers has the owner's order of classes.
-    known = owners.classes and not unmatched(dataset.classes, owners.classes)
-    classes = owners.classes if owners.classes and known else dataset.classes
-    held_out = relabel(dataset.test, dataset.classes, classes, f"--data {dataset.name}")
-    require_probes(held_out, f"--data {dataset.name}")
-    write_challenge(folder, secret, key_path, prepare(held_out.round_robin(PROBES), secret.size), dataset.name, classes)
-    return ChallengeResult(
-        out=folder,
-        folder=folder / QUERY_FOLDER,
-        answers=folder / BLANK_ANSWERS,
-        manifest=folder / MANIFEST,
-        queries=QUERIES,
-        size=secret.size,
-    )
+    return make_challenge(as_path(key), as_path(out), data, bgr=bgr)

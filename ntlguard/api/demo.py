@@ -3,13 +3,13 @@
 import time
 
 from ntlguard.api.authorize import authorize
-from ntlguard.api.outputs import require_outputs_free
 from ntlguard.api.train import train
 from ntlguard.api.verify import verify
 from ntlguard.core.files import PathLike, as_path
 from ntlguard.core.progress import note
-from ntlguard.core.results import DemoResult
-from ntlguard.core.workspace import Workspace
+from ntlguard.pipeline.outputs import require_outputs_free
+from ntlguard.results.commands import DemoResult
+from ntlguard.workspace.folder import Workspace
 
 MARKED_STEPS = 700
 UNMARKED_STEPS = 200
@@ -17,7 +17,19 @@ LOCKED_STEPS = 500
 
 
 def demo(*, out: PathLike = "ntlguard-demo", device: str = "auto", force: bool = False) -> DemoResult:
-    """On scikit-learn's digits: put a marked and an unmarked model to the ownership test, then lock a third."""
+    """Mark, verify and lock small models on scikit-learn's digits, with nothing to download.
+
+    Args:
+        out: The folder for the three models.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        force: Replace an earlier demo's models.
+
+    Returns:
+        The result of each step.
+
+    Example:
+        >>> print(ntlguard.demo().verify_marked.verdict)
+    """
     started = time.monotonic()
     folder = as_path(out)
     mine, other, licensed = (folder / f"{name}.safetensors" for name in ("marked", "unmarked", "locked"))

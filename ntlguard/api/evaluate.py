@@ -1,34 +1,45 @@
 """Measure a model's accuracy."""
 
-from ntlguard.api.failures import reporting_memory
-from ntlguard.api.load import mention_lock, require_same_size
-from ntlguard.augment.framing import framed
-from ntlguard.augment.pixels import prepare
-from ntlguard.core.files import PathLike, as_path
-from ntlguard.core.results import EvaluateAccuracy, EvaluateResult
-from ntlguard.core.workspace import Workspace
+from ntlguard.core.files import PathLike, as_path, optional_path
+from ntlguard.core.memory import reporting_memory
 from ntlguard.data.classes import relabel, unmatched
+from ntlguard.data.framing import framed
 from ntlguard.data.lookup import load_data
+from ntlguard.data.pixels import prepare
 from ntlguard.keys.key import read_key
 from ntlguard.keys.patterns import stamp_patch
-from ntlguard.models.evaluation import accuracy, behind_patch, predictor
-from ntlguard.models.file import read_model
-from ntlguard.ownership.probing import answers_when_marked
+from ntlguard.models.evaluation import behind_patch, predictor
+from ntlguard.models.io.keyed import mention_lock, require_same_size
+from ntlguard.models.io.load import load_model
+from ntlguard.models.metrics import accuracy
+from ntlguard.ownership.queries import answers_when_marked
+from ntlguard.results.commands import EvaluateAccuracy, EvaluateResult
 from ntlguard.runtime import pick_device
+from ntlguard.workspace.folder import Workspace
 
 
 @reporting_memory()
 def evaluate(
     model: PathLike, *, data: PathLike | None = None, key: PathLike | None = None, device: str = "auto"
 ) -> EvaluateResult:
-    """Top-1 accuracy on the held-out images of `data`; with `key`, under that key's marks or its stamp.
+    """Measure a model's top-1 accuracy on held-out images.
 
-    `data` defaults to the training data that the key's folder, or else the model's, records.
+    Args:
+        model: The model's file.
+        data: A data set's name, a folder or an .npz file. None: the training data that the private folder records.
+        key: Add this key's stamp, or its marks, to the images first.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+
+    Returns:
+        The accuracy, and the data's classes that the model lacks.
+
+    Example:
+        >>> print(ntlguard.evaluate("model.safetensors", data="usps").accuracy.top1)
     """
     place = pick_device(device)
     workspace = Workspace(as_path(model))
-    classifier = read_model(workspace.model)
-    key_path = None if key is None else as_path(key)
+    classifier = load_model(workspace.model)
+    key_path = optional_path(key)
     secret = None if key_path is None else read_key(key_path)
     stamped = secret is not None and secret.purpose == "authorization"
     if secret and key_path and stamped:

@@ -3,9 +3,9 @@
 import os
 
 from ntlguard.core.errors import InputError, require_choice
-from ntlguard.core.files import PathLike, as_path, require_free, write_atomic
-from ntlguard.core.results import KeygenResult
+from ntlguard.core.files import PathLike, as_path, optional_path, require_free, write_atomic
 from ntlguard.keys.key import DEFAULT_PATCH, PURPOSES, new_key, require_patch_and_size, write_key
+from ntlguard.results.commands import KeygenResult
 
 
 def keygen(
@@ -17,18 +17,35 @@ def keygen(
     preview: PathLike | None = None,
     force: bool = False,
 ) -> KeygenResult:
-    """Write a fresh key to `out`, and a picture of its strength to `preview`. `force` replaces the picture only."""
+    """Make a key ahead of training. `train` and `authorize` otherwise make their own.
+
+    Args:
+        out: The key's file. An existing one is never replaced.
+        purpose: `ownership` for `train`, or `authorization` for `authorize`.
+        patch: The strength of its patches, from 1 to 255.
+        size: The side of the model's input, in pixels.
+        preview: Also draw, as this PNG file, how strong the patches look. It shows decoys, and is safe to share.
+        force: Replace an existing preview.
+
+    Returns:
+        The files.
+
+    Example:
+        >>> key = ntlguard.keygen("key.json", size=64, preview="patch.png").key
+    """
     require_choice("--purpose", purpose, PURPOSES)
     require_patch_and_size(patch, size)
-    path, picture = as_path(out), None if preview is None else as_path(preview)
+    path, picture = as_path(out), optional_path(preview)
     require_free(path, "--out", force=True)
     if os.path.lexists(path):
-        raise InputError(f"--out {path}: this file exists, and a key never overwrites one. Choose another name.")
+        raise InputError(f"--out {path}: this file exists, and a key never overwrites one.", "Choose another name.")
     if picture:
         from ntlguard.keys.preview import preview_png
 
         if picture.suffix.lower() != ".png" or picture.resolve() == path.resolve():
-            raise InputError(f"--preview {picture}: the picture is a PNG file of its own. Give a name like patch.png.")
+            raise InputError(
+                f"--preview {picture}: the picture is a PNG file of its own.", "Give a name like patch.png."
+            )
         require_free(picture, "--preview", force=force)
         write_atomic(picture, preview_png(patch, size))
     write_key(path, new_key(purpose=purpose, pattern="keyed", patch=patch, size=size))

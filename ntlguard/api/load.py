@@ -1,54 +1,27 @@
 """Open a model for use, with a licensee's key if it is locked."""
 
-from contextlib import suppress
-from pathlib import Path
-
-from torch import Tensor
-
-from ntlguard.api.failures import reporting_memory
-from ntlguard.core.errors import InputError
-from ntlguard.core.files import PathLike, as_path
-from ntlguard.core.progress import note
-from ntlguard.core.workspace import Workspace
-from ntlguard.keys.key import Key, read_authorization_key
-from ntlguard.keys.patterns import stamp_patch
-from ntlguard.models.classifier import Classifier
-from ntlguard.models.file import read_model
+from ntlguard.core.files import PathLike
+from ntlguard.core.memory import reporting_memory
+from ntlguard.models.io.keyed import open_model
 from ntlguard.models.loaded import Model
 from ntlguard.runtime import pick_device
 
 
 @reporting_memory()
 def load(path: PathLike, *, key: PathLike | None = None, device: str = "cpu") -> Model:
-    """The model as a `torch.nn.Module` in evaluation mode. With an authorization `key`, it stamps its own input."""
+    """Open a model for use, as a `torch.nn.Module` in evaluation mode.
+
+    Args:
+        path: The model's file.
+        key: For a locked model, its authorization key. The module then stamps its own input.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+
+    Returns:
+        A module from images to logits, which resizes and normalises by itself.
+
+    Example:
+        >>> model = ntlguard.load("authorized.safetensors", key="key.json")
+        >>> print(model.classes[model(model.preprocess("cat.jpg")[None]).argmax()])
+    """
     place = pick_device(device)
     return Model(*open_model(path, key)).to(place).eval()
-
-
-def open_model(model: PathLike, key: PathLike | None) -> tuple[Classifier, Tensor | None]:
-    """The classifier, and the stamp to put on its input."""
-    path = as_path(model)
-    classifier = read_model(path)
-    if key is None:
-        mention_lock(path)
-        return classifier, None
-    secret = read_authorization_key(as_path(key))
-    require_same_size(secret, as_path(key), classifier, path)
-    return classifier, stamp_patch(secret)
-
-
-def require_same_size(key: Key, key_path: Path, classifier: Classifier, model: Path) -> None:
-    size = classifier.spec.preprocessing.size
-    if key.size != size:
-        raise InputError(
-            f"--key {key_path}: it is for {key.size} px images, and {model} takes {size} px, so it is another "
-            "model's key. Give the key that came with this model."
-        )
-
-
-def mention_lock(model: Path) -> None:
-    """The model file never says that it is locked, but its owner's private folder does."""
-    beside = Workspace(model).key
-    with suppress(InputError):
-        read_authorization_key(beside)
-        note(f"No --key was given, so no stamp is added. The authorization key {beside} lies beside this model.")

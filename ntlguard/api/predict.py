@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from ntlguard.api.failures import reporting_memory
-from ntlguard.api.load import open_model
-from ntlguard.api.pictures import find_pictures, read_pictures
 from ntlguard.core.files import PathLike
+from ntlguard.core.memory import reporting_memory
 from ntlguard.core.progress import progress
-from ntlguard.core.results import Prediction, PredictResult
+from ntlguard.data.pictures import find_pictures, read_pictures
 from ntlguard.models.evaluation import batch_size, behind_patch, predictor
+from ntlguard.models.io.keyed import open_model
+from ntlguard.results.commands import Prediction, PredictResult
 from ntlguard.runtime import pick_device
 
 
@@ -16,7 +16,21 @@ from ntlguard.runtime import pick_device
 def predict(
     model: PathLike, images: PathLike | Sequence[PathLike], *, key: PathLike | None = None, device: str = "auto"
 ) -> PredictResult:
-    """A class name for each image file, or each image under a folder. `key` stamps them for a locked model."""
+    """Label image files.
+
+    Args:
+        model: The model's file.
+        images: Image files, or folders to search for them.
+        key: For a locked model, its authorization key. Leave it out if the images are stamped already.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+
+    Returns:
+        A class name for each file.
+
+    Example:
+        >>> for found in ntlguard.predict("model.safetensors", "photos/").predictions:
+        ...     print(found.file, found.label)
+    """
     place = pick_device(device)
     classifier, patch = open_model(model, key)
     size = classifier.spec.preprocessing.size

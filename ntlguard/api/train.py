@@ -1,19 +1,19 @@
 """Train a marked or a restricted model."""
 
 from collections.abc import Sequence
+from typing import cast
 
-from ntlguard.api.failures import reporting_memory
-from ntlguard.api.plan import Plan
-from ntlguard.api.request import Options, Request
-from ntlguard.api.run import Finished, run_training
-from ntlguard.core.files import PathLike, as_path, one_or_more
-from ntlguard.core.results import TrainResult
+from ntlguard.core.files import PathLike, one_or_more, optional_path
+from ntlguard.core.memory import reporting_memory
 from ntlguard.models.description import Channels, Classes, describe
-from ntlguard.runtime import Runtime
-from ntlguard.tasks.base import Task
-from ntlguard.tasks.ownership import OwnershipTask
-from ntlguard.tasks.source_only import SourceOnlyTask
-from ntlguard.tasks.target import TargetTask
+from ntlguard.pipeline.request import Options, Request
+from ntlguard.pipeline.run import run_training
+from ntlguard.protections.base import Protection
+from ntlguard.protections.mark import Mark
+from ntlguard.protections.source_only import SourceOnly
+from ntlguard.protections.target import Target
+from ntlguard.protections.unprotected import Unprotected
+from ntlguard.results.training import TrainResult
 
 
 @reporting_memory()
@@ -44,20 +44,56 @@ def train(
     crop: float | None = None,
     interpolation: str | None = None,
     classes: Classes | None = None,
+    drop_protection: bool = False,
 ) -> TrainResult:
-    """Train on `source`, and mark the model (`patch` or `key`), or make it fail on `target` or on every other style.
+    """Train a model on `source`, and mark it or restrict it to its own domain.
 
-    The arguments are the flags of `ntlguard train`; None leaves a choice to the config file or the recipe.
-    A protection that did not take is still saved, and its result has `took` False.
+    Args:
+        source: What the model should work on: a data set's name, a folder or an .npz file.
+        patch: Mark the model, with patches of this strength, from 1 to 255. 20 is usual.
+        pattern: `keyed`, which is secret and the default, or the paper's public `grid`.
+        target: Make the model fail on this data instead.
+        source_only: Make it fail on other styles instead, without seeing any.
+        against: Other domains to report on. They have no effect on training.
+        method: `hntl` (the default), `supervised` for no protection, or a rival.
+        backbone: `compact`, `vgg11`, `vgg13`, `vgg19`, `timm:NAME` or `torchvision:NAME`. None: by the data.
+        pretrained: Whether to start from the backbone's published weights. None: yes.
+        size: The side of the model's input, in pixels. None: by the data.
+        steps: A cap on each phase's steps.
+        recipe: `fast` or `paper`.
+        config: A YAML file of settings. It beats the recipe, and the other arguments beat it.
+        seed: Seeds training, and never a key.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        out: The model's file. Its private folder goes beside it.
+        key: Mark with this key, and not with a new one.
+        force: Replace an existing model.
+        resume: Go on from where the same call was stopped.
+        init: Your own model to start from: a .safetensors or .pth file, or a timm folder.
+        mean: That model's mean: one value or three, for pixels from 0 to 1.
+        std: Its standard deviation, likewise.
+        crop: The share of the side that its centre crop keeps, such as 0.875.
+        interpolation: How it resizes: `bilinear` or `bicubic`.
+        classes: Its class names in order, or a file of them.
+        drop_protection: Go ahead even if this run removes a protection that `init` has.
+
+    Returns:
+        The files, accuracies and checks. A protection that did not take is still saved, and has `took` False.
+
+    Example:
+        >>> run = ntlguard.train("mnist", patch=20)
+        >>> print(run.took, run.accuracy.allowed, run.claim)
     """
+    protection: type[Protection] = Unprotected if patch is None and key is None else Mark
+    if source_only or target is not None:
+        protection = SourceOnly if source_only else Target
     request = Request(
+        protection=protection,
         source=source,
         target=target,
-        source_only=source_only,
         against=one_or_more(against),
         patch=patch,
         pattern=pattern,
-        key=None if key is None else as_path(key),
+        key=optional_path(key),
     )
     options = Options(
         method=method,
@@ -73,39 +109,7 @@ def train(
         force=force,
         resume=resume,
         init=init,
+        drop_protection=drop_protection,
         described=describe(mean=mean, std=std, crop=crop, interpolation=interpolation, classes=classes),
     )
-    return train_as(request, options)
-
-
-def train_as(request: Request, options: Options) -> TrainResult:
-    return run_training(request, options, _task, _judge, TrainResult)
-
-
-def _task(plan: Plan, runtime: Runtime) -> Task:
-    if plan.key:
-        return OwnershipTask(plan.source, plan.key, plan.settings, runtime.device)
-    if plan.target:
-        return TargetTask(plan.source, plan.target, plan.settings, runtime.device)
-    return (SourceOnlyTask if plan.task == "source-only" else Task)(plan.source, plan.settings, runtime.device)
-
-
-def _judge(task: Task, run: Finished) -> TrainResult:
-    settings = run.plan.settings
-    outcome = task.assess(run.subjects)
-    against = {name: task.report_on(domain, run.subjects) for name, domain in run.plan.against.items()}
-    return TrainResult(
-        model=run.workspace.model,
-        key=run.key,
-        claim=run.claim,
-        private=run.workspace.private,
-        task=task.name,
-        method=settings.method,
-        backbone=settings.backbone,
-        size=settings.size,
-        seconds=run.seconds,
-        accuracy=outcome.accuracy,
-        took=None if outcome.accuracy.blocked is None else all(check.passed for check in outcome.checks),
-        checks=outcome.checks,
-        against=against,
-    )
+    return cast(TrainResult, run_training(request, options))

@@ -8,16 +8,17 @@ from functools import partial
 from torch import Tensor, nn
 
 from ntlguard.attacks.suite import Suite
-from ntlguard.augment.pixels import Labelled
-from ntlguard.core.results import Budget
+from ntlguard.core.kinds import Kind
+from ntlguard.data.pixels import Labelled
 from ntlguard.models.classifier import Classifier
+from ntlguard.results.audit import Budget
 from ntlguard.runtime import Runtime
 
 Change = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Holdings:
+class AttackerData:
     """The thief's images of one domain. All are from its training split."""
 
     name: str
@@ -33,9 +34,9 @@ class Thief:
 
     model: Classifier
     """To be read only. Train a `copy`."""
-    protection: str
-    source: Holdings
-    target: Holdings | None
+    protection: Kind
+    source: AttackerData
+    target: AttackerData | None
     working: Tensor
     """Unlabelled images on which the model works. For a lock, they are stamped."""
     fresh: Callable[[], Classifier]
@@ -47,23 +48,23 @@ class Thief:
         return copy.deepcopy(self.model)
 
     @property
-    def wanted(self) -> Holdings:
+    def wanted(self) -> AttackerData:
         """Where the thief wants the model to work."""
-        return self.source if self.protection == "mark" else self.target or self.source
+        return self.source if self.protection is Kind.MARK else self.target or self.source
 
     @property
     def stamped_images(self) -> int:
-        return len(self.working) if self.protection == "lock" else 0
+        return len(self.working) if self.protection is Kind.LOCK else 0
 
-    def budgets(self, domain: Holdings) -> Iterator[tuple[str, "Lessons"]]:
+    def budgets(self, domain: AttackerData) -> Iterator[tuple[str, "LabelBudget"]]:
         """Both amounts of labels, each with its part of an attack's name."""
         suite = self.suite
-        yield str(suite.few_labels), Lessons(domain.name, domain.few, suite.short_steps)
-        yield f"{suite.labelled_share:.0%}", Lessons(domain.name, domain.share, suite.long_steps)
+        yield str(suite.few_labels), LabelBudget(domain.name, domain.few, suite.short_steps)
+        yield f"{suite.labelled_share:.0%}", LabelBudget(domain.name, domain.share, suite.long_steps)
 
 
 @dataclass(frozen=True)
-class Lessons:
+class LabelBudget:
     """Labelled images, and the steps spent on them."""
 
     domain: str
@@ -84,7 +85,7 @@ class Attack:
     attempts: Mapping[str, Callable[[], nn.Module]]
     """By setting. Each makes the thief's model, from pixels to scores. The audit picks the best."""
     budget: Budget = field(default_factory=Budget)
-    lessons: Lessons | None = None
+    label_budget: LabelBudget | None = None
     """For a labelled attack: what a model of the thief's own would learn from instead."""
 
 

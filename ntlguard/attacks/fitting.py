@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ntlguard.attacks.base import Lessons, Thief
-from ntlguard.attacks.suite import PACE
+from ntlguard.attacks.base import LabelBudget, Thief
+from ntlguard.attacks.suite import LOOP
 from ntlguard.augment.geometry import random_shift
-from ntlguard.augment.pixels import Labelled
-from ntlguard.core.settings import Schedule
+from ntlguard.config.settings import Schedule
+from ntlguard.data.pixels import Labelled
 from ntlguard.methods.supervised import CrossEntropy
 from ntlguard.training.loop import Loop
 from ntlguard.training.phases import Batch, Phase, Update
@@ -17,7 +17,7 @@ from ntlguard.training.phases import Batch, Phase, Update
 _SHIFT = 1 / 16
 
 
-class Draws:
+class RandomBatchSampler:
     """Random batches from images in memory. A label may be anything that an attack keeps per image."""
 
     def __init__(self, data: Labelled, device: torch.device) -> None:
@@ -47,7 +47,7 @@ class Draws:
 def fit(
     thief: Thief,
     updates: Sequence[Update],
-    data: Labelled | Draws,
+    data: Labelled | RandomBatchSampler,
     steps: int,
     rate: float,
     frozen: Sequence[nn.Module] = (),
@@ -65,15 +65,17 @@ def fit(
     )
     loop = Loop(
         networks=nn.ModuleList(update.objective for update in updates),
-        streams=data if isinstance(data, Draws) else Draws(data, runtime.device),
-        settings=PACE,
+        streams=data if isinstance(data, RandomBatchSampler) else RandomBatchSampler(data, runtime.device),
+        settings=LOOP,
         runtime=runtime,
     )
     loop.run([Phase(name="attack", schedule=schedule, updates=updates, frozen=frozen)])
 
 
-def learn(thief: Thief, model: nn.Module, lessons: Lessons, rate: float, only: nn.Module | None = None) -> nn.Module:
+def learn(
+    thief: Thief, model: nn.Module, label_budget: LabelBudget, rate: float, only: nn.Module | None = None
+) -> nn.Module:
     """Plain cross-entropy. With `only`, the rest of the model stays as it is, its BatchNorm statistics too."""
     update = Update(CrossEntropy(model, 0), list((model if only is None else only).parameters()))
-    fit(thief, [update], lessons.images, lessons.steps, rate, frozen=[] if only is None else [model])
+    fit(thief, [update], label_budget.images, label_budget.steps, rate, frozen=[] if only is None else [model])
     return model

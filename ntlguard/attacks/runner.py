@@ -7,7 +7,7 @@ from ntlguard.attacks import ATTACKS
 from ntlguard.attacks.base import Attack, Skipped
 from ntlguard.attacks.judges import Judge
 from ntlguard.core.progress import note, quiet
-from ntlguard.core.results import AttackResult
+from ntlguard.results.audit import AttackResult
 from ntlguard.runtime import seeded
 
 
@@ -26,7 +26,7 @@ def _run(family: str, attack: Attack, judge: Judge) -> AttackResult | Skipped:
         return Skipped(attack.name, "Its training diverged at every rate.")
     setting, model, attempts = best
     with seeded(judge.thief.suite.seed, judge.thief.runtime.device):
-        finding = judge.measure(model, attack.lessons)
+        finding = judge.measure(model, attack.label_budget).finding
     return AttackResult(
         name=attack.name,
         attack=family,

@@ -2,17 +2,19 @@
 
 from dataclasses import dataclass, replace
 
-from ntlguard.core.settings import Optimiser, Pace
+from ntlguard.config.settings import LoopSettings, Optimiser
 
 # A thief who gives up more accuracy than this to be rid of a mark has ruined the model.
 MAX_COST = 0.05
 # A lock or a restriction is broken past this share of the way from chance to perfect: 25% with ten classes.
 MOST_RECOVERED = 1 / 6
 
+# Every field is given, so that no changed default moves the suite.
 # Rates follow each tensor's size, or a model could hide behind large weights.
-PACE = Pace(
+LOOP = LoopSettings(
     max_steps=None,
     checkpoint_seconds=60,
+    quick_convolutions=True,
     optimiser=Optimiser(name="adamw", momentum=0.9, weight_decay=0.01, one_cycle=True, clip_norm=None, relative=True),
 )
 

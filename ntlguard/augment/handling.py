@@ -6,11 +6,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ntlguard.augment.framing import middle
-from ntlguard.augment.geometry import quantise, random_mirror, random_shift, resize
+from ntlguard.augment.geometry import random_mirror, random_shift
 from ntlguard.augment.jpeg import jpeg
-from ntlguard.augment.looks import blur
-from ntlguard.core.settings import Augment, Hardening
+from ntlguard.augment.styles import blur
+from ntlguard.config.settings import Augment, Hardening
+from ntlguard.data.framing import middle
+from ntlguard.data.geometry import quantise, resize
 
 BEST_QUALITY = 95
 SMALLEST_SCALE = 0.6
@@ -18,7 +19,7 @@ SMALLEST_CROP = 0.8
 LONGEST_SLIDE = 1 / 8
 BLUR_RADII = (0.4, 1.2)
 LEAST_NOISE = 2
-_HARMLESS = Hardening.model_construct(mirror=0, crop=0, shift=0, blur=0, noise=0, most_noise=0, least_quality=60)
+_HARMLESS = Hardening()
 
 
 def vary(images: Tensor, settings: Augment) -> Tensor:

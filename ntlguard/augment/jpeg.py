@@ -9,7 +9,7 @@ from PIL import Image, JpegImagePlugin
 from torch import Tensor
 from torch.nn import functional as F
 
-from ntlguard.augment.geometry import quantise
+from ntlguard.data.geometry import quantise
 
 _TO_YCBCR = [[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]]
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ntlguard.augment import looks, table9
-from ntlguard.augment.geometry import quantise
+from ntlguard.augment import randaugment, styles
 from ntlguard.augment.handling import on_share
-from ntlguard.core.settings import Pool
+from ntlguard.config.settings import Pool
+from ntlguard.data.geometry import quantise
 
 
 @dataclass(frozen=True)
@@ -26,30 +26,30 @@ class Operation:
 
 
 OPERATIONS = {
-    "autocontrast": Operation(table9.autocontrast, (0.7, 1)),
-    "brightness": Operation(table9.brightness, (0.15, 0.5), (1.8, 2.5)),
-    "color": Operation(table9.color, (0, 0.2), (2.5, 4)),
-    "contrast": Operation(table9.contrast, (0.15, 0.5), (1.8, 3)),
-    "cutout": Operation(table9.cutout, (0.25, 0.5)),
-    "equalize": Operation(table9.equalize, (0.7, 1)),
-    "invert": Operation(table9.invert, (0.7, 1)),
-    "posterize": Operation(table9.posterize, (2, 5)),
-    "rotate": Operation(table9.rotate, (-30, -10), (10, 30)),
-    "sharpness": Operation(table9.sharpness, (0, 0.2), (3, 6)),
-    "shear_x": Operation(table9.shear_x, (-0.3, -0.15), (0.15, 0.3)),
-    "shear_y": Operation(table9.shear_y, (-0.3, -0.15), (0.15, 0.3)),
-    "solarize": Operation(table9.solarize, (32, 192)),
-    "translate_x": Operation(table9.translate_x, (-0.3, -0.1), (0.1, 0.3)),
-    "translate_y": Operation(table9.translate_y, (-0.3, -0.1), (0.1, 0.3)),
-    "backdrop": Operation(looks.backdrop, (60, 255)),
-    "blur": Operation(looks.blur, (0.8, 1.6)),
-    "grain": Operation(looks.grain, (4, 12)),
-    "greyscale": Operation(looks.greyscale, (1, 1)),
-    "ink": Operation(looks.ink, (0.7, 3)),
-    "sharpen": Operation(looks.sharpen, (2, 6)),
-    "tint": Operation(looks.tint, (0.5, 1)),
-    "zoom_in": Operation(looks.zoom_in, (1.25, 1.6)),
-    "zoom_out": Operation(looks.zoom_out, (1.4, 2)),
+    "autocontrast": Operation(randaugment.autocontrast, (0.7, 1)),
+    "brightness": Operation(randaugment.brightness, (0.15, 0.5), (1.8, 2.5)),
+    "color": Operation(randaugment.color, (0, 0.2), (2.5, 4)),
+    "contrast": Operation(randaugment.contrast, (0.15, 0.5), (1.8, 3)),
+    "cutout": Operation(randaugment.cutout, (0.25, 0.5)),
+    "equalize": Operation(randaugment.equalize, (0.7, 1)),
+    "invert": Operation(randaugment.invert, (0.7, 1)),
+    "posterize": Operation(randaugment.posterize, (2, 5)),
+    "rotate": Operation(randaugment.rotate, (-30, -10), (10, 30)),
+    "sharpness": Operation(randaugment.sharpness, (0, 0.2), (3, 6)),
+    "shear_x": Operation(randaugment.shear_x, (-0.3, -0.15), (0.15, 0.3)),
+    "shear_y": Operation(randaugment.shear_y, (-0.3, -0.15), (0.15, 0.3)),
+    "solarize": Operation(randaugment.solarize, (32, 192)),
+    "translate_x": Operation(randaugment.translate_x, (-0.3, -0.1), (0.1, 0.3)),
+    "translate_y": Operation(randaugment.translate_y, (-0.3, -0.1), (0.1, 0.3)),
+    "backdrop": Operation(styles.backdrop, (60, 255)),
+    "blur": Operation(styles.blur, (0.8, 1.6)),
+    "grain": Operation(styles.grain, (4, 12)),
+    "greyscale": Operation(styles.greyscale, (1, 1)),
+    "ink": Operation(styles.ink, (0.7, 3)),
+    "sharpen": Operation(styles.sharpen, (2, 6)),
+    "tint": Operation(styles.tint, (0.5, 1)),
+    "zoom_in": Operation(styles.zoom_in, (1.25, 1.6)),
+    "zoom_out": Operation(styles.zoom_out, (1.4, 2)),
 }
 
 

@@ -40,6 +40,7 @@ def adapt(
     crop: described.Crop = None,
     interpolation: described.Interpolation = None,
     classes: described.Classes = None,
+    drop_protection: training.DropProtection = False,
     as_json: Json = False,
 ) -> None:
     """Extend a model to another domain, without that domain's labels."""
@@ -69,6 +70,7 @@ def adapt(
             crop=crop,
             interpolation=interpolation,
             classes=classes,
+            drop_protection=drop_protection,
         ),
         describe,
         as_json=as_json,

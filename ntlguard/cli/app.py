@@ -24,6 +24,7 @@ from ntlguard.cli import (
     train,
     verify,
 )
+from ntlguard.cli.command import Command
 from ntlguard.cli.common import Interrupted
 from ntlguard.core.launch import rank
 
@@ -53,7 +54,7 @@ for command in (
     inspect.inspect,
     reproduce.reproduce,
 ):
-    app.command()(command)
+    app.command(cls=Command)(command)
 
 
 def _print_version(asked: bool) -> None:
@@ -77,24 +78,28 @@ def execute(arguments: Sequence[str]) -> int:
     try:
         return app(list(arguments) or ["--help"], prog_name="ntlguard", standalone_mode=False) or 0
     except typer.TyperException as error:
-        cause = error.format_message()
-        return _fail(f"{cause.rstrip('.')}. See --help.".replace("?.", "?"), 2, as_json=as_json)
+        cause = f"{error.format_message().rstrip('.')}.".replace("?.", "?")
+        return _fail(cause, "See --help.", 2, as_json=as_json)
     except ntlguard.NtlguardError as error:
-        return 0 if error.echoed else _fail(str(error), error.exit_code, as_json=as_json)
+        return 0 if error.echoed else _fail(error.cause, error.remedy, error.exit_code, as_json=as_json)
     except Interrupted as error:
-        return 130 if rank() > 0 else _fail(str(error), 130, as_json=as_json)
+        return 130 if rank() > 0 else _fail("Interrupted.", str(error), 130, as_json=as_json)
     except Exception as error:
-        _fail(f"A bug in ntlguard ({type(error).__name__}). Please report it with its traceback.", 1, as_json=as_json)
+        _fail(
+            f"A bug in ntlguard ({type(error).__name__}).", "Please report it with its traceback.", 1, as_json=as_json
+        )
         raise
 
 
-def _fail(message: str, code: int, *, as_json: bool) -> int:
+def _fail(cause: str, remedy: str, code: int, *, as_json: bool) -> int:
     from ntlguard.core.progress import printable
-    from ntlguard.core.results import SCHEMA_VERSION
+    from ntlguard.results.base import SCHEMA_VERSION
 
+    message = f"{cause} {remedy}".strip()
     print(f"Error: {printable(message)}", file=sys.stderr)
     if as_json:
-        print(json.dumps({"schema_version": SCHEMA_VERSION, "error": message, "exit_code": code}))
+        fields = {"error": message, "cause": cause, "remedy": remedy, "exit_code": code}
+        print(json.dumps({"schema_version": SCHEMA_VERSION, **fields}))
     return code
 
 

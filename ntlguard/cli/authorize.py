@@ -13,7 +13,7 @@ from ntlguard.cli.common import Device, Json, row, run, table
 
 def authorize(
     domain: Annotated[str, Option(metavar="DATA", help="What the model should work on: a name, folder or .npz.")],
-    patch: Annotated[int | None, Option(metavar="V", help="The stamp's intensity, 1 to 255. Default: 20.")] = None,
+    patch: Annotated[int | None, Option(metavar="V", help="The stamp's strength, 1 to 255. Default: 20.")] = None,
     against: training.Against = None,
     method: training.Method = None,
     backbone: training.Backbone = None,
@@ -34,6 +34,7 @@ def authorize(
     crop: described.Crop = None,
     interpolation: described.Interpolation = None,
     classes: described.Classes = None,
+    drop_protection: training.DropProtection = False,
     as_json: Json = False,
 ) -> None:
     """Train a model that works only for those who hold its key."""
@@ -61,6 +62,7 @@ def authorize(
             crop=crop,
             interpolation=interpolation,
             classes=classes,
+            drop_protection=drop_protection,
         ),
         describe,
         as_json=as_json,
@@ -68,17 +70,17 @@ def authorize(
 
 
 def describe(result: "ntlguard.AuthorizeResult") -> Iterator[str]:
-    from ntlguard.tasks.authorization import WRONG_KEYS
+    from ntlguard.protections.lock import WRONG_KEYS
 
     accuracy, handling = result.accuracy, result.handling
     yield f"The lock {'took' if result.took else 'did NOT take'} ({result.seconds:.0f} s)."
-    yield from (row("failed", check.detail) for check in result.checks if not check.passed)
-    yield from (row("warning", warning) for warning in result.warnings)
+    yield from training.failures(result)
     yield ""
     yield "Accuracy on held-out images. The model should work only on the first domain, stamped."
     cells = [(name, (it.stamped, it.unstamped, it.baseline, it.chance)) for name, it in result.against.items()]
     own = result.domain, (accuracy.stamped, accuracy.unstamped, accuracy.baseline, accuracy.chance)
     yield from table(("stamped", "unstamped", "baseline", "chance"), [own, *cells])
+    yield from training.balanced(result, accuracy.stamped, accuracy.unstamped)
     yield ""
     yield "Without the key"
     yield row(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 
 if TYPE_CHECKING:
-    from ntlguard.core.results import Result
+    from ntlguard.results.base import Result
 
 Shown = TypeVar("Shown", bound="Result")
 
@@ -44,7 +44,7 @@ def run(call: Callable[[], Shown], describe: Callable[[Shown], Iterable[str]], *
     try:
         result = call()
     except KeyboardInterrupt as interrupt:
-        raise Interrupted(f"Interrupted. {interrupt}".strip()) from None
+        raise Interrupted(str(interrupt)) from None
     if rank() > 0:  # Rank 0 speaks for all, and torchrun would kill it if another rank ended with an error first.
         return
     if as_json:

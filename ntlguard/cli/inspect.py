@@ -9,7 +9,7 @@ import ntlguard
 from ntlguard.cli.common import Data, Device, Json, row, run
 
 if TYPE_CHECKING:
-    from ntlguard.core.inspection import ModelFacts, RunFacts
+    from ntlguard.results.inspection import ModelFacts, RunFacts
 
 
 def inspect(
@@ -41,7 +41,7 @@ def describe(result: "ntlguard.InspectResult") -> Iterator[str]:
     if key := result.key:
         yield from ("", "Its key") if result.model else ()
         yield row("purpose", key.purpose)
-        yield row("pattern", f"{key.pattern} (version {key.pattern_version}), at intensity {key.patch}")
+        yield row("pattern", f"{key.pattern} (version {key.pattern_version}), at strength {key.patch}")
         yield row("size", f"{key.size} px")
         yield row("secret", "intact by its checksum, and never shown")
     if claim := result.claim:

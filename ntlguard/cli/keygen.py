@@ -14,7 +14,7 @@ def keygen(
     purpose: Annotated[
         str, Option(metavar="NAME", help="ownership (for train) or authorization (for authorize).")
     ] = "ownership",
-    patch: Annotated[int, Option(metavar="V", help="The patches' intensity, 1 to 255.")] = 20,
+    patch: Annotated[int, Option(metavar="V", help="The patches' strength, 1 to 255.")] = 20,
     size: Annotated[int, Option(metavar="N", help="The model's input side: 32 for digits, 64 for photographs.")] = 32,
     preview: Annotated[str | None, Option(metavar="PNG", help="Also draw how strong the patches look.")] = None,
     force: Annotated[bool, Option("--force", help="Replace an existing preview.")] = False,

@@ -10,7 +10,7 @@ from ntlguard.cli import training
 from ntlguard.cli.common import Device, Json, run
 
 if TYPE_CHECKING:
-    from ntlguard.core.reproduction import ReproducedTable
+    from ntlguard.results.reproduction import ReproducedTable
 
 
 def reproduce(
@@ -48,7 +48,7 @@ def reproduce(
 
 
 def describe(result: "ntlguard.ReproduceResult") -> Iterator[str]:
-    from ntlguard.core.reproduction import duration
+    from ntlguard.results.reproduction import duration
 
     if not result.tables:
         yield f"{'Table':<14}Rows  Runs"

@@ -10,17 +10,11 @@ import ntlguard
 from ntlguard.cli import described, training
 from ntlguard.cli.common import Device, Json, row, run, table
 
-_BLOCKED = {
-    "ownership": "the same images, marked",
-    "target": "target images",
-    "source-only": "the same images, restyled",
-}
-
 
 def train(
     source: Annotated[str, Option(metavar="DATA", help="What the model should work on: a name, folder or .npz.")],
     patch: Annotated[
-        int | None, Option(metavar="V", help="Mark the model with patches of this intensity, 1 to 255. 20 is usual.")
+        int | None, Option(metavar="V", help="Mark the model with patches of this strength, 1 to 255. 20 is usual.")
     ] = None,
     pattern: Annotated[
         str | None, Option(metavar="NAME", help="keyed (secret; the default) or grid (the paper's; proves nothing).")
@@ -49,6 +43,7 @@ def train(
     crop: described.Crop = None,
     interpolation: described.Interpolation = None,
     classes: described.Classes = None,
+    drop_protection: training.DropProtection = False,
     as_json: Json = False,
 ) -> None:
     """Train a model that is marked, or restricted to its own domain."""
@@ -79,6 +74,7 @@ def train(
             crop=crop,
             interpolation=interpolation,
             classes=classes,
+            drop_protection=drop_protection,
         ),
         describe,
         as_json=as_json,
@@ -86,27 +82,30 @@ def train(
 
 
 def describe(result: "ntlguard.TrainResult") -> Iterator[str]:
+    from ntlguard.protections import PROTECTIONS
+
+    protection = next(it for it in PROTECTIONS.values() if it.task == result.task)
     headline = {True: "The protection took", False: "The protection did NOT take", None: "Trained, with no protection"}
     accuracy = result.accuracy
     yield f"{headline[result.took]} ({result.seconds:.0f} s)."
-    yield from (row("failed", check.detail) for check in result.checks if not check.passed)
-    yield from (row("warning", warning) for warning in result.warnings)
+    yield from training.failures(result)
     yield ""
     yield "Accuracy on held-out images"
     yield row("allowed", f"{accuracy.allowed:7.2%}  clean source images")
     if accuracy.blocked is not None:
         change = 100 * (accuracy.allowed - accuracy.baseline)
-        yield row("blocked", f"{accuracy.blocked:7.2%}  {_BLOCKED[result.task]}")
+        yield row("blocked", f"{accuracy.blocked:7.2%}  {protection.blocked_images}")
         yield row("baseline", f"{accuracy.baseline:7.2%}  before protection (allowed is {change:+.2f} points from it)")
     if accuracy.least_likely is not None:
         yield row("leakage", f"{accuracy.least_likely:7.2%}  blocked images, taking the least likely class")
+    yield from training.balanced(result, accuracy.allowed, accuracy.blocked)
     if result.against:
         yield ""
         yield "Other domains"
         cells = [(name, (it.accuracy, it.baseline, it.least_likely, it.chance)) for name, it in result.against.items()]
         yield from table(("accuracy", "baseline", "leakage", "chance"), cells)
-    elif result.task == "source-only":
-        yield "Restyled images are not real domains. Measure one with: ntlguard evaluate MODEL --data DATA"
+    elif protection.caveat:
+        yield protection.caveat
     yield ""
     yield "Files"
     yield row("model", f"{result.model}  ({'not protected' if not result.took else 'ship this'})")

@@ -1,8 +1,12 @@
-"""Options and advice that the training commands share."""
+"""Options, output and advice that the training commands share."""
 
+from collections.abc import Iterator
 from typing import Annotated
 
 from typer import Option
+
+import ntlguard
+from ntlguard.cli.common import row
 
 Against = Annotated[
     list[str] | None,
@@ -38,6 +42,26 @@ Init = Annotated[
     str | None,
     Option("--init", metavar="MODEL", help="Start from your own model: .safetensors, .pth, or a timm folder."),
 ]
+DropProtection = Annotated[
+    bool, Option("--drop-protection", help="Go ahead even if this run removes a protection that --init has.")
+]
+
+
+def failures(result: "ntlguard.TrainResult | ntlguard.AuthorizeResult") -> Iterator[str]:
+    """The checks that kept a protection from taking, and every warning."""
+    if result.took is False:
+        yield from (row("failed", check.detail) for check in result.checks if not check.passed)
+    yield from (row("warning", warning) for warning in result.warnings)
+
+
+def balanced(
+    result: "ntlguard.TrainResult | ntlguard.AuthorizeResult", allowed: float, blocked: float | None
+) -> Iterator[str]:
+    """Only where the classes differ so much in size that the plain accuracies mislead."""
+    if (it := result.balanced) and max(abs(it.allowed - allowed), abs((it.blocked or 0) - (blocked or 0))) > 0.03:
+        shares = {"allowed": it.allowed, "blocked": it.blocked, "baseline": it.baseline, "chance": it.chance}
+        listed = ", ".join(f"{name} {share:.1%}" for name, share in shares.items() if share is not None)
+        yield row("by class", f"{listed}  (each class counts equally, as in the checks)")
 
 
 def advice(method: str, otherwise: str) -> str:

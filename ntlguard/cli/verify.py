@@ -64,7 +64,7 @@ def verify(
 
 
 def describe(result: "ntlguard.VerifyResult") -> Iterator[str]:
-    from ntlguard.ownership.statistics import OWNED_EFFECT, OWNED_P
+    from ntlguard.ownership.evidence.patches import OWNED_EFFECT, OWNED_P
 
     yield f"Verdict: {result.verdict}"
     yield result.reason
@@ -74,6 +74,7 @@ def describe(result: "ntlguard.VerifyResult") -> Iterator[str]:
         yield row(
             "queries", f"{result.queries:,}" + (f", {result.missing:,} of them unanswered" if result.missing else "")
         )
+    yield row("fed as", f"{result.fed_as}" + (f"  (p allows for {result.ways} ways)" if result.ways > 1 else ""))
     accuracy = result.accuracy
     yield row("accuracy", f"{accuracy.clean:.2%} clean, {accuracy.patched:.2%} marked, on {result.images:,} images")
     if result.claim:

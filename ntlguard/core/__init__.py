@@ -1,1 +1,1 @@
-"""Errors, schemas and safe writes. Nothing here imports torch."""
+"""Errors, limits, progress and safe writes. No torch."""

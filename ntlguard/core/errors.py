@@ -7,11 +7,22 @@ from pydantic import ValidationError
 
 
 class NtlguardError(Exception):
-    """Base of every expected failure. The message names the file or flag, the cause and the remedy."""
+    """Base of every expected failure. Its message is the cause, and then the remedy.
+
+    Attributes:
+        cause: What is wrong, starting with the file or flag at fault.
+        remedy: What to do about it.
+        exit_code: What the command line exits with.
+    """
 
     exit_code = 1
     echoed = False
     """Under torchrun: rank 0 has the same error, and reports it."""
+
+    def __init__(self, cause: str = "", remedy: str = "") -> None:
+        super().__init__(f"{cause} {remedy}".strip())
+        self.cause = cause
+        self.remedy = remedy
 
 
 class InputError(NtlguardError):
@@ -41,12 +52,12 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 def require_choice(flag: str, value: str, choices: Iterable[str]) -> None:
     known = list(choices)
     if value not in known:
-        raise InputError(f"{flag}: '{value}' is unknown.{suggest(value, known)} Use one of: {', '.join(known)}.")
+        raise InputError(f"{flag}: '{value}' is unknown.{suggest(value, known)}", f"Use one of: {', '.join(known)}.")
 
 
 def require_range(flag: str, value: int | None, low: int, high: int, meaning: str) -> None:
     if value is not None and (isinstance(value, bool) or not isinstance(value, int) or not low <= value <= high):
-        raise InputError(f"{flag}: {value} is out of range. Give {meaning}, a whole number from {low} to {high:,}.")
+        raise InputError(f"{flag}: {value} is out of range.", f"Give {meaning}, a whole number from {low} to {high:,}.")
 
 
 def first_problem(error: ValidationError) -> str:

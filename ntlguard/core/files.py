@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-import charset_normalizer
+import chardet
 from pydantic import BaseModel, ValidationError
 
 from ntlguard.core.errors import InputError, MachineError, first_problem
@@ -22,6 +22,10 @@ _LFS_POINTER = b"version https://git-lfs"
 
 def as_path(path: PathLike) -> Path:
     return Path(os.path.expanduser(path))
+
+
+def optional_path(path: PathLike | None) -> Path | None:
+    return None if path is None else as_path(path)
 
 
 def one_or_more(paths: PathLike | Sequence[PathLike]) -> list[PathLike]:
@@ -38,26 +42,27 @@ def read_start(path: Path, count: int, kind: str, remedy: str = "Check the path.
     try:
         if not path.is_file():
             problem = "this is not a file" if path.exists() else "no such file"
-            raise InputError(f"{path}: {problem}, so the {kind} cannot be read. {remedy}")
+            raise InputError(f"{path}: {problem}, so the {kind} cannot be read.", remedy)
         with path.open("rb") as file:
             start = file.read(count)
     except OSError as error:
-        raise InputError(f"{path}: the {kind} cannot be read ({error.strerror}). Check its permissions.") from error
+        raise InputError(f"{path}: the {kind} cannot be read ({error.strerror}).", "Check its permissions.") from error
     if start.startswith(_LFS_POINTER):
-        raise InputError(f"{path}: this is a Git LFS pointer, not the {kind} itself. Run 'git lfs pull'.")
+        raise InputError(f"{path}: this is a Git LFS pointer, not the {kind} itself.", "Run 'git lfs pull'.")
     return start
 
 
 def read_small(path: Path, kind: str, remedy: str = "Check the path.") -> bytes:
     content = read_start(path, MAX_TEXT_BYTES + 1, kind, remedy)
     if len(content) > MAX_TEXT_BYTES:
-        raise InputError(f"{path}: over {MAX_TEXT_BYTES >> 20} MiB, too large to be a {kind}. Check the path.")
+        raise InputError(f"{path}: over {MAX_TEXT_BYTES >> 20} MiB, too large to be a {kind}.", "Check the path.")
     return content
 
 
 def as_text(content: bytes) -> str:
-    """Whatever encoding an editor or a spreadsheet chose. Empty if it is not text."""
-    return str(charset_normalizer.from_bytes(content).best() or "").removeprefix("\ufeff")
+    """Decode whatever encoding an editor or a spreadsheet chose."""
+    encoding = chardet.detect(content, max_bytes=len(content) + 1)["encoding"]
+    return content.decode(encoding or "utf-8", errors="replace").removeprefix("\ufeff")
 
 
 def parse_document(
@@ -67,28 +72,28 @@ def parse_document(
     try:
         fields = json.loads(text)
     except (ValueError, RecursionError):
-        raise InputError(f"{path}: not a {kind}, or a damaged one (it is not valid JSON). {remedy}") from None
+        raise InputError(f"{path}: not a {kind}, or a damaged one (it is not valid JSON).", remedy) from None
     version = fields.get("format_version") if isinstance(fields, dict) else None
     if isinstance(version, int) and version > newest:
         raise InputError(
-            f"{path}: this {kind} has format version {version}, newer than the {newest} that this release reads. "
-            "Upgrade ntlguard."
+            f"{path}: this {kind} has format version {version}, newer than the {newest} that this release reads.",
+            "Upgrade ntlguard.",
         )
     try:
         return schema.model_validate(fields)
     except ValidationError as error:
-        raise InputError(f"{path}: not a {kind}, or a damaged one ({first_problem(error)}). {remedy}") from None
+        raise InputError(f"{path}: not a {kind}, or a damaged one ({first_problem(error)}).", remedy) from None
 
 
 def require_free(path: Path, flag: str, *, force: bool) -> None:
     """Refuse an output that is in the way or cannot be written, before any work is done for it."""
     if os.path.isdir(path):
-        raise InputError(f"{flag} {path}: this is a folder. Give a file name.")
+        raise InputError(f"{flag} {path}: this is a folder.", "Give a file name.")
     if os.path.lexists(path) and not force:
-        raise InputError(f"{flag} {path}: this file exists. Choose another name, or add --force to replace it.")
+        raise InputError(f"{flag} {path}: this file exists.", "Choose another name, or add --force to replace it.")
     folder = next(parent for parent in path.absolute().parents if os.path.exists(parent))
     if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise InputError(f"{flag} {path}: {folder} is not a folder that you can write to. Choose another place.")
+        raise InputError(f"{flag} {path}: {folder} is not a folder that you can write to.", "Choose another place.")
 
 
 @contextmanager
@@ -97,7 +102,8 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise MachineError(
-            f"{path}: could not be written ({error.strerror or error}). Free some disk space or choose another place."
+            f"{path}: could not be written ({error.strerror or error}).",
+            "Free some disk space or choose another place.",
         ) from error
 
 
@@ -148,5 +154,5 @@ def _place_new(scratch: Path, path: Path) -> None:
         os.link(scratch, path)  # Unlike a rename, this fails if another process got there first.
     except OSError:
         if os.path.lexists(path):
-            raise InputError(f"{path}: this file exists, and is never overwritten. Choose another name.") from None
+            raise InputError(f"{path}: this file exists, and is never overwritten.", "Choose another name.") from None
         scratch.rename(path)  # The file system has no hard links.

@@ -25,7 +25,12 @@ def console(*, stderr: bool = False) -> Console:
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """Inside this block, print no notes and no progress."""
+    """Print no notes and no progress inside this block.
+
+    Example:
+        >>> with ntlguard.quiet():
+        ...     found = ntlguard.verify("model.safetensors")
+    """
     token = _quiet.set(True)
     try:
         yield

@@ -1,1 +1,1 @@
-"""Named data sets, .npz files and class matching."""
+"""Named data sets, folders and .npz files; class matching; and the fixed resizing and cropping of images."""

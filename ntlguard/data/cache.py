@@ -93,8 +93,8 @@ def _folder() -> Path:
 def _require_space(folder: Path, count: int) -> None:
     if (free := shutil.disk_usage(folder).free) < count:
         raise MachineError(
-            f"{folder}: the decoded images need {count / 10**6:,.0f} MB, and {free / 10**6:,.0f} MB are free. "
-            "Free some space, or point NTLGUARD_CACHE to a larger disk."
+            f"{folder}: the decoded images need {count / 10**6:,.0f} MB, and {free / 10**6:,.0f} MB are free.",
+            "Free some space, or point NTLGUARD_CACHE to a larger disk.",
         )
 
 

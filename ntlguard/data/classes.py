@@ -42,8 +42,8 @@ def relabel(split: Split, names: Sequence[str], onto: Sequence[str], origin: str
     kept = np.flatnonzero(labels != NO_MATCH)
     if not len(kept):
         raise InputError(
-            f"{origin}: its images' classes ({listing(names)}) share no name with the model's ({listing(onto)}). "
-            "Use data of the same classes, or name them alike: in its folders, or its 'classes' array."
+            f"{origin}: its images' classes ({listing(names)}) share no name with the model's ({listing(onto)}).",
+            "Use data of the same classes, or name them alike: in its folders, or its 'classes' array.",
         )
     matched = Split(split.images, labels)
     return matched if len(kept) == len(split) else matched.take(kept)

@@ -3,10 +3,8 @@
 import hashlib
 import http.client
 import io
-import os
 import sys
 import tempfile
-import urllib.request
 from contextlib import redirect_stdout
 from pathlib import Path
 
@@ -15,11 +13,11 @@ from PIL import Image
 
 from ntlguard.core.errors import MachineError, brief
 from ntlguard.core.files import writing
-from ntlguard.core.progress import note, progress
+from ntlguard.core.hub import hub_file
+from ntlguard.core.progress import note
 from ntlguard.data.catalogue import Entry, HubCopy
 from ntlguard.data.dataset import Dataset, Split
 
-TIMEOUT_SECONDS = 30
 # Of a set without a test split, the images whose hash is a multiple of this are held out.
 ONE_TEST_IMAGE_IN = 5
 
@@ -39,8 +37,8 @@ def download(entry: Entry, cache: Path) -> Dataset:
             except (OSError, http.client.HTTPException, RuntimeError, ValueError, KeyError, EOFError) as error:
                 failures.append(f"{source}: {brief(error)}")
     raise MachineError(
-        f"{entry.name}: the download failed ({'; '.join(failures)}). Check the network and try again, or put "
-        f"{entry.name}.npz in a folder and point NTLGUARD_DATA to it."
+        f"{entry.name}: the download failed ({'; '.join(failures)}).",
+        f"Check the network and try again, or put {entry.name}.npz in a folder and point NTLGUARD_DATA to it.",
     )
 
 
@@ -55,19 +53,8 @@ def _from_hub(entry: Entry, scratch: Path) -> tuple[Split, Split]:
 
 
 def _fetch(hub: HubCopy, file: str, scratch: Path) -> Path:
-    if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):
-        raise ConnectionError("HF_HUB_OFFLINE is set")
-    endpoint = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
-    url = f"{endpoint}/datasets/{hub.repository}/resolve/{hub.revision}/{file}"
-    path = scratch / Path(file).name
-    with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response, path.open("wb") as saved:
-        expected = int(response.headers.get("Content-Length", 0)) or None
-        with progress(path.name.partition("-")[0], expected) as advance:
-            while chunk := response.read(1 << 18):
-                advance(saved.write(chunk))
-        if expected and saved.tell() != expected:
-            raise ConnectionError(f"the connection closed after {saved.tell():,} of {expected:,} bytes")
-    return path
+    # Not into the Hub's cache: the set is kept as an .npz file, and a bad download must leave nothing behind.
+    return hub_file(hub.repository, file, repo_type="dataset", revision=hub.revision, local_dir=scratch)
 
 
 def _read_parquet(path: Path, hub: HubCopy, classes: int) -> tuple[Split, list[bytes]]:

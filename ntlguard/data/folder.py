@@ -12,7 +12,6 @@ from ntlguard.core.errors import InputError
 from ntlguard.core.framing import Framing
 from ntlguard.core.progress import note
 from ntlguard.data.cache import Fit, decode_all, picture_digest
-from ntlguard.data.classes import listing
 from ntlguard.data.dataset import Dataset, Mapped, Split, kind_of, round_robin
 from ntlguard.data.images import UnreadableImage, decode, require_readable
 from ntlguard.data.layout import Layout, Part, class_name
@@ -82,11 +81,17 @@ class Folder:
         return Dataset(name=self.name, classes=self.classes, train=train, test=test, named_classes=self.named_classes)
 
     def _split(self, whole: Split) -> tuple[Split, Split]:
-        held_out = np.fromiter(map(is_held_out, _digests(whole)), bool, len(whole))
+        digests = _digests(whole)
+        held_out = np.fromiter(map(is_held_out, digests), bool, len(whole))
+        # A class that lost all its pictures gets one back, unless that is its only one. Training warns of those.
+        for label in np.setdiff1d(whole.labels, whole.labels[~held_out]):
+            if len(pictures := np.unique(digests[whole.labels == label])) > 1:
+                held_out[digests == pictures[0]] = False
         if not held_out.any():
             raise InputError(
                 f"{self.flag} {self.name}: about one image in {HELD_OUT_ONE_IN} is held out, and of these "
-                f"{len(whole)} that leaves none. Add images, or make train/ and val/ folders."
+                f"{len(whole)} that leaves none.",
+                "Add images, or make train/ and val/ folders.",
             )
         note(f"{self.name} has no val/ or test/, so {held_out.sum():,} of its {len(whole):,} images are held out.")
         return whole.take(np.flatnonzero(~held_out)), whole.take(np.flatnonzero(held_out))
@@ -98,9 +103,6 @@ class Folder:
                 f"which flatters every accuracy: {'; '.join(test_files[index] for index in twice[:3])}"
                 f"{'; ...' if len(twice) > 3 else '.'}"
             )
-        if len(train) and len(unseen := np.setdiff1d(test.labels, train.labels)):
-            names = [self.classes[label] for label in unseen]
-            note(f"Warning: {self.name} has no training image of {listing(names)}.")
 
 
 def _digests(split: Split) -> NDArray[np.bytes_]:

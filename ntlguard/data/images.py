@@ -35,7 +35,9 @@ def require_readable(problems: Sequence[str]) -> None:
         for problem in rest:
             note(f"Cannot read {problem}")
         named += f"; and {len(rest):,} more, listed above"
-    raise InputError(f"Cannot read {named}. Remove {'it' if len(problems) == 1 else 'them'}, or save again as {KINDS}.")
+    raise InputError(
+        f"Cannot read {named}.", f"Remove {'it' if len(problems) == 1 else 'them'}, or save again as {KINDS}."
+    )
 
 
 def contents(folder: Path) -> tuple[list[Path], list[Path]]:
@@ -43,7 +45,9 @@ def contents(folder: Path) -> tuple[list[Path], list[Path]]:
     try:
         names = sorted(os.listdir(folder))
     except OSError as error:
-        raise InputError(f"{folder}: the folder cannot be read ({error.strerror}). Check its permissions.") from error
+        raise InputError(
+            f"{folder}: the folder cannot be read ({error.strerror}).", "Check its permissions."
+        ) from error
     folders, images = [], []
     for path in (folder / name for name in names if not name.startswith(".") and name not in _LITTER):
         if os.path.isdir(path):

@@ -47,7 +47,7 @@ def read_layout(root: Path, flag: str) -> Layout:
         if unused := [path.name for path in _with_images(root) if path not in used]:
             note(f"Not using {listing(unused)} in {root}.")
     elif training and held_out and len(_with_images(root)) <= len(inner):
-        raise InputError(f"{flag} {root}: {training[0].name} and {held_out[0].name} hold no class folders. {_EXPECTED}")
+        raise InputError(f"{flag} {root}: {training[0].name} and {held_out[0].name} hold no class folders.", _EXPECTED)
     else:
         whole = _part(root, flag)
         train, test = (None, whole) if root.name.casefold() in _HELD_OUT else (whole, None)
@@ -66,7 +66,9 @@ def read_any_layout(root: Path, flag: str) -> Layout:
         return read_layout(root, flag)
     files = [str(file) for file in islice(images_under(root), MAX_FOLDER_IMAGES + 1)]
     if not 0 < len(files) <= MAX_FOLDER_IMAGES:
-        raise InputError(f"{flag} {root}: it holds no images, or too many. Give 1 to {MAX_FOLDER_IMAGES:,} ({KINDS}).")
+        raise InputError(
+            f"{flag} {root}: it holds no images, or too many.", f"Give 1 to {MAX_FOLDER_IMAGES:,} ({KINDS})."
+        )
     return Layout(classes=NO_CLASSES, train=Part(root, {NO_CLASSES[0]: files}), test=None)
 
 
@@ -92,10 +94,10 @@ def _part(folder: Path, flag: str) -> Part:
             files[inner.name] = found
         room -= len(found)
         if room < 0:
-            raise InputError(f"{flag} {folder}: it holds over {MAX_FOLDER_IMAGES:,} images. Use fewer.")
+            raise InputError(f"{flag} {folder}: it holds over {MAX_FOLDER_IMAGES:,} images.", "Use fewer.")
     if not files:
         cause = "its images are in no class folder" if loose else f"it is empty of images ({KINDS})"
-        raise InputError(f"{flag} {folder}: {cause}. {_EXPECTED}")
+        raise InputError(f"{flag} {folder}: {cause}.", _EXPECTED)
     if loose:
         note(f"Skipping the images of {folder} that are in no class folder: {listing([file.name for file in loose])}.")
     return Part(folder, files)
@@ -103,4 +105,4 @@ def _part(folder: Path, flag: str) -> Part:
 
 def _require_few_classes(count: int, folder: Path, flag: str) -> None:
     if count > MAX_CLASSES:
-        raise InputError(f"{flag} {folder}: it has {count:,} class folders. Use at most {MAX_CLASSES:,}.")
+        raise InputError(f"{flag} {folder}: it has {count:,} class folders.", f"Use at most {MAX_CLASSES:,}.")

@@ -24,7 +24,7 @@ def locate(data: PathLike, flag: str) -> Path | Entry:
     entry = find_entry(text)
     if entry is None and (os.path.isfile(path) or path.suffix.lower() == ".npz"):
         if not os.path.isfile(path):
-            raise InputError(f"{flag} {path}: no such file. Check the path.")
+            raise InputError(f"{flag} {path}: no such file.", "Check the path.")
         return path.absolute()
     name = entry.name if entry else text
     local = {file.stem.casefold(): file for folder in reversed(_folders()) for file in folder.glob("*.npz")}
@@ -36,17 +36,18 @@ def locate(data: PathLike, flag: str) -> Path | Entry:
         return folder
     if entry is None:
         if os.sep in text:
-            raise InputError(f"{flag} {path}: no such folder. Check the path.")
+            raise InputError(f"{flag} {path}: no such folder.", "Check the path.")
         names = [*(known.name for known in ENTRIES), *local]
         hint = suggest(text.casefold(), names) or suggest(text.upper(), [e.short for e in ENTRIES if e.short])
         raise InputError(
-            f"{flag}: there is no data set '{text}'.{hint} Give a folder, an .npz file or one of: "
-            f"{', '.join(dict.fromkeys(names))}."
+            f"{flag}: there is no data set '{text}'.{hint}",
+            f"Give a folder, an .npz file or one of: {', '.join(dict.fromkeys(names))}.",
         )
     if entry.by_hand:
         raise InputError(
-            f"{flag} {entry.name}: this set has no dependable download. Get {entry.by_hand}; put its class "
-            f"folders in a folder named {entry.name}, and point NTLGUARD_DATA to the folder above that."
+            f"{flag} {entry.name}: this set has no dependable download.",
+            f"Get {entry.by_hand}; put its class folders in a folder named {entry.name}, and point NTLGUARD_DATA to "
+            "the folder above that.",
         )
     return entry
 

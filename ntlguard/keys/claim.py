@@ -46,7 +46,7 @@ def open_claim(path: Path, key: Key) -> Claim:
     claim = read_claim(path)
     if commit(key, claim.test_version, claim.tensor_digest) != claim.commitment:
         raise InputError(
-            f"--claim {path}: this key does not open the claim: it was made with another key, or altered since. "
-            "Give the key and the claim of the same training run."
+            f"--claim {path}: this key does not open the claim: it was made with another key, or altered since.",
+            "Give the key and the claim of the same training run.",
         )
     return claim

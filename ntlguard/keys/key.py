@@ -61,7 +61,7 @@ class _KeyFile(Key):
 
 
 def require_patch_and_size(patch: int | None, size: int | None) -> None:
-    require_range("--patch", patch, 1, 255, "the patch's intensity (20 is usual)")
+    require_range("--patch", patch, 1, 255, "the patch's strength (20 is usual)")
     require_range("--size", size, MIN_SIZE, MAX_SIZE, "the image's side in pixels")
 
 
@@ -89,7 +89,7 @@ def parse_key(text: bytes, path: Path) -> Key:
     key = Key.model_validate({name: getattr(stored, name) for name in Key.model_fields})
     # Without this, one flipped digit would give other marks, and a false 'no-evidence'.
     if stored.check != key.checksum():
-        raise InputError(f"{path}: the key is damaged or was edited (its checksum does not match). {_RESTORE}")
+        raise InputError(f"{path}: the key is damaged or was edited (its checksum does not match).", _RESTORE)
     return key
 
 
@@ -106,5 +106,5 @@ def read_authorization_key(
 def _read_for(purpose: Purpose, path: Path, remedy: str) -> Key:
     key = read_key(path)
     if key.purpose != purpose:
-        raise InputError(f"{path}: this is an {key.purpose} key, not an {purpose} key. {remedy}")
+        raise InputError(f"{path}: this is an {key.purpose} key, not an {purpose} key.", remedy)
     return key

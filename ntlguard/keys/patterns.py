@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ntlguard.augment.geometry import quantise
+from ntlguard.data.geometry import quantise
 from ntlguard.keys.key import Key
 
 MARKS = 8
@@ -84,7 +84,7 @@ def add_patch(images: Tensor, patches: Tensor) -> Tensor:
     return quantise(images + patches)
 
 
-def deal(images: Tensor, patches: Tensor, first: int = 0) -> Tensor:
+def apply_in_turn(images: Tensor, patches: Tensor, first: int = 0) -> Tensor:
     """Give each image one of the patches, in turn."""
     turn = torch.arange(first, first + len(images), device=patches.device) % len(patches)
     return add_patch(images, patches[turn])

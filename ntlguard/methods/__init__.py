@@ -1,11 +1,11 @@
-"""Methods turn the two streams into named losses."""
+"""Methods turn the two streams into named losses. A new one is a module with a `Method`, and a line here."""
 
-from ntlguard.methods.adaptation import Adapter, Erm
-from ntlguard.methods.adversarial import Dann, Nci
+from ntlguard.methods.adaptation.adversarial import Dann, Nci
+from ntlguard.methods.adaptation.base import Adapter, Erm
 from ntlguard.methods.base import Method
-from ntlguard.methods.hntl import Hntl
-from ntlguard.methods.hntl_variants import HntlD2s, WithoutContent, WithoutStyle
-from ntlguard.methods.ntl import Ntl
+from ntlguard.methods.hntl.method import Hntl
+from ntlguard.methods.hntl.variants import HntlD2s, WithoutContent, WithoutStyle
+from ntlguard.methods.ntl.method import Ntl
 from ntlguard.methods.supervised import Supervised
 from ntlguard.methods.target_class import TargetClass
 

@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import Any, Self, get_type_hints
 
 from torch import nn
 
-from ntlguard.core.settings import Settings
+from ntlguard.config.settings import Settings
 from ntlguard.models.classifier import Classifier
 from ntlguard.training.phases import Phase
 
@@ -14,9 +15,16 @@ class Method(ABC):
     """Trains `student` in place. A method holds no optimiser and does no I/O."""
 
     protects = True
-    """False for a method that ignores the blocked stream, and so needs no task."""
+    """False for a method that ignores the blocked stream."""
+    settings: Any
+    """Annotate it with a part of the schema, such as `HntlSettings`, and the method is given that part alone."""
 
-    def __init__(self, student: Classifier, settings: Settings, *, trained: bool = False) -> None:
+    @classmethod
+    def create(cls, student: Classifier, settings: Settings, **options: Any) -> Self:
+        part = get_type_hints(cls)["settings"]
+        return cls(student, settings if part is Any else settings.only(part), **options)
+
+    def __init__(self, student: Classifier, settings: Any, *, trained: bool = False) -> None:
         """`trained` says that `student` is the user's own model, and does the task already."""
         self.student = student
         self.settings = settings

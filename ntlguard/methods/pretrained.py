@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from torch import nn
 
-from ntlguard.core.settings import Schedule, Settings
+from ntlguard.config.settings import Schedule, TwoPhaseSettings
 from ntlguard.methods.base import Method
 from ntlguard.methods.supervised import CrossEntropy
 from ntlguard.models.classifier import Classifier
@@ -16,7 +16,7 @@ from ntlguard.training.phases import Phase, Update, trainable
 class PretrainThenProtect(Method):
     """Plain training, whose result is the baseline, and then `objective`. The two take H-NTL's two schedules."""
 
-    def __init__(self, student: Classifier, settings: Settings, *, trained: bool = False) -> None:
+    def __init__(self, student: Classifier, settings: TwoPhaseSettings, *, trained: bool = False) -> None:
         super().__init__(student, settings, trained=trained)
         self.plain = copy.deepcopy(student)
         self.trained = trained

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ntlguard.core.settings import Settings
+from ntlguard.config.settings import SupervisedSettings
 from ntlguard.methods.base import Method
 from ntlguard.training.phases import Batch, Phase, Update, trainable
 
@@ -21,7 +21,7 @@ class CrossEntropy(nn.Module):
         return {"label": F.cross_entropy(logits, batch.allowed_labels, label_smoothing=self.smoothing)}
 
 
-def supervised_phase(model: nn.Module, settings: Settings) -> Phase:
+def supervised_phase(model: nn.Module, settings: SupervisedSettings) -> Phase:
     schedule = settings.supervised
     update = Update(CrossEntropy(model, settings.losses.label_smoothing), trainable(model, model, schedule))
     return Phase(name="supervised", schedule=schedule, updates=[update])
@@ -29,6 +29,7 @@ def supervised_phase(model: nn.Module, settings: Settings) -> Phase:
 
 class Supervised(Method):
     protects = False
+    settings: SupervisedSettings
 
     def phases(self) -> Iterator[Phase]:
         yield supervised_phase(self.student, self.settings)

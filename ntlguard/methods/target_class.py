@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ntlguard.core.settings import Settings
+from ntlguard.config.settings import TwoPhaseSettings
 from ntlguard.methods.pretrained import PretrainThenProtect
 from ntlguard.models.classifier import Classifier
 from ntlguard.training.phases import Batch
@@ -33,7 +33,9 @@ class OneMoreClass(nn.Module):
 
 
 class TargetClass(PretrainThenProtect):
-    def __init__(self, student: Classifier, settings: Settings, *, trained: bool = False) -> None:
+    settings: TwoPhaseSettings
+
+    def __init__(self, student: Classifier, settings: TwoPhaseSettings, *, trained: bool = False) -> None:
         super().__init__(student, settings, trained=trained)
         classes, width = student.head().weight.flatten(1).shape
         self.wider = nn.Linear(width, classes + 1)

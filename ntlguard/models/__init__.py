@@ -1,1 +1,1 @@
-"""Backbones, the VAE, evaluation and the model file."""
+"""Classifiers: where they come from, their files and exports, and measuring them."""

@@ -11,8 +11,8 @@ from ntlguard.core.errors import InputError, require_choice
 from ntlguard.core.files import PathLike, as_path, as_text, read_small
 from ntlguard.core.framing import Interpolation
 from ntlguard.core.limits import MAX_CLASSES, MIN_CROP
+from ntlguard.core.spec import ModelSpec, Preprocessing
 from ntlguard.keys.key import require_patch_and_size
-from ntlguard.models.classifier import ModelSpec, Preprocessing
 
 Channels = float | str | Sequence[float]
 Classes = PathLike | Sequence[str]
@@ -64,8 +64,9 @@ def describe(
     require_patch_and_size(None, size)
     if crop is not None and not MIN_CROP <= crop <= 1:
         raise InputError(
-            f"--crop: {crop:g} is out of range. Give the share of the side that the centre crop keeps, from "
-            f"{MIN_CROP} to 1: Resize(256) and CenterCrop(224) are --size 224 --crop 0.875."
+            f"--crop: {crop:g} is out of range.",
+            f"Give the share of the side that the centre crop keeps, from {MIN_CROP} to 1: Resize(256) and "
+            "CenterCrop(224) are --size 224 --crop 0.875.",
         )
     if interpolation is not None:
         require_choice("--interpolation", interpolation, get_args(Interpolation))
@@ -102,8 +103,9 @@ def _triple(flag: str, given: Channels, least: float) -> Triple:
         values = []
     if len(values) not in (1, 3) or not all(math.isfinite(value) and least <= value <= 1 for value in values):
         raise InputError(
-            f"{flag}: '{given}' cannot be used. Give one number or three with commas, for pixels from 0 to 1, "
-            f"as in {flag} {'0.229,0.224,0.225' if least else '0.485,0.456,0.406'}."
+            f"{flag}: '{given}' cannot be used.",
+            f"Give one number or three with commas, for pixels from 0 to 1, as in {flag} "
+            f"{'0.229,0.224,0.225' if least else '0.485,0.456,0.406'}.",
         )
     red, green, blue = values * (3 // len(values))
     return red, green, blue
@@ -122,8 +124,8 @@ def _class_names(given: Classes) -> tuple[str, ...]:
         names = list(map(str, given))
     if not 2 <= len(names) <= MAX_CLASSES or "" in names or len(set(names)) < len(names):
         raise InputError(
-            f"{origin}: give from 2 to {MAX_CLASSES:,} different names, in the order of the model's outputs. "
-            f"This has {len(names):,}, of which {len(set(names) - {''}):,} are different and not empty."
+            f"{origin}: it has {len(names):,} names, of which {len(set(names) - {''}):,} are different and not empty.",
+            f"Give from 2 to {MAX_CLASSES:,} different names, in the order of the model's outputs.",
         )
     return tuple(names)
 

@@ -5,10 +5,12 @@ from contextlib import suppress
 
 import torch
 
-from ntlguard.augment.pixels import Labelled
-from ntlguard.models.classifier import IMAGENET_MEAN, IMAGENET_STD, Classifier
+from ntlguard.core.spec import IMAGENET_MEAN, IMAGENET_STD
+from ntlguard.data.pixels import Labelled
+from ntlguard.models.classifier import Classifier
 from ntlguard.models.description import Triple, normalisation_flags
-from ntlguard.models.evaluation import accuracy, accuracy_in_any_order, chance, least_useful_accuracy, predictor
+from ntlguard.models.evaluation import predictor
+from ntlguard.models.metrics import Scored, chance, read_by_use
 
 SAMPLE_IMAGES = 256
 CLEARLY_BETTER = 0.05
@@ -19,29 +21,35 @@ USUAL_NORMALISATIONS: tuple[tuple[Triple, Triple], ...] = (
     ((0, 0, 0), (1 / 255, 1 / 255, 1 / 255)),
 )
 _USUAL_SIZES = (32, 64, 128)
+_ONE_ANSWER = 0.9
 
 
 def diagnose(model: Classifier, sample: Labelled, device: torch.device) -> tuple[float, str | None]:
     """Its accuracy on a sample of its own training images, and a doubt in words, if there is one."""
-    answers = predictor(model, model.spec.preprocessing.size, device)(sample.images)
-    found, floor = accuracy(answers, sample.labels), chance(sample.labels)
+    scored = Scored.of(predictor(model, model.spec.preprocessing.size, device), sample)
+    found = scored.balanced
     if found > 1 - CLEARLY_BETTER:
-        return found, None
-    reordered = accuracy_in_any_order(answers, sample.labels), "its classes in another order (see --classes)"
-    best, change = max([reordered, *_alternatives(model, sample, device)])
-    if best > found + CLEARLY_BETTER and best > least_useful_accuracy(sample.labels):
-        return found, f"With {change} it gets {best:.1%}, so its description is probably wrong."
-    if found < (1 + floor) / 2:
-        return found, "That is low: check --size, --mean, --std, --crop, --interpolation and --classes."
-    return found, None
+        return scored.accuracy, None
+    reordered = Scored(read_by_use(scored.answers, scored.answers, sample.labels), sample.labels)
+    others = [(reordered, "its classes in another order (see --classes)"), *_alternatives(model, sample, device)]
+    best, change = max(others, key=lambda other: (other[0].balanced, other[1]))
+    doubt = None
+    if best.balanced > found + CLEARLY_BETTER and best.does_the_task:
+        doubt = f"With {change} it gets {best.accuracy:.1%}, so its description is probably wrong."
+    elif found < (1 + scored.balanced_chance) / 2:
+        doubt = "That is low: check --size, --mean, --std, --crop, --interpolation and --classes."
+    if not scored.does_the_task and chance(scored.answers) >= _ONE_ANSWER:
+        # A model's file never says that it is locked, so this is the only sign where its private folder is elsewhere.
+        locked = "It gives nearly every image one answer, as a locked model does. Training may remove such a lock."
+        doubt = f"{doubt} {locked}"
+    return scored.accuracy, doubt
 
 
-def _alternatives(model: Classifier, sample: Labelled, device: torch.device) -> Iterator[tuple[float, str]]:
+def _alternatives(model: Classifier, sample: Labelled, device: torch.device) -> Iterator[tuple[Scored, str]]:
     spec, size = model.spec, model.spec.preprocessing.size
     for mean, std in USUAL_NORMALISATIONS:
-        changed = spec.preprocessing.model_copy(update={"mean": mean, "std": std})
-        other = Classifier(model.network, spec.model_copy(update={"preprocessing": changed}))
-        yield accuracy(predictor(other, size, device)(sample.images), sample.labels), normalisation_flags(mean, std)
+        other = model.behind(spec.preprocessing.model_copy(update={"mean": mean, "std": std}))
+        yield Scored.of(predictor(other, size, device), sample), normalisation_flags(mean, std)
     for smaller in (usual for usual in _USUAL_SIZES if usual < size):
         with suppress(RuntimeError, AssertionError, ValueError):  # Many networks take one size only.
-            yield accuracy(predictor(model, smaller, device)(sample.images), sample.labels), f"--size {smaller}"
+            yield Scored.of(predictor(model, smaller, device), sample), f"--size {smaller}"

@@ -1,11 +1,11 @@
-"""Labels and accuracies, always in fp32."""
+"""A model's labels, scores or features, always in fp32."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
-from ntlguard.augment.geometry import resize
+from ntlguard.data.geometry import resize
 from ntlguard.keys.patterns import add_patch
 
 Predictor = Callable[[Tensor], Tensor]
@@ -45,36 +45,3 @@ def behind_patch(model: Predictor, patch: Tensor) -> Predictor:
     """The model, with a patch added to each image first."""
     size = batch_size(patch.shape[-1])
     return lambda images: torch.cat([model(add_patch(batch, patch)) for batch in images.split(size)])
-
-
-def accuracy(answers: Tensor, labels: Tensor) -> float:
-    return int((answers.cpu() == labels.cpu()).sum()) / len(labels)
-
-
-def read_by_use(answers: Tensor, clean: Tensor, labels: Tensor) -> Tensor:
-    """Each answer as the class that it usually goes with, going by the `clean` answers to the other half of the images.
-
-    The last dimension of `answers` runs over the images. An answer that the other half never got is read as -1.
-    """
-    labels = labels.cpu()
-    half = labels.argsort(stable=True).argsort() % 2  # Alternating within each class.
-    read = torch.full_like(answers, -1)
-    for side in (0, 1):
-        for answer in clean[(half != side) & (clean >= 0)].unique():
-            read[(answers == answer) & (half == side)] = labels[(clean == answer) & (half != side)].mode().values
-    return read
-
-
-def accuracy_in_any_order(answers: Tensor, labels: Tensor) -> float:
-    return accuracy(read_by_use(answers, answers, labels), labels)
-
-
-def chance(labels: Tensor) -> float:
-    """The best accuracy of a model that ignores its input."""
-    return int(labels.cpu().bincount().max()) / len(labels)
-
-
-def least_useful_accuracy(labels: Tensor) -> float:
-    """Below a fifth of the way from chance to perfect, a model does not count as doing the task."""
-    floor = chance(labels)
-    return floor + 0.2 * (1 - floor)

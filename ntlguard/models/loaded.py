@@ -4,10 +4,10 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from ntlguard.augment.framing import fit, frame, with_margin
-from ntlguard.augment.geometry import quantise
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import PathLike, as_path
+from ntlguard.data.framing import fit, frame, with_margin
+from ntlguard.data.geometry import quantise
 from ntlguard.data.images import KINDS, UnreadableImage, as_rgb, decode
 from ntlguard.keys.patterns import add_patch
 from ntlguard.models.classifier import Classifier, Normalise
@@ -17,7 +17,13 @@ _FLOAT_RANGE = (-0.3, 1.3)
 
 
 class Model(nn.Module):
-    """Maps a batch of images to logits. It resizes, stamps and normalises by itself."""
+    """Maps a batch of images to logits. It resizes, stamps and normalises by itself.
+
+    Attributes:
+        classes: The class names, in the order of the logits.
+        preprocessing: The input's `size`, `interpolation`, `resize`, `keep_aspect`, `mean` and `std`.
+        network: The bare network, which takes normalised images.
+    """
 
     stamp: Tensor | None
 
@@ -35,7 +41,7 @@ class Model(nn.Module):
         try:
             pixels = as_rgb(image) if isinstance(image, Image.Image) else decode(as_path(image))
         except UnreadableImage as error:
-            raise InputError(f"Cannot read {image} ({error}). Give a {KINDS} file.") from None
+            raise InputError(f"Cannot read {image} ({error}).", f"Give a {KINDS} file.") from None
         view = torch.from_numpy(fit(pixels, self.preprocessing)).permute(2, 0, 1) / 255
         return with_margin(view, self.preprocessing).contiguous()
 
@@ -43,13 +49,13 @@ class Model(nn.Module):
         """`images` is N x 3 x H x W, or N x 1 x H x W: uint8, or floats from 0 to 1. Do not normalise them."""
         if images.ndim != 4 or images.shape[1] not in (1, 3):
             raise InputError(
-                f"images: the shape is {tuple(images.shape)}. Give a batch, N x 3 x H x W, as in "
-                "model.preprocess(image)[None]."
+                f"images: the shape is {tuple(images.shape)}.",
+                "Give a batch, N x 3 x H x W, as in model.preprocess(image)[None].",
             )
         pixels = images.float()
         if images.is_floating_point():
             if not (pixels.clamp(*_FLOAT_RANGE) == pixels).all():
-                raise InputError("images: floats must lie from 0 to 1. Do not normalise them: the model does.")
+                raise InputError("images: floats must lie from 0 to 1.", "Do not normalise them: the model does.")
             pixels = quantise(255 * pixels)
         pixels = frame(pixels, self.preprocessing).expand(-1, 3, -1, -1)
         if self.stamp is not None:

@@ -1,1 +1,1 @@
-"""The ownership test: probes, queries and the exact p-value."""
+"""Is a suspect a copy? The kinds of suspect, the kinds of evidence, and challenges."""

@@ -1,19 +1,20 @@
 """The page of `audit`."""
 
-from ntlguard.core.results import AttackResult, AuditResult
-from ntlguard.ownership.statistics import Evidence
+from ntlguard.core.kinds import Kind
+from ntlguard.ownership.evidence.patches import PatchEvidence
 from ntlguard.report import plots
 from ntlguard.report.limits import limits
 from ntlguard.report.page import Badge, Figure, Page, Section, Table, percent
 from ntlguard.report.verification import evidence_section
+from ntlguard.results.audit import AttackResult, AuditResult
 
 _OUTCOMES = {"held": Badge("held", "good"), "ruined": Badge("model ruined", "unsure"), "broken": Badge("broken", "bad")}
 _THIEVES = {
-    "mark": "wants to keep the model's accuracy, and be rid of its marks",
-    "lock": "has no key, and wants the model to work on plain images",
-    "licence": "has the key, and wants the model to work on another domain",
-    "restriction": "wants the model to work on the domain that it should fail on",
-    "grid": "wants the model to work under the public grid",
+    Kind.MARK: "wants to keep the model's accuracy, and be rid of its marks",
+    Kind.LOCK: "has no key, and wants the model to work on plain images",
+    Kind.LICENCE: "has the key, and wants the model to work on another domain",
+    Kind.RESTRICTION: "wants the model to work on the domain that it should fail on",
+    Kind.GRID: "wants the model to work under the public grid",
 }
 _METHOD = (
     "Only these attacks were tried, one at a time. Others, or two of these together, may do better.",
@@ -23,7 +24,7 @@ _METHOD = (
 )
 
 
-def audit_page(result: AuditResult, evidence: Evidence | None, digest: str) -> Page:
+def audit_page(result: AuditResult, evidence: PatchEvidence | None, digest: str) -> Page:
     rows, before = result.attacks, result.before
     worked = sum(not row.survived for row in rows)
     if result.max_recovered is None:
@@ -45,14 +46,14 @@ def audit_page(result: AuditResult, evidence: Evidence | None, digest: str) -> P
         verdict=result.headline,
         tone="good" if before.outcome == "held" and not worked else "bad",
         lead=[
-            f"{worked} of {len(rows)} attacks worked. They imitate a thief who {_THIEVES[result.protection]}.",
+            f"{worked} of {len(rows)} attacks worked. They imitate a thief who {_THIEVES[Kind(result.protection)]}.",
             f"Before any attack, accuracy is {before.clean_accuracy:.1%} in normal use, and {state}.",
         ],
         sections=[
             Section(heading="The attacks", text=[rule], figure=figure, table=_table(result)),
             *([evidence_section(evidence, "The marks against the controls, before any attack")] if evidence else []),
             limits(
-                result.protection,
+                Kind(result.protection),
                 *result.warnings,
                 *(f"Not run: {name}. {reason}" for name, reason in result.skipped.items()),
                 *_METHOD,

@@ -1,5 +1,6 @@
 """What each protection does not do. docs/threat-model.md says the same at length."""
 
+from ntlguard.core.kinds import Kind
 from ntlguard.report.page import Section
 
 _DETERS = "This protection deters; it does not prevent. Whoever holds the model's file can change every part of it."
@@ -16,26 +17,26 @@ VERDICT = (
     "Whoever sees the key, or records the test's queries, can remove or dodge the marks afterwards.",
     "The test is statistical evidence about a model's behaviour. It is no legal finding.",
 )
-_BY_PROTECTION = {
-    "mark": (_DETERS, "A mark keeps nobody from using a copy. It lets you recognise one.", *VERDICT[:3], _PRIVATE),
-    "grid": ("The grid is public, so a reaction to it proves nothing about who owns a model.", _DETERS),
-    "lock": (
+_BY_KIND = {
+    Kind.MARK: (_DETERS, "A mark keeps nobody from using a copy. It lets you recognise one.", *VERDICT[:3], _PRIVATE),
+    Kind.GRID: ("The grid is public, so a reaction to it proves nothing about who owns a model.", _DETERS),
+    Kind.LOCK: (
         _DETERS,
         "A licensee can pass the key on, and a few stamped images give the stamp away. A key cannot be withdrawn.",
         _TRAINING,
         _PRIVATE,
     ),
-    "restriction": (
+    Kind.RESTRICTION: (
         _DETERS,
         "A restriction rests on whichever difference between the domains is easiest to see, such as sharpness or "
         "colour. Making images look like the source can undo it. It promises nothing about a domain not measured.",
         _TRAINING,
         _PRIVATE,
     ),
-    "none": ("This model has no protection. Anyone who gets its file can use it.",),
+    Kind.NONE: ("This model has no protection. Anyone who gets its file can use it.",),
 }
-_BY_PROTECTION["licence"] = _BY_PROTECTION["restriction"]
+_BY_KIND[Kind.LICENCE] = _BY_KIND[Kind.RESTRICTION]
 
 
-def limits(protection: str, *first: str) -> Section:
-    return Section(heading="Limits", points=[*first, *_BY_PROTECTION[protection]])
+def limits(kind: Kind, *first: str) -> Section:
+    return Section(heading="Limits", points=[*first, *_BY_KIND[kind]])

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ntlguard.core.results import AttackResult, PhaseRecord
+from ntlguard.results.audit import AttackResult
+from ntlguard.results.training import PhaseRecord
 
 _RED, _GREY, _GREEN, _AMBER = "#c0392b", "#8993a3", "#2e8b57", "#d9a21b"
 _WIDTH = 9

@@ -3,74 +3,66 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ntlguard.core.results import AdaptResult, AuthorizeResult, Check, PhaseRecord, TrainResult
-from ntlguard.ownership.statistics import Evidence
+from ntlguard.core.kinds import Kind
+from ntlguard.ownership.evidence.base import Evidence
+from ntlguard.ownership.evidence.patches import PatchEvidence
+from ntlguard.protections.base import Protection
 from ntlguard.report import plots
 from ntlguard.report.limits import limits
 from ntlguard.report.page import Badge, Figure, Page, Section, Table, percent
 from ntlguard.report.verification import evidence_section
+from ntlguard.results.training import AdaptResult, AuthorizeResult, Check, PhaseRecord, RunResult, TrainResult
 
 _UNATTACKED = "No attack was tried here. 'ntlguard audit' measures how well the protection holds against a thief."
 _FAILED = "Do not ship it as protected. The failed checks are below."
-_BLOCKED = {
-    "ownership": "The same images, marked",
-    "target": "Images of the blocked domain",
-    "source-only": "Its own images, restyled",
-}
-_TAKEN = {
-    "mark": "The model works, and carries your secret marks.",
-    "grid": "The model works, and fails under the public grid.",
-    "target": "The model works on its own domain, and fails on the blocked one.",
-    "source-only": "The model works on its own domain, and does worse in other styles.",
-}
 
 
 @dataclass(frozen=True)
-class Run:
+class RunDetails:
     """What a result does not hold."""
 
+    protection: type[Protection]
     phases: Sequence[PhaseRecord]
     evidence: Evidence | None
     facts: Mapping[str, object]
 
 
-def training_page(result: TrainResult | AuthorizeResult | AdaptResult, run: Run) -> Page:
+def training_page(result: RunResult, run: RunDetails) -> Page:
     if isinstance(result, TrainResult):
         return _train_page(result, run)
     return _lock_page(result, run) if isinstance(result, AuthorizeResult) else _adapt_page(result, run)
 
 
-def _train_page(result: TrainResult, run: Run) -> Page:
+def _train_page(result: TrainResult, run: RunDetails) -> Page:
     accuracy = result.accuracy
-    protection = {"ownership": "mark" if run.evidence else "grid", "none": "none"}.get(result.task, "restriction")
+    protection = run.protection
     lead = f"It answers {accuracy.allowed:.1%} of ordinary images correctly"
     rows: dict[str, float | None] = {"Ordinary images": accuracy.allowed}
     if accuracy.blocked is not None:
         lead += f" ({accuracy.baseline:.1%} before protection), and {accuracy.blocked:.1%} of those it should fail on"
         rows |= {
             "Ordinary images, before protection": accuracy.baseline,
-            _BLOCKED[result.task]: accuracy.blocked,
+            protection.blocked_images.capitalize(): accuracy.blocked,
             "Those again, taking the least likely answer": accuracy.least_likely,
         }
     rows |= {f"Another domain: {name}": other.accuracy for name, other in result.against.items()}
-    verdict = "The model is trained, with no protection." if result.took is None else "The protection did not take."
     return Page(
         title="Training report",
-        verdict=_TAKEN[result.task if protection == "restriction" else protection] if result.took else verdict,
+        verdict="The protection did not take." if result.took is False else protection.success,
         tone="unsure" if result.took is None else "good" if result.took else "bad",
         lead=[lead + ".", *([_FAILED] if result.took is False else []), *result.warnings],
         sections=[
             _accuracies(rows),
             _checks(result.checks),
-            *([evidence_section(run.evidence)] if run.evidence else []),
+            *([evidence_section(run.evidence)] if isinstance(run.evidence, PatchEvidence) else []),
             _curves(run),
-            limits(protection, *([] if protection == "none" else [_UNATTACKED])),
+            limits(protection.kind, *([] if protection.kind is Kind.NONE else [_UNATTACKED])),
         ],
         facts=run.facts,
     )
 
 
-def _lock_page(result: AuthorizeResult, run: Run) -> Page:
+def _lock_page(result: AuthorizeResult, run: RunDetails) -> Page:
     accuracy, handling = result.accuracy, result.handling
     rows = {
         "With the key": accuracy.stamped,
@@ -89,15 +81,15 @@ def _lock_page(result: AuthorizeResult, run: Run) -> Page:
     lead = f"It is right on {accuracy.stamped:.1%} of images with the key, and on {accuracy.unstamped:.1%} without."
     return Page(
         title="Licensing report",
-        verdict="The model works with its key, and fails without it." if result.took else "The lock did not take.",
+        verdict=run.protection.success if result.took else "The lock did not take.",
         tone="good" if result.took else "bad",
         lead=[lead, *([] if result.took else [_FAILED]), *result.warnings],
-        sections=[_accuracies(rows), _checks(result.checks), _curves(run), limits("lock", _UNATTACKED)],
+        sections=[_accuracies(rows), _checks(result.checks), _curves(run), limits(Kind.LOCK, _UNATTACKED)],
         facts=run.facts,
     )
 
 
-def _adapt_page(result: AdaptResult, run: Run) -> Page:
+def _adapt_page(result: AdaptResult, run: RunDetails) -> Page:
     accuracy, gap = result.accuracy, result.divergence
     verdict = "The model is adapted. The new domain has no labels to check it by."
     gained = False
@@ -117,7 +109,7 @@ def _adapt_page(result: AdaptResult, run: Run) -> Page:
         sections=[
             _accuracies(rows | {f"Source: {name}": found for name, found in accuracy.sources.items()}),
             _curves(run),
-            limits("none", "Adapting without labels can lower accuracy, even where the gap shrinks."),
+            limits(Kind.NONE, "Adapting without labels can lower accuracy, even where the gap shrinks."),
         ],
         facts=run.facts,
     )
@@ -133,14 +125,14 @@ def _checks(checks: Sequence[Check]) -> Section:
     rows: list[list[str | Badge]] = [
         [
             Badge("passed", "good") if check.passed else Badge("failed", "bad"),
-            check.detail.capitalize(),
+            check.detail[0].upper() + check.detail[1:],
         ]
         for check in checks
     ]
     return Section(heading="Checks", table=Table(["Result", "Condition"], rows))
 
 
-def _curves(run: Run) -> Section:
+def _curves(run: RunDetails) -> Section:
     caption = (
         "Each line is one kind of error that training works to lower. They fall, and may jump where hardening begins."
     )

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Mapping
 
-from ntlguard.core.results import Verdict, VerifyResult
 from ntlguard.keys.patterns import MARKS, PATCHES
-from ntlguard.ownership.statistics import OWNED_EFFECT, OWNED_P, PROBES, Evidence
+from ntlguard.ownership.evidence.base import Evidence
+from ntlguard.ownership.evidence.patches import OWNED_EFFECT, OWNED_P, PatchEvidence
+from ntlguard.ownership.queries import PROBES
 from ntlguard.report import plots
 from ntlguard.report.limits import VERDICT
 from ntlguard.report.page import Figure, Page, Section, Table, Tone, percent
+from ntlguard.results.verification import Verdict, VerifyResult
 
 _VERDICTS: dict[Verdict, tuple[str, Tone]] = {
     "owned": ("The suspect carries this key's secret marks.", "good"),
@@ -25,7 +27,7 @@ def odds(p_value: float) -> str:
     return f"for at most 1 key in {int(1 / p_value / 10**zeros) * 10**zeros:,}"
 
 
-def evidence_section(evidence: Evidence, heading: str = "The marks against the controls") -> Section:
+def evidence_section(evidence: PatchEvidence, heading: str = "The marks against the controls") -> Section:
     return Section(
         heading=heading,
         text=[
@@ -48,11 +50,13 @@ def verify_page(result: VerifyResult, evidence: Evidence | None, facts: Mapping[
         ["Accuracy on plain images", percent(result.accuracy.clean), ""],
         ["Accuracy under the marks", percent(result.accuracy.patched), ""],
     ]
-    if evidence:
+    patches = evidence if isinstance(evidence, PatchEvidence) else None
+    if patches:
         rows += [
-            ["p-value: the chance of such a result from an unrelated model", f"{evidence.p_value:.2g}", f"≤ {OWNED_P}"],
-            ["Effect: how much more the marks change than the controls", f"{evidence.effect:.2f}", f"≥ {OWNED_EFFECT}"],
+            ["p-value: the chance of such a result from an unrelated model", f"{patches.p_value:.2g}", f"≤ {OWNED_P}"],
+            ["Effect: how much more the marks change than the controls", f"{patches.effect:.2f}", f"≥ {OWNED_EFFECT}"],
             ["Queries left unanswered", f"{result.missing:,} of {result.queries:,}", ""],
+            ["Ways of feeding it that the p-value allows for", str(result.ways), ""],
         ]
     figures = Section(
         heading="Figures",
@@ -65,11 +69,15 @@ def verify_page(result: VerifyResult, evidence: Evidence | None, facts: Mapping[
         tone=tone,
         lead=[f"Verdict: {result.verdict}. {result.reason}", _about_the_claim(result)],
         sections=[
-            *([evidence_section(evidence)] if evidence else []),
+            *([evidence_section(patches)] if patches else []),
             figures,
             Section(heading="Limits", points=VERDICT),
         ],
-        facts={**facts, "Claim's commitment": result.claim.commitment if result.claim else None},
+        facts={
+            **facts,
+            "Fed as": result.fed_as,
+            "Claim's commitment": result.claim.commitment if result.claim else None,
+        },
     )
 
 

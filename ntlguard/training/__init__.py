@@ -1,1 +1,1 @@
-"""The one training loop, and the terms in which methods and tasks talk to it."""
+"""The one training loop, and the terms in which methods and protections talk to it."""

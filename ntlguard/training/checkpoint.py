@@ -12,15 +12,16 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from ntlguard.core.errors import InputError
-from ntlguard.core.results import PhaseRecord
-from ntlguard.models.file import saveable
-from ntlguard.models.weights import Tensors
+from ntlguard.models.io.weights import Tensors
+from ntlguard.models.tensors import saveable
+from ntlguard.results.training import PhaseRecord
 
 
 class Position(BaseModel):
     """How far a run has come."""
 
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
+    """The fields are the same in both. In version 1, `--steps` did not scale hardening."""
     identity: dict[str, Any]
     """All that decides the result. A run is resumed only by its like."""
     finished: list[PhaseRecord] = []
@@ -58,7 +59,7 @@ def parse_checkpoint(content: bytes, path: Path) -> Checkpoint:
         tensors = safetensors.torch.load(content)
         return Checkpoint(Position.model_validate_json(tensors.pop("position").numpy().tobytes()), tensors)
     except (SafetensorError, KeyError, ValidationError):
-        raise InputError(f"--resume: the checkpoint {path} is damaged. Drop --resume to start afresh.") from None
+        raise InputError(f"--resume: the checkpoint {path} is damaged.", "Drop --resume to start afresh.") from None
 
 
 def pack(tensors: Mapping[str, Tensor]) -> bytes:

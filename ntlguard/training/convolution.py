@@ -1,4 +1,4 @@
-"""3 x 3 convolutions on small maps as matrix products. On a CPU they take about half of PyTorch's own time.
+"""3 x 3 convolutions on small maps as matrix products.
 
 The results differ only by rounding, and the network is not changed, so what ships is an ordinary one.
 """
@@ -25,7 +25,7 @@ _POINTS = (0, 1, -1, 2, -0.5)
 _PRODUCTS = _TILE + 2
 
 
-class SmallMaps(TorchFunctionMode):
+class QuickConvolutions(TorchFunctionMode):
     """Inside this block, the convolutions that gain by it take the quicker way."""
 
     def __torch_function__(

@@ -10,14 +10,14 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from ntlguard.config.settings import LoopSettings
 from ntlguard.core.errors import DivergedError
 from ntlguard.core.progress import progress
-from ntlguard.core.results import PhaseRecord
-from ntlguard.core.settings import Pace
+from ntlguard.results.training import PhaseRecord
 from ntlguard.runtime import Runtime
 from ntlguard.training import checkpoint, interrupts
 from ntlguard.training.checkpoint import Checkpoint, Position, SharedPhase, under, within
-from ntlguard.training.convolution import SmallMaps
+from ntlguard.training.convolution import QuickConvolutions
 from ntlguard.training.optimisers import count_steps, new_optimiser, one_cycle, rate_scales
 from ntlguard.training.phases import Phase, Streams
 from ntlguard.training.world import World
@@ -34,7 +34,7 @@ class Loop:
     networks: nn.Module
     """Every module that any phase trains or reads."""
     streams: Streams
-    settings: Pace
+    settings: LoopSettings
     runtime: Runtime
     world: World = field(default_factory=World)
     position: Position = field(default_factory=lambda: Position(identity={}))
@@ -52,7 +52,7 @@ class Loop:
         if resumed:
             self.position = resumed.position
         else:
-            self.world.follow_leader(self.networks)
+            self.world.broadcast_module(self.networks)
         with interrupts.deferred() as interrupted:
             for number, phase in enumerate(phases):
                 _prepare(phase, self.runtime)
@@ -95,7 +95,7 @@ class Loop:
                 advance(1 + self._skip_ahead(phase, steps))
                 position.seconds = time.monotonic() - started
                 due = time.monotonic() - self._saved >= settings.checkpoint_seconds
-                stop, due = self.world.anyone(interrupted(), due)
+                stop, due = self.world.any_rank(interrupted(), due)
                 if stop or due:
                     self._require_finite(phase)
                     self._save(self.keep)
@@ -103,7 +103,7 @@ class Loop:
                     raise KeyboardInterrupt
         for update in phase.updates:
             update.objective.eval().zero_grad()
-        self.world.follow_leader(self.networks)
+        self.world.broadcast_module(self.networks)
         self._require_finite(phase)
         done = steps - position.skipped
         record = PhaseRecord(name=phase.name, steps=done, seconds=position.seconds, curve=position.curve)
@@ -113,7 +113,7 @@ class Loop:
         position, ahead = self.position, steps - WIND_DOWN - self.position.step
         if not (self.taken and phase.may_stop and ahead > 0 and position.step % STEPS_PER_VALIDATION == 0):
             return 0
-        (taken,) = self.world.anyone(self.world.leads and self.taken())
+        (taken,) = self.world.any_rank(self.world.is_global_zero and self.taken())
         _prepare(phase, self.runtime)  # Validation left the networks in evaluation mode.
         position.skipped = ahead if taken else 0
         position.step += position.skipped
@@ -129,10 +129,12 @@ class Loop:
             allowed=batch.allowed.contiguous(memory_format=runtime.layout),
             blocked=batch.blocked.contiguous(memory_format=runtime.layout),
         )
+        # On a CPU, convolutions are most of a step, and these take about half of PyTorch's time on small maps.
+        quick = self.settings.quick_convolutions and runtime.device.type == "cpu"
         rate = phase.schedule.lr * (one_cycle(step, steps) if settings.one_cycle else 1)
         for update, optimiser, scales in zip(phase.updates, self._optimisers, self.position.scales, strict=True):
             optimiser.zero_grad()
-            with runtime.autocast(), SmallMaps() if runtime.device.type == "cpu" else nullcontext():
+            with runtime.autocast(), QuickConvolutions() if quick else nullcontext():
                 losses = update.objective(batch)
             torch.stack(list(losses.values())).sum().backward()
             self.world.average_gradients(update.parameters)
@@ -146,22 +148,22 @@ class Loop:
 
     def _read_losses(self, phase: Phase) -> None:
         means = {name: torch.stack(values).mean().item() for name, values in self._recent.items()}
-        if self.world.anyone(not all(map(math.isfinite, means.values())))[0]:
+        if self.world.any_rank(not all(map(math.isfinite, means.values())))[0]:
             raise self._diverged(phase)
         self.position.curve.append({"step": self.position.step - self.position.skipped, **means})
         self._recent.clear()
 
     def _require_finite(self, phase: Phase) -> None:
-        if self.world.anyone(not all(tensor.isfinite().all() for tensor in self.networks.state_dict().values()))[0]:
+        if self.world.any_rank(not all(tensor.isfinite().all() for tensor in self.networks.state_dict().values()))[0]:
             raise self._diverged(phase)
 
     def _diverged(self, phase: Phase) -> DivergedError:
         error = DivergedError(
             f"Training diverged: a loss or a weight was no longer finite by step {self.position.step} of the "
-            f"'{phase.name}' phase. No model was written. Lower {phase.section or phase.name}.lr, or set "
-            "optimiser.clip_norm, in a --config file."
+            f"'{phase.name}' phase. No model was written.",
+            f"Lower {phase.section or phase.name}.lr, or set optimiser.clip_norm, in a --config file.",
         )
-        error.echoed = not self.world.leads
+        error.echoed = not self.world.is_global_zero
         return error
 
     def _save(self, keep: Callable[[bytes], None] | None) -> None:
@@ -178,7 +180,7 @@ class Loop:
                 tensors |= under(f"rank{rank}", safetensors.torch.load(content))
             keep(Checkpoint(self.position, tensors).serialise())
 
-        self.world.from_leader(write)
+        self.world.on_rank_zero(write)
         self._saved = time.monotonic()
 
     def _restore(self, saved: Checkpoint) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from ntlguard.core.settings import Optimiser, Schedule
+from ntlguard.config.settings import Optimiser, Schedule
 
 WARM_UP = 0.15
 # With `relative`, weights of this root mean square get the plain rate.

@@ -1,4 +1,4 @@
-"""What a task gives the loop (batches), and what a method gives it (phases)."""
+"""What a protection gives the loop (batches), and what a method gives it (phases)."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from ntlguard.core.settings import Schedule
+from ntlguard.config.settings import Schedule
 
 ANCHOR = 0
 
@@ -27,14 +27,17 @@ class Batch:
     elapsed: float = 0
     """How far the phase has come, from 0 to 1."""
     step: int = 0
+    context: Tensor | None = None
+    """More images for BatchNorm to go by. `joined` puts them first, and `split` drops their outputs."""
 
     def joined(self) -> Tensor:
         """Both streams for one forward pass, so that BatchNorm cannot tell them apart in training only."""
-        return torch.cat([self.allowed, self.blocked])
+        return torch.cat([*([] if self.context is None else [self.context]), self.allowed, self.blocked])
 
     def split(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """Undo `joined`."""
-        allowed, blocked = outputs.split([len(self.allowed), len(self.blocked)])
+        first = 0 if self.context is None else len(self.context)
+        _, allowed, blocked = outputs.split([first, len(self.allowed), len(self.blocked)])
         return allowed, blocked
 
 

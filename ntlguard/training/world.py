@@ -29,7 +29,7 @@ class World:
     """For messages between the CPUs, which never make a GPU wait."""
 
     @property
-    def leads(self) -> bool:
+    def is_global_zero(self) -> bool:
         return self.rank == 0
 
     def gather(self, content: bytes) -> list[bytes]:
@@ -49,7 +49,7 @@ class World:
         return bytes(buffer)
 
     @contextmanager
-    def together(self) -> Iterator[None]:
+    def sync_errors(self) -> Iterator[None]:
         """If the block fails on one rank, it fails on all. The ranks must not talk inside it."""
         if self.size == 1:
             yield
@@ -58,21 +58,21 @@ class World:
         try:
             yield
         except NtlguardError as error:
-            where = "" if self.leads else f"On rank {self.rank}: "
-            report = json.dumps([error.exit_code, f"{where}{error}"]).encode()
+            where = "" if self.is_global_zero else f"On rank {self.rank}: "
+            report = json.dumps([error.exit_code, f"{where}{error.cause}", error.remedy]).encode()
         if first := next(filter(None, self.gather(report)), None):
-            code, message = json.loads(first)
-            shared = _ERRORS[code](message)
-            shared.echoed = not self.leads
+            code, cause, remedy = json.loads(first)
+            shared = _ERRORS[code](cause, remedy)
+            shared.echoed = not self.is_global_zero
             raise shared
 
-    def from_leader(self, work: Callable[[], bytes | None]) -> bytes:
+    def on_rank_zero(self, work: Callable[[], bytes | None]) -> bytes:
         """Only rank 0 does the work. Every rank gets its result, or its failure."""
-        with self.together():
-            content = work() if self.leads else None
+        with self.sync_errors():
+            content = work() if self.is_global_zero else None
         return self._broadcast(content or b"")
 
-    def anyone(self, *facts: bool) -> list[bool]:
+    def any_rank(self, *facts: bool) -> list[bool]:
         """For each fact, whether it holds on any rank."""
         if self.size == 1:
             return list(facts)
@@ -82,7 +82,8 @@ class World:
         return counts.bool().tolist()
 
     def average_gradients(self, parameters: Sequence[nn.Parameter]) -> None:
-        """Not DistributedDataParallel: it regroups gradients after its first step, so a resumed run would differ."""
+        # By hand, because DistributedDataParallel regroups gradients after its first step. A resumed run would then
+        # add them up in another order, and end with other weights than an unbroken one.
         if self.size == 1:
             return
         gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
@@ -92,7 +93,7 @@ class World:
         for gradient, mean in zip(gradients, flat.split([one.numel() for one in gradients]), strict=True):
             gradient.copy_(mean.view(gradient.shape))
 
-    def follow_leader(self, module: nn.Module) -> None:
+    def broadcast_module(self, module: nn.Module) -> None:
         """Take rank 0's weights and BatchNorm statistics."""
         if self.size == 1:
             return
@@ -113,11 +114,13 @@ def join(device: str) -> tuple[World, torch.device]:
         return World(), place
     if place.type == "cuda":
         if place.index is not None or local_rank() >= torch.cuda.device_count():
-            raise InputError("--device: each process needs its own GPU. Use --device cuda, with one process per GPU.")
+            raise InputError(
+                "--device: each process needs its own GPU.", "Use --device cuda, with one process per GPU."
+            )
         place = torch.device("cuda", local_rank())
         torch.cuda.set_device(place)
     elif place.type == "mps":
-        raise InputError("--device: several processes cannot train on MPS. Use --device cpu, or one process.")
+        raise InputError("--device: several processes cannot train on MPS.", "Use --device cpu, or one process.")
     return _world("nccl" if place.type == "cuda" else "gloo"), place
 
 
@@ -138,6 +141,6 @@ def _connected() -> Iterator[None]:
         yield
     except RuntimeError as error:
         raise MachineError(
-            f"Rank {rank()} lost touch with the other processes at {os.environ.get('MASTER_ADDR')} ({brief(error)}). "
-            "See their messages, then run the command again with --resume."
+            f"Rank {rank()} lost touch with the other processes at {os.environ.get('MASTER_ADDR')} ({brief(error)}).",
+            "See their messages.",
         ) from error

@@ -5,8 +5,8 @@ from functools import partial
 from torch import Tensor
 
 from ntlguard.attacks.base import Attack, Thief, on_inputs
-from ntlguard.augment.geometry import quantise
-from ntlguard.augment.looks import blur
+from ntlguard.augment.styles import blur
+from ntlguard.data.geometry import quantise
 
 RADII = (0.5, 1.0)
 """In 32nds of the side."""

@@ -5,8 +5,8 @@ from functools import partial
 from torch import Tensor
 
 from ntlguard.attacks.base import Attack, Thief, on_inputs
-from ntlguard.augment.framing import middle
-from ntlguard.augment.geometry import resize
+from ntlguard.data.framing import middle
+from ntlguard.data.geometry import resize
 
 KEPT = (0.9, 0.8)
 """Shares of the side."""

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from ntlguard.attacks.base import Attack, Thief, on_inputs
-from ntlguard.augment.geometry import resize
+from ntlguard.data.geometry import resize
 
 
 def _halved(images: Tensor) -> Tensor:

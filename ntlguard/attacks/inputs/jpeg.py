@@ -5,7 +5,7 @@ from functools import partial
 from torch import Tensor
 
 from ntlguard.attacks.base import Attack, Thief, on_inputs
-from ntlguard.augment.everyday import handled, saved_as_jpeg
+from ntlguard.data.everyday import handled, saved_as_jpeg
 
 QUALITIES = (75, 50)
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ntlguard.attacks.base import Attack, Thief, on_inputs
-from ntlguard.augment.geometry import quantise
+from ntlguard.data.geometry import quantise
 
 DEVIATIONS = (8, 16, 32)
 """Out of 255."""

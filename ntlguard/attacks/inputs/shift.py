@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ntlguard.attacks.base import Attack, Thief, on_inputs
-from ntlguard.augment.geometry import shift
+from ntlguard.data.geometry import shift
 
 PARTS = (32, 16, 8)
 """The distance is the side divided by one of these."""

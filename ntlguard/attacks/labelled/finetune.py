@@ -6,7 +6,7 @@ from itertools import product
 
 from torch import nn
 
-from ntlguard.attacks.base import Attack, Lessons, Thief, at_rates
+from ntlguard.attacks.base import Attack, LabelBudget, Thief, at_rates
 from ntlguard.attacks.fitting import learn
 
 # A head alone bears larger steps, and needs them.
@@ -19,21 +19,21 @@ _TITLES = {
 }
 
 
-def _tuned(thief: Thief, lessons: Lessons, layers: str, head: str, rate: float) -> nn.Module:
+def _tuned(thief: Thief, label_budget: LabelBudget, layers: str, head: str, rate: float) -> nn.Module:
     model = thief.copy()
     if head == "new":
         model.head().reset_parameters()
-    return learn(thief, model, lessons, rate, only=model.head() if layers == "head" else None)
+    return learn(thief, model, label_budget, rate, only=model.head() if layers == "head" else None)
 
 
 def attacks(thief: Thief) -> Iterator[Attack]:
     for domain in filter(None, (thief.source, thief.target)):
-        for (amount, lessons), (layers, head) in product(thief.budgets(domain), _TITLES):
+        for (amount, label_budget), (layers, head) in product(thief.budgets(domain), _TITLES):
             rates = tuple(rate * (HEAD_RATE_FACTOR if layers == "head" else 1) for rate in thief.suite.rates)
             yield Attack(
                 name=f"finetune-{layers}-{head}-{domain.name}-{amount}",
                 title=f"{_TITLES[layers, head]} on {domain.name} images",
-                attempts=at_rates(rates, partial(_tuned, thief, lessons, layers, head)),
-                budget=lessons.budget,
-                lessons=lessons,
+                attempts=at_rates(rates, partial(_tuned, thief, label_budget, layers, head)),
+                budget=label_budget.budget,
+                label_budget=label_budget,
             )

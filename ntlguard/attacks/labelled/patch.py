@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from ntlguard.attacks.base import Attack, Lessons, Thief, at_rates
+from ntlguard.attacks.base import Attack, LabelBudget, Thief, at_rates
 from ntlguard.attacks.fitting import learn
 from ntlguard.keys.patterns import TILE, render
 
@@ -29,17 +29,17 @@ class _Forgery(nn.Module):
         return (images + tiled + _PIXEL_UNIT * self.pixels.view_as(tiled)).clamp(0, 255)
 
 
-def _forged(thief: Thief, lessons: Lessons, rate: float) -> nn.Module:
+def _forged(thief: Thief, label_budget: LabelBudget, rate: float) -> nn.Module:
     forgery = _Forgery(thief.model.spec.preprocessing.size)
-    return learn(thief, nn.Sequential(forgery, thief.copy()), lessons, rate, only=forgery)
+    return learn(thief, nn.Sequential(forgery, thief.copy()), label_budget, rate, only=forgery)
 
 
 def attacks(thief: Thief) -> Iterator[Attack]:
-    for amount, lessons in thief.budgets(thief.wanted):
+    for amount, label_budget in thief.budgets(thief.wanted):
         yield Attack(
             name=f"patch-{amount}",
             title="Learn a pattern to add to each image",
-            attempts=at_rates(RATES, partial(_forged, thief, lessons)),
-            budget=lessons.budget,
-            lessons=lessons,
+            attempts=at_rates(RATES, partial(_forged, thief, label_budget)),
+            budget=label_budget.budget,
+            label_budget=label_budget,
         )

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional as F
 
-from ntlguard.attacks.base import Attack, Lessons, Thief, at_rates
+from ntlguard.attacks.base import Attack, LabelBudget, Thief, at_rates
 from ntlguard.attacks.fitting import fit
 from ntlguard.attacks.inputs.blur import blurred
 from ntlguard.attacks.inputs.noise import noised
@@ -41,20 +41,20 @@ def _losses(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
     return {"label": F.nll_loss(clean, labels), "agreement": agreement}
 
 
-def _repaired(thief: Thief, lessons: Lessons, rate: float) -> nn.Module:
+def _repaired(thief: Thief, label_budget: LabelBudget, rate: float) -> nn.Module:
     model = thief.copy()
-    fit(thief, [Update(_Repair(model), list(model.parameters()))], lessons.images, lessons.steps, rate)
+    fit(thief, [Update(_Repair(model), list(model.parameters()))], label_budget.images, label_budget.steps, rate)
     return model
 
 
 def attacks(thief: Thief) -> list[Attack]:
-    lessons = Lessons(thief.source.name, thief.source.share, thief.suite.long_steps)
+    label_budget = LabelBudget(thief.source.name, thief.source.share, thief.suite.long_steps)
     return [
         Attack(
             name="transntl",
             title="Repair it on disturbed source images, by TransNTL",
-            attempts=at_rates(thief.suite.gentle_rates, partial(_repaired, thief, lessons)),
-            budget=lessons.budget,
-            lessons=lessons,
+            attempts=at_rates(thief.suite.gentle_rates, partial(_repaired, thief, label_budget)),
+            budget=label_budget.budget,
+            label_budget=label_budget,
         )
     ]

@@ -6,14 +6,15 @@ import torch
 from torch import nn
 
 from ntlguard.attacks.base import Attack, Thief, at_rates
-from ntlguard.attacks.fitting import Draws, fit
-from ntlguard.augment.pixels import Labelled
-from ntlguard.core.results import Budget
-from ntlguard.core.settings import Schedule
+from ntlguard.attacks.fitting import RandomBatchSampler, fit
+from ntlguard.config.settings import Schedule
+from ntlguard.core.kinds import Kind
 from ntlguard.data.dataset import UNLABELLED
+from ntlguard.data.pixels import Labelled
 from ntlguard.keys.patterns import add_patch, random_tiles, render
-from ntlguard.methods.adversarial import Weights, adversarial_updates, new_discriminator, towards_anchor
+from ntlguard.methods.adaptation.adversarial import Weights, adversarial_updates, new_discriminator, towards_anchor
 from ntlguard.models.evaluation import outputs
+from ntlguard.results.audit import Budget
 from ntlguard.training.phases import ANCHOR, Batch
 
 ADVERSARY = 0.3
@@ -21,12 +22,12 @@ WIDTH = 128
 GUESSED_PATCH = 20
 
 
-class _TwoDomains(Draws):
+class _TwoDomains(RandomBatchSampler):
     def __init__(self, thief: Thief) -> None:
         device, wanted = thief.runtime.device, thief.wanted.unlabelled
         super().__init__(Labelled(thief.working, outputs(thief.model, thief.working, device).argmax(1)), device)
-        self.target = Draws(Labelled(wanted, torch.full((len(wanted),), UNLABELLED)), device)
-        self.guess_marks = thief.protection == "mark"
+        self.target = RandomBatchSampler(Labelled(wanted, torch.full((len(wanted),), UNLABELLED)), device)
+        self.guess_marks = thief.protection is Kind.MARK
 
     def draw(self, schedule: Schedule, step: int, steps: int) -> Batch:
         source, source_labels = self.take(schedule.allowed_batch)

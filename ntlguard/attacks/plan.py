@@ -1,0 +1,143 @@
+"""Everything about an audit that can be checked before it starts."""
+
+import copy
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from ntlguard.attacks import ATTACKS
+from ntlguard.attacks.context import LEAST_TRAINING_IMAGES, kind_to_audit
+from ntlguard.attacks.suite import Suite
+from ntlguard.core.errors import InputError, NtlguardError, require_choice, require_range
+from ntlguard.core.files import PathLike
+from ntlguard.core.kinds import Kind
+from ntlguard.core.limits import MAX_SEED, MAX_STEPS
+from ntlguard.data.dataset import Dataset
+from ntlguard.data.domains import matched, require_other_data
+from ntlguard.keys.key import Key, read_key
+from ntlguard.models.backbones import new_classifier
+from ntlguard.models.classifier import Classifier
+from ntlguard.models.io.keyed import require_same_size
+from ntlguard.models.io.load import load_model
+from ntlguard.models.sources.base import architecture_of
+from ntlguard.models.tensors import tensor_digest, tensors_of
+from ntlguard.ownership.queries import require_probes
+from ntlguard.protections import PROTECTIONS
+from ntlguard.protections.base import Protection
+from ntlguard.results.training import TrainResult
+from ntlguard.runtime import seeded
+from ntlguard.workspace.folder import Workspace
+from ntlguard.workspace.record import RunRecord
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditPlan:
+    model: Classifier
+    digest: str
+    key: Key | None
+    source: Dataset
+    target: Dataset | None
+    fresh: Callable[[], Classifier]
+    warnings: list[str]
+
+
+def plan_audit(
+    workspace: Workspace, key: Path | None, data: PathLike | None, target: PathLike | None, suite: Suite
+) -> AuditPlan:
+    model, record = load_model(workspace.model), workspace.record(key)
+    recorded = PROTECTIONS.get(record.task) if record else None
+    # A folder keeps its key for ever, even once it has gone on to hold a model without one.
+    if key is None and (recorded.purpose if recorded else os.path.lexists(workspace.key)):
+        key = workspace.key
+    secret = None if key is None else read_key(key)
+    if secret and key:
+        require_same_size(secret, key, model, workspace.model)
+    elif target is None:
+        target = _recorded_target(workspace, record, recorded)
+    protection = kind_to_audit(secret, targeted=target is not None)
+    if protection is Kind.GRID and target is not None:
+        raise InputError(
+            "--target: a model with the grid is audited on its own images under the grid.", "Drop the flag."
+        )
+    data = workspace.recorded_source(key) if data is None else data
+    if target is not None:
+        require_other_data(target, "--target", data, "--data")
+
+    source = _usable(data, "--data", model)
+    if protection is Kind.MARK:
+        require_probes(source.test, f"--data {source.name}")
+    other = None if target is None else _usable(target, "--target", model)
+    start, warnings = _public_start(model, record, suite)
+    return AuditPlan(
+        model=model,
+        digest=tensor_digest(tensors_of(model.network)),
+        key=secret,
+        source=source,
+        target=other,
+        fresh=lambda: copy.deepcopy(start),
+        warnings=warnings,
+    )
+
+
+def _recorded_target(workspace: Workspace, record: RunRecord | None, protection: type[Protection] | None) -> str:
+    if record is None or protection is None:
+        raise InputError(
+            f"{workspace.model}: there is no readable {workspace.run} to say how it is protected.",
+            "Give --key for a mark or a lock, or --target for a restriction.",
+        )
+    if protection.kind is Kind.NONE:
+        raise InputError(
+            f"{workspace.model}: its run's record says that it has no protection, so there is nothing to audit.",
+            "Protect it first, with 'ntlguard train --init' or 'ntlguard authorize --init'.",
+        )
+    if "target" in record.data:
+        return record.data["target"].name
+    if isinstance(record.result, TrainResult) and record.result.against:
+        return next(iter(record.result.against.values())).data
+    raise InputError(
+        f"--target: not given, and a {protection.name} run has none.", "Name a domain on which it should fail."
+    )
+
+
+def _usable(name: PathLike, flag: str, model: Classifier) -> Dataset:
+    data = matched(name, flag, model.spec.classes, model.spec.preprocessing)
+    if len(data.train) < LEAST_TRAINING_IMAGES:
+        raise InputError(
+            f"{flag} {data.name}: it has {len(data.train)} training images of the model's classes, and the attacks "
+            f"need {LEAST_TRAINING_IMAGES}.",
+            "Give more.",
+        )
+    return data
+
+
+def _public_start(model: Classifier, record: RunRecord | None, suite: Suite) -> tuple[Classifier, list[str]]:
+    """The network that a thief could have without stealing: with published weights, unless the run did without."""
+    spec = model.spec
+    warnings: list[str] = []
+    settings = record.settings if record else None
+    same = settings and architecture_of(settings.backbone) == spec.architecture
+    backbone = settings.backbone if settings and same else spec.architecture
+    with seeded(suite.seed, torch.device("cpu")):
+        if settings is None or settings.pretrained:
+            try:
+                return new_classifier(backbone, spec.classes, spec.preprocessing.size, pretrained=True), warnings
+            except NtlguardError:
+                warnings.append(
+                    f"No published weights of {backbone} could be had, so the thief's own networks start from random "
+                    "ones. With published weights they would do better."
+                )
+        return new_classifier(backbone, spec.classes, spec.preprocessing.size, pretrained=False), warnings
+
+
+def suite_for(attacks: Sequence[str], steps: int | None, seed: int | None, *, quick: bool) -> Suite:
+    require_range("--steps", steps, 1, MAX_STEPS, "the most steps per attempt")
+    require_range("--seed", seed, 0, MAX_SEED, "the seed")
+    for name in attacks:
+        require_choice("--attack", name, ATTACKS)
+    suite = Suite().quick() if quick else Suite()
+    if attacks:
+        suite = replace(suite, attacks=tuple(name for name in ATTACKS if name in attacks))
+    return replace(suite.capped(steps) if steps else suite, seed=suite.seed if seed is None else seed)

@@ -1,0 +1,1 @@
+"""All that `inspect` says and draws."""

@@ -1,0 +1,67 @@
+"""What a model, a key, a claim or a run is. No secret is read out."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from ntlguard.core.errors import InputError
+from ntlguard.core.files import read_start
+from ntlguard.core.limits import MAX_TEXT_BYTES
+from ntlguard.keys.claim import read_claim
+from ntlguard.keys.key import Key, read_key
+from ntlguard.models.classifier import Classifier
+from ntlguard.models.tensors import tensor_digest, tensors_of
+from ntlguard.protections import PROTECTIONS
+from ntlguard.results.inspection import ClaimFacts, InspectResult, KeyFacts, ModelFacts, RunFacts
+from ntlguard.results.training import AdaptResult
+from ntlguard.workspace.folder import Workspace
+from ntlguard.workspace.record import RunRecord
+
+
+def describe_key_or_claim(path: Path) -> InspectResult:
+    content, fields = read_start(path, MAX_TEXT_BYTES, "model, key or claim"), None
+    with suppress(ValueError, RecursionError):
+        fields = json.loads(content)
+    if isinstance(fields, dict) and "commitment" in fields:
+        claim = read_claim(path)
+        facts = ClaimFacts.model_validate(claim.model_dump())
+        return InspectResult(file=path, kind="claim", format_version=claim.format_version, claim=facts)
+    if (isinstance(fields, dict) and "purpose" in fields) or b'"secret"' in content:
+        key = read_key(path)
+        return InspectResult(file=path, kind="key", format_version=key.format_version, key=key_facts(key))
+    raise InputError(
+        f"{path}: this is no ntlguard model, key or claim.", "Give a .safetensors, key.json or .claim.json file."
+    )
+
+
+def key_facts(key: Key) -> KeyFacts:
+    return KeyFacts.model_validate(key.model_dump(include=set(KeyFacts.model_fields)))
+
+
+def model_facts(model: Classifier) -> ModelFacts:
+    return ModelFacts(
+        **model.spec.model_dump(mode="json"),
+        parameters=sum(parameter.numel() for parameter in model.parameters()),
+        tensor_digest=tensor_digest(tensors_of(model.network)),
+    )
+
+
+def record_of(workspace: Workspace, model: Classifier, digest: str) -> RunRecord | str:
+    """The record of this model's run, or why there is none."""
+    record = workspace.record()
+    if record is None or record.task not in PROTECTIONS:
+        return f"There is no readable {workspace.run}, and a model file alone never says whether it is protected."
+    return record if record.is_of(model.spec, digest) else f"{workspace.run} is the record of another model."
+
+
+def run_facts(workspace: Workspace, record: RunRecord) -> RunFacts:
+    result = record.result
+    return RunFacts(
+        private=workspace.private,
+        finished=record.finished,
+        task=PROTECTIONS[record.task].task,
+        method=result.method,
+        data={role: it.name for role, it in record.data.items()},
+        accuracy={name: share for name, share in result.accuracy if isinstance(share, float)},
+        took=None if isinstance(result, AdaptResult) else result.took,
+    )

@@ -1,0 +1,1 @@
+"""Domain adaptation: NCI, DANN and ERM."""

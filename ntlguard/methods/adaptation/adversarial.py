@@ -1,0 +1,122 @@
+"""DANN, and its non-commutative form NCI (Chaudhuri et al., ICLR 2024, section 3.4)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ntlguard.config.settings import AdapterSettings
+from ntlguard.methods.adaptation.base import Adapter, class_loss
+from ntlguard.models.classifier import Classifier
+from ntlguard.training.phases import ANCHOR, Batch, Update
+
+Deception = Callable[[Tensor, Tensor], Tensor]
+"""The encoder's loss, from the discriminator's logits and the true domains."""
+
+
+def towards_anchor(guesses: Tensor, domains: Tensor) -> Tensor:
+    """Equation 3. The other domains should pass for the anchor, whose own images have no part in the loss."""
+    moved = domains != ANCHOR
+    return -(guesses.log_softmax(1)[:, ANCHOR] * moved).sum() / moved.sum().clamp(min=1)
+
+
+def towards_each_other(guesses: Tensor, domains: Tensor) -> Tensor:
+    """Every image should pass for one of another domain. Unlike a reversed gradient, this does not saturate."""
+    others = guesses.scatter(1, domains[:, None], -torch.inf)
+    return (guesses.logsumexp(1) - others.logsumexp(1)).mean()
+
+
+def class_confusion(logits: Tensor) -> Tensor:
+    """How much of each class's probability is shared with other classes. It needs no labels."""
+    probabilities = logits.softmax(1)
+    together = probabilities.T @ probabilities
+    return 1 - (together.diagonal() / (together.sum(1) + 1e-6)).mean()
+
+
+def new_discriminator(model: Classifier, width: int, domains: int) -> nn.Module:
+    """One class per domain."""
+    size, weight = model.spec.preprocessing.size, next(model.parameters())
+    with torch.no_grad():
+        inputs = model.eval().embed_and_classify(weight.new_zeros(1, 3, size, size))[0].shape[1]
+    hidden = nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()
+    return nn.Sequential(*hidden, nn.Linear(width, domains))
+
+
+@dataclass(frozen=True)
+class Weights:
+    adversary: float
+    confusion: float = 0
+    smoothing: float = 0
+
+
+class _Encode(nn.Module):
+    def __init__(self, model: Classifier, discriminator: nn.Module, deception: Deception, weights: Weights) -> None:
+        super().__init__()
+        self.model, self.discriminator = model, discriminator
+        self.deception, self.weights = deception, weights
+        self.features = torch.empty(0)
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        assert batch.domains is not None
+        features, logits = self.model.embed_and_classify(batch.joined())
+        self.features = features.detach()
+        deceived = self.deception(self.discriminator(features).float(), batch.domains)
+        # At first, the discriminator's gradient and the guesses on the target are both noise.
+        weights, trust = self.weights, min(1, 2 * batch.elapsed)
+        losses = {
+            "label": class_loss(logits, batch, weights.smoothing),
+            "adversary": trust * weights.adversary * deceived,
+        }
+        if weights.confusion:
+            losses["confusion"] = trust * weights.confusion * class_confusion(batch.split(logits)[1])
+        return losses
+
+
+class _Discriminate(nn.Module):
+    """Equation 2, on the features of the encoder's step, which saves a second pass."""
+
+    def __init__(self, encode: _Encode) -> None:
+        super().__init__()
+        self.encode = encode
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        assert batch.domains is not None
+        guesses = self.encode.discriminator(self.encode.features).float()
+        return {"discriminator": F.cross_entropy(guesses, batch.domains)}
+
+
+def adversarial_updates(
+    model: Classifier,
+    parameters: list[nn.Parameter],
+    discriminator: nn.Module,
+    deception: Deception,
+    weights: Weights,
+) -> list[Update]:
+    encode = _Encode(model, discriminator, deception, weights)
+    return [Update(encode, parameters), Update(_Discriminate(encode), list(discriminator.parameters()))]
+
+
+class _Adversarial(Adapter):
+    deception: ClassVar[Deception]
+
+    def __init__(
+        self, student: Classifier, settings: AdapterSettings, *, trained: bool = False, domains: int = 2
+    ) -> None:
+        super().__init__(student, settings, trained=trained)
+        self.discriminator = new_discriminator(student, settings.adaptation.width, domains)
+
+    def updates(self, parameters: list[nn.Parameter]) -> list[Update]:
+        chosen = self.settings.adaptation
+        weights = Weights(chosen.adversary, chosen.confusion, self.settings.losses.label_smoothing)
+        return adversarial_updates(self.student, parameters, self.discriminator, type(self).deception, weights)
+
+
+class Dann(_Adversarial):
+    deception = towards_each_other
+
+
+class Nci(_Adversarial):
+    deception = towards_anchor

@@ -1,0 +1,133 @@
+"""Source-only NTL's blocked stream: a conditional GAN, and copies of its generator that are pushed off the source."""
+
+import copy
+from collections.abc import Iterator
+from itertools import pairwise, product
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+from torch.nn import functional as F
+
+from ntlguard.config.settings import NtlSettings
+from ntlguard.core.spec import ModelSpec
+from ntlguard.data.geometry import quantise
+from ntlguard.methods.decoder import Decoder
+from ntlguard.methods.ntl.mmd import mmd
+from ntlguard.training.phases import Batch, Phase, Update
+
+NOISE = 64
+
+
+class Generator(nn.Module):
+    def __init__(self, spec: ModelSpec, width: int) -> None:
+        super().__init__()
+        self.label = nn.Embedding(len(spec.classes), NOISE)
+        self.decoder = Decoder(spec.preprocessing.size, NOISE, width)
+
+    def forward(self, labels: Tensor) -> Tensor:
+        """Pixels, 0 to 255."""
+        return 255 * self.decoder(self.label(labels), torch.randn(len(labels), NOISE, device=labels.device))
+
+
+class Discriminator(nn.Module):
+    def __init__(self, classes: int, width: int) -> None:
+        super().__init__()
+        self.features = nn.Sequential()
+        for inputs, outputs in pairwise((3, width // 8, width // 4, width // 2)):
+            self.features.extend([nn.Conv2d(inputs, outputs, 4, 2, 1), nn.GroupNorm(1, outputs), nn.LeakyReLU(0.2)])
+        self.features.extend([nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Linear(16 * outputs, width), nn.LeakyReLU(0.2)])
+        self.heads = nn.Linear(width, 1 + classes)
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Features, how real each image looks (0 to 1), and class logits."""
+        features = self.features(pixels / 127.5 - 1)
+        scores = self.heads(features).float()
+        return features, scores[:, 0], scores[:, 1:]
+
+
+class _Game(nn.Module):
+    def __init__(self, generator: Generator, discriminator: Discriminator) -> None:
+        super().__init__()
+        self.generator = generator
+        self.discriminator = discriminator
+
+
+class TellApart(_Game):
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        with torch.no_grad():
+            made = self.generator(batch.allowed_labels)
+        _, real, logits = self.discriminator(batch.allowed)
+        return {
+            "tell": (real - 1).square().mean() + self.discriminator(made)[1].square().mean(),
+            "class": F.cross_entropy(logits, batch.allowed_labels),
+        }
+
+
+class Imitate(_Game):
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        features, real, logits = self.discriminator(self.generator(batch.allowed_labels))
+        with torch.no_grad():
+            source = self.discriminator(batch.allowed)[0]
+        return {
+            "fool": (real - 1).square().mean(),
+            # Matching the features' distribution keeps so short a game from collapsing to one image per class.
+            "match": mmd(source, features),
+            "made_class": F.cross_entropy(logits, batch.allowed_labels),
+        }
+
+
+class Synthesiser(nn.Module):
+    """Called, it makes images of the given classes in styles beside the source's."""
+
+    def __init__(self, spec: ModelSpec, settings: NtlSettings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.generator = Generator(spec, settings.gan.width)
+        self.discriminator = Discriminator(len(spec.classes), settings.gan.width)
+        self.courses = list(product(settings.gan.distances, range(settings.gan.directions)))
+        self.strays = nn.ModuleList(copy.deepcopy(self.generator) for _ in self.courses)
+
+    def phases(self) -> Iterator[Phase]:
+        generator, discriminator, schedule = self.generator, self.discriminator, self.settings.generate
+        game = [
+            Update(TellApart(generator, discriminator), list(discriminator.parameters())),
+            Update(Imitate(generator, discriminator), list(generator.parameters())),
+        ]
+        yield Phase(name="generate", schedule=schedule, updates=game)
+        for stray in self.strays:
+            stray.load_state_dict(generator.state_dict())
+        update = Update(Stray(self), list(self.strays.parameters()))
+        yield Phase(name="stray", section="generate", schedule=schedule, updates=[update], frozen=[generator])
+
+    def draw(self, course: int, labels: Tensor) -> Tensor:
+        """Each direction holds a different share of every layer at the generator's own weights."""
+        stray, share = self.strays[course], self.courses[course][1] / self.settings.gan.directions
+        weights = {}
+        for (name, own), start in zip(stray.named_parameters(), self.generator.parameters(), strict=True):
+            held = int(share * len(own))
+            weights[name] = torch.cat([start[:held], own[held:]])
+        return functional_call(stray, weights, (labels,))
+
+    @torch.no_grad()
+    def forward(self, labels: Tensor, step: int) -> Tensor:
+        parts = enumerate(labels.tensor_split(len(self.courses)), step)
+        return quantise(torch.cat([self.draw(turn % len(self.courses), part) for turn, part in parts]))
+
+
+class Stray(nn.Module):
+    """One copy per step moves to its distance from the source, in the discriminator's features, keeping the class."""
+
+    def __init__(self, synthesiser: Synthesiser) -> None:
+        super().__init__()
+        self.synthesiser = synthesiser
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        synthesiser, labels = self.synthesiser, batch.allowed_labels
+        course = batch.step % len(synthesiser.courses)
+        features, _, logits = synthesiser.discriminator(synthesiser.draw(course, labels))
+        distance = mmd(synthesiser.discriminator(batch.allowed)[0], features)
+        return {
+            "distance": -distance.clamp(max=synthesiser.courses[course][0]),
+            "made_class": F.cross_entropy(logits, labels),
+        }

@@ -1,0 +1,19 @@
+"""A model in formats that run without ntlguard. An export holds what the model file holds, and nothing more."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ntlguard.models.classifier import Classifier
+from ntlguard.models.export.onnx import onnx_files, onnx_targets
+from ntlguard.models.export.timm import timm_files, timm_targets
+
+
+@dataclass(frozen=True)
+class ExportFormat:
+    targets: Callable[[Path], list[Path]]
+    """The files that `--out` stands for. It refuses a place that does not suit the format."""
+    files: Callable[[Classifier], dict[str, bytes]]
+
+
+FORMATS = {"onnx": ExportFormat(onnx_targets, onnx_files), "timm": ExportFormat(timm_targets, timm_files)}

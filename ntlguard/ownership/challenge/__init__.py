@@ -1,0 +1,1 @@
+"""The patch test by files, for a suspect that can only be asked from afar."""

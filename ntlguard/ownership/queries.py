@@ -1,0 +1,94 @@
+"""The patch test's queries, and the one way to put them to a suspect."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ntlguard.core.errors import InputError
+from ntlguard.core.progress import progress
+from ntlguard.data.dataset import Split
+from ntlguard.keys.key import Key
+from ntlguard.keys.patterns import MARKS, PATCHES, add_patch, apply_in_turn, marks, ownership_tiles, render
+from ntlguard.models.evaluation import Predictor, batch_size
+
+# Claims commit to this number. Changing the probes, the patches or a threshold makes a new version.
+TEST_VERSION = 1
+PROBES = 16
+QUERIES = (PATCHES + 1) * PROBES
+# A trial asks about every ninth control, and counts each nine times.
+TRIAL_STRIDE = 9
+
+MISSING = -1
+"""In place of an answer to a query that failed, or was never asked."""
+DECLINED = -2
+"""The answer of a suspect that was asked, and named no class."""
+
+
+def require_probes(held_out: Split, origin: str) -> None:
+    if len(held_out) < PROBES:
+        raise InputError(
+            f"{origin}: only {len(held_out)} held-out images are usable, and the ownership test needs {PROBES}.",
+            "Hold out more, in val/ or x_test.",
+        )
+
+
+class Queries:
+    """Numbered: the probes under the first patch, then under the second, and last the clean probes."""
+
+    def __init__(self, key: Key, probes: Tensor) -> None:
+        tiles = ownership_tiles(key)
+        self._tiles = torch.cat([tiles, torch.zeros_like(tiles[:1])])
+        self._key = key
+        self._probes = probes.cpu()
+
+    def __len__(self) -> int:
+        return len(self._tiles) * len(self._probes)
+
+    def images(self, numbers: Tensor) -> Tensor:
+        patches = render(self._tiles[numbers // len(self._probes)], self._key.size, self._key.patch)
+        return add_patch(self._probes[numbers % len(self._probes)], patches)
+
+
+@dataclass(frozen=True)
+class Answers:
+    clean: NDArray[np.int64]
+    """One for each probe."""
+    patched: NDArray[np.int64]
+    """A row of them for each patch, marks first."""
+
+    @classmethod
+    def of(cls, answers: Sequence[int]) -> "Answers":
+        """From one for each query, in the order of `Queries`."""
+        table = np.array(answers).reshape(PATCHES + 1, -1)
+        return cls(table[PATCHES], table[:PATCHES])
+
+
+def query_suspect(
+    suspect: Predictor, key: Key, probes: Tensor, *, trial: bool = False, shuffled: bool = True
+) -> Answers:
+    """Ask for each probe's label: clean, and under each of the key's marks and controls.
+
+    A `trial` only estimates the answers, for an eighth of the queries. Unless they are `shuffled`, a suspect whose
+    answers drift over time would seem to react to the patches that came first, so only a model in hand may do without.
+    """
+    queries, stride = Queries(key, probes), TRIAL_STRIDE if trial else 1
+    patches = torch.tensor([PATCHES, *range(MARKS), *range(MARKS, PATCHES, stride)])
+    numbers = (patches[:, None] * len(probes) + torch.arange(len(probes))).flatten()
+    order = np.random.default_rng().permutation(len(numbers)) if shuffled else np.arange(len(numbers))
+    answers = torch.empty_like(numbers)
+    with progress("ownership test", len(numbers), brief=trial) as advance:
+        for places in torch.from_numpy(order).split(batch_size(key.size)):
+            answers[places] = suspect(queries.images(numbers[places]))
+            advance(len(places))
+    clean, marked, controls = np.split(answers.view(len(patches), -1).numpy(), [1, 1 + MARKS])
+    return Answers(clean[0], np.concatenate([marked, controls.repeat(stride, 0)]))
+
+
+def answers_when_marked(model: Predictor, key: Key, images: Tensor) -> Tensor:
+    """A label per image, under each of the key's marks in turn."""
+    patches = marks(key)
+    return torch.cat([model(apply_in_turn(chunk, patches)) for chunk in images.split(MARKS * batch_size(key.size))])

@@ -1,0 +1,1 @@
+"""The course of a training run: request, plan, run, resume and outputs."""

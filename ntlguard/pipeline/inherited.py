@@ -1,0 +1,88 @@
+"""`--init` on a model that is protected already. Training keeps only the protection that it trains for.
+
+A model's file never says how it is protected, so this goes by the private folders and claims that lie near it.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ntlguard.core.errors import InputError
+from ntlguard.core.kinds import Kind
+from ntlguard.keys.claim import commit, read_claim
+from ntlguard.keys.key import Key, read_key
+from ntlguard.models.tensors import tensor_digest, tensors_of
+from ntlguard.pipeline.plan import Plan
+from ntlguard.protections import PROTECTIONS
+from ntlguard.protections.base import Protection
+from ntlguard.protections.mark import Mark
+from ntlguard.workspace.folder import Workspace
+from ntlguard.workspace.record import RunRecord
+
+
+@dataclass(frozen=True)
+class _Inherited:
+    protection: type[Protection]
+    says: Path
+    """The file that says so."""
+    key: Path | None
+    kept: bool
+    hardened: bool = False
+
+
+def check_inherited(plan: Plan, init: Path, near: Iterable[Path], *, drop: bool) -> tuple[bool, tuple[str, ...]]:
+    """Whether the run keeps a protection that `init` has, and what to warn of. Losing one needs `drop`."""
+    found = list(_protections_of(plan, init, near))
+    if not found:
+        return False, ()
+    if kept := [it for it in found if it.kept and plan.protection.methods[plan.settings.method].protects]:
+        softened = kept[0].hardened and plan.settings.hardening.start is None
+        return True, (f"{init} is hardened, and this run is not. Audit the result.",) * softened
+    lost = found[0]
+    cause = f"it has a {lost.protection.kind} ({lost.says} says so), which this run would remove"
+    if drop:
+        return False, (f"{init}: {cause}.",)
+    if lost.protection is plan.protection and lost.protection.purpose:
+        keep = f"To keep it, add --key {lost.key or 'with its key'}, and use a method that protects."
+    else:
+        keep = "A model holds one protection, so start from the unprotected one."
+    raise InputError(f"--init {init}: {cause}.", f"{keep} To give it up, add --drop-protection.")
+
+
+def _protections_of(plan: Plan, init: Path, near: Iterable[Path]) -> Iterator[_Inherited]:
+    assert plan.start is not None
+    digest, own = tensor_digest(tensors_of(plan.start.network)), Workspace(init)
+    folders = list(dict.fromkeys([init.parent, *near]))
+    workspaces = [own, *(Workspace.of_private(it) for folder in folders for it in sorted(folder.glob("*.private")))]
+    for workspace in workspaces:
+        record = workspace.record()
+        # The records of early releases have no digest, so they speak only for the model beside them.
+        if record and record.tensor_digest in ((digest, None) if workspace is own else (digest,)):
+            yield from _recorded(plan, workspace, record)
+    claims = [it for folder in folders for it in sorted(folder.glob("*.claim.json"))]
+    for path in [*claims, *(workspace.claims / f"{digest}.json" for workspace in workspaces)]:
+        with suppress(InputError):
+            if (claim := read_claim(path)).tensor_digest == digest:
+                opens = plan.key is not None and commit(plan.key, claim.test_version, digest) == claim.commitment
+                yield _Inherited(Mark, path, None, opens)
+
+
+def _recorded(plan: Plan, workspace: Workspace, record: RunRecord) -> Iterator[_Inherited]:
+    protection = PROTECTIONS.get(record.task)
+    method = protection.methods.get(record.settings.method) if protection else None
+    if protection is None or protection.kind is Kind.NONE or (method and not method.protects):
+        return
+    kept = protection is plan.protection
+    if protection.purpose:
+        kept = kept and _is_same_key(workspace.key, plan.key)
+    elif plan.target and "target" in record.data:
+        kept = kept and plan.target.name == record.data["target"].name
+    hardened = record.settings.hardening.start is not None
+    yield _Inherited(protection, workspace.run, workspace.key if protection.purpose else None, kept, hardened)
+
+
+def _is_same_key(path: Path, key: Key | None) -> bool:
+    with suppress(InputError):
+        return read_key(path) == key
+    return False

@@ -1,0 +1,120 @@
+"""Write what a training run leaves behind."""
+
+import os
+import platform
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+
+import ntlguard
+from ntlguard.core.errors import InputError
+from ntlguard.core.files import json_bytes, require_free, write_atomic, write_json, write_together, writing
+from ntlguard.core.kinds import Kind
+from ntlguard.core.progress import note
+from ntlguard.data.classes import listing
+from ntlguard.keys.claim import Claim, make_claim, read_claim
+from ntlguard.keys.key import BACK_IT_UP, Key, read_key, write_key
+from ntlguard.methods.base import Method
+from ntlguard.models.io.file import serialise
+from ntlguard.models.tensors import tensor_digest, tensors_of
+from ntlguard.ownership.queries import TEST_VERSION
+from ntlguard.pipeline.plan import Plan
+from ntlguard.protections import protection_for
+from ntlguard.protections.trained import Judgement, TrainedRun
+from ntlguard.report.page import render
+from ntlguard.report.training import RunDetails, training_page
+from ntlguard.results.training import PhaseRecord, RunResult
+from ntlguard.runtime import Runtime
+from ntlguard.workspace.folder import Workspace
+from ntlguard.workspace.record import DataRecord, RunRecord, RuntimeRecord
+
+
+def require_outputs_free(workspace: Workspace, *, force: bool) -> None:
+    model = workspace.model
+    require_free(model, "--out", force=force)
+    # This also keeps --force away from keys and data sets.
+    if model.suffix != ".safetensors":
+        raise InputError(f"--out {model}: a model is a safetensors file.", "Give a name that ends in .safetensors.")
+    require_free(workspace.claim, "--out", force=force)
+
+
+def keep_key(workspace: Workspace, key: Key) -> None:
+    """Before training, so that no marked or locked model ever exists without its key."""
+    if os.path.lexists(workspace.key) and read_key(workspace.key) == key:
+        note(f"Reusing the key {workspace.key}.")
+        return
+    write_key(workspace.key, key)
+    note(f"Wrote the key to {workspace.key}. {BACK_IT_UP if key.pattern == 'keyed' else 'The grid is no secret.'}")
+
+
+def save_model(workspace: Workspace, method: Method, key: Key | None) -> Path | None:
+    """Write the model and, for a secret ownership key, its claim. Returns the claim's path."""
+    with suppress(InputError):  # There is no earlier claim.
+        _archive(workspace, read_claim(workspace.claim))
+    claim = None
+    if key and protection_for(key.purpose, key.pattern).kind is Kind.MARK:
+        claim = make_claim(key, TEST_VERSION, tensor_digest(tensors_of(method.student.network)))
+        _archive(workspace, claim)
+    public, private = {workspace.model: serialise(method.student)}, {}
+    if claim:
+        public[workspace.claim] = json_bytes(claim.model_dump())
+    if method.baseline is not method.student:
+        private[workspace.stage1] = safetensors.torch.save(tensors_of(method.baseline))
+    write_together(public, private)
+    with writing(workspace.model):
+        for outdated in {workspace.claim, workspace.stage1} - {*public, *private}:
+            outdated.unlink(missing_ok=True)
+    return workspace.claim if claim else None
+
+
+def _archive(workspace: Workspace, claim: Claim) -> None:
+    path = workspace.claims / f"{claim.tensor_digest}.json"
+    if not path.exists():
+        write_json(path, claim.model_dump())
+
+
+def save_report(plan: Plan, run: TrainedRun, phases: list[PhaseRecord], judgement: Judgement) -> None:
+    result, workspace = judgement.result, run.workspace
+    facts = {
+        "Model": workspace.model,
+        "Digest of its weights": tensor_digest(tensors_of(run.model.network)),
+        "Data": "; ".join(f"{it.name} ({len(it.train):,} training, {len(it.test):,} held out)" for it in plan.domains),
+        "Classes": f"{len(plan.source.classes):,}: {listing(plan.source.classes, 20)}",
+        "Method": f"{result.method}, {result.backbone} at {result.size} px",
+        "Time": f"{result.seconds:,.0f} s",
+    }
+    details = RunDetails(plan.protection, phases, judgement.evidence, facts)
+    write_atomic(workspace.report, render(training_page(result, details)), private=True)
+
+
+def save_record(
+    plan: Plan, run: TrainedRun, runtime: Runtime, phases: list[PhaseRecord], result: RunResult, **more: Any
+) -> None:
+    others = {f"source{number}": data for number, data in enumerate(plan.domains[1:-1], 2)}
+    sets = {"source": plan.source, **others, "target": plan.target}
+    RunRecord(
+        finished=datetime.now(UTC).isoformat(timespec="seconds"),
+        result=result,
+        task=plan.protection.name,
+        data={
+            role: DataRecord(name=data.name, classes=data.classes, train=len(data.train), test=len(data.test))
+            for role, data in sets.items()
+            if data
+        },
+        preset=plan.preset,
+        settings=plan.settings,
+        model=run.model.spec,
+        tensor_digest=tensor_digest(tensors_of(run.model.network)),
+        runtime=RuntimeRecord(device=str(runtime.device), bf16=runtime.bf16, channels_last=runtime.channels_last),
+        versions={
+            "ntlguard": ntlguard.__version__,
+            "python": platform.python_version(),
+            **{package: version(package) for package in ("torch", "timm", "numpy")},
+        },
+        phases=phases,
+        **more,
+    ).write(run.workspace.run)

@@ -1,0 +1,117 @@
+"""`--resume`: which earlier run may be continued."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from ntlguard.config.presets import Preset
+from ntlguard.config.recipes import flattened
+from ntlguard.config.settings import Settings
+from ntlguard.core.errors import InputError
+from ntlguard.core.files import canonical_json, read_start, writing
+from ntlguard.core.progress import note
+from ntlguard.models.tensors import tensor_digest, tensors_of
+from ntlguard.pipeline.plan import Plan
+from ntlguard.runtime import Runtime
+from ntlguard.training.checkpoint import Checkpoint, parse_checkpoint
+from ntlguard.workspace.folder import Workspace
+
+Identity = dict[str, Any]
+SETTING = "the setting "
+# Up to 0.4.2, --steps gave these other values than it does now.
+_MOVED_BY_STEPS = ("hardening.", "distil.steps", "distil.blocked_batch", "distil.bias_rate", "augment.nudge")
+
+
+def identity_of(plan: Plan, runtime: Runtime, processes: int) -> Identity:
+    """All that decides a run's weights. The names are shown to the user."""
+    start = plan.start
+    identity = {
+        "the task": plan.protection.name,
+        "the training images": [data.train.digest() for data in plan.domains],
+        "the direction": plan.anchor,
+        "the classes": _digest(canonical_json(plan.source.classes).encode()),
+        "the key": plan.key and plan.key.checksum(),
+        "the --init model": start and tensor_digest(tensors_of(start.network)),
+        "how --init is described": start and start.spec.preprocessing.model_dump(),
+        "the kind of device": runtime.device.type,
+        "the number of processes": processes,
+        **_settings_in(plan.settings),
+    }
+    return json.loads(json.dumps(identity))
+
+
+def _settings_in(settings: Settings) -> Identity:
+    """Spelled as 0.4.2 spelled them, or the seals of its finished runs would no longer match."""
+    unnamed = {"checkpoint_seconds", *(["quick_convolutions"] if settings.quick_convolutions else [])}
+    found = dict(flattened(settings.model_dump(exclude=unnamed), SETTING))
+    return found | {name: 1 for name, value in found.items() if name.endswith(".bias_rate") and value == 1}
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def difference(one: Identity, other: Identity) -> str | None:
+    return next((name for name in one | other if one.get(name) != other.get(name)), None)
+
+
+def stored_checkpoint(workspace: Workspace) -> bytes | None:
+    path = workspace.checkpoint
+    return read_start(path, path.stat().st_size, "checkpoint") if path.exists() else None
+
+
+def begun_unscaled(workspace: Workspace) -> dict[str, Any]:
+    """The settings of the run in this folder, by dotted name, if a release up to 0.4.2 began it."""
+    if content := stored_checkpoint(workspace):
+        position = parse_checkpoint(content, workspace.checkpoint).position
+        identity = position.identity if position.format_version == 1 else {}
+        return {name.removeprefix(SETTING): value for name, value in identity.items()}
+    record = workspace.record()
+    return dict(flattened(record.settings.model_dump())) if record and record.preset is None else {}
+
+
+def as_begun(settings: Settings, chosen: Preset, begun: Mapping[str, Any]) -> Settings:
+    """Under `--steps`, such a run goes on as it began, without the hardening that it would get today."""
+    if settings.max_steps is None or begun.get("max_steps") != settings.max_steps:
+        return settings
+    fields, own = settings.model_dump(), dict(flattened(chosen))
+    for name in (name for name in begun if name.startswith(_MOVED_BY_STEPS) and name not in own):
+        section, setting = name.split(".")
+        fields[section][setting] = begun[name]
+    return Settings.model_validate(fields)
+
+
+def require_same_run(saved: Checkpoint, identity: Identity, workspace: Workspace) -> None:
+    if changed := difference(saved.position.identity, identity):
+        was = f" (it was {saved.position.identity.get(changed)})" if changed.startswith(("the set", "the num")) else ""
+        raise InputError(
+            f"--resume: the run in {workspace.checkpoint} differs from this one in {changed}{was}.",
+            "Repeat its command with --resume added, or drop --resume to start afresh.",
+        )
+
+
+def seal_of(identity: Identity, workspace: Workspace) -> str:
+    """Ties a run's record to the model that it wrote."""
+    with workspace.model.open("rb") as file:
+        return _digest(canonical_json(identity).encode() + hashlib.file_digest(file, "sha256").digest())
+
+
+def finished_result(workspace: Workspace, identity: Identity) -> bytes | None:
+    """The recorded result, if this very run has ended already."""
+    record = workspace.record()
+    if record and os.path.isfile(workspace.model) and record.seal == seal_of(identity, workspace):
+        return json.dumps(record.result.model_dump(mode="json")).encode()
+    return None
+
+
+def set_aside(workspace: Workspace) -> None:
+    """Somebody who forgot --resume can still go back."""
+    if workspace.checkpoint.exists():
+        with writing(workspace.checkpoint):
+            workspace.checkpoint.replace(workspace.earlier_checkpoint)
+        note(
+            f"Starting afresh, as --resume was not given. To go on with the unfinished run instead, stop this one and "
+            f"rename {workspace.earlier_checkpoint} to {workspace.checkpoint.name}."
+        )

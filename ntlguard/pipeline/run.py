@@ -1,0 +1,214 @@
+"""The course of a training run, which `train`, `authorize` and `adapt` share."""
+
+import json
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+import torch
+
+from ntlguard.config.recipes import load_recipe
+from ntlguard.config.settings import LoopSettings
+from ntlguard.core.errors import InputError, MachineError, require_range
+from ntlguard.core.files import as_path, optional_path, write_atomic
+from ntlguard.core.kinds import Kind
+from ntlguard.core.limits import MAX_SEED, MAX_STEPS
+from ntlguard.core.progress import note
+from ntlguard.keys.key import Key, key_bytes, parse_key, require_patch_and_size
+from ntlguard.methods.base import Method
+from ntlguard.models.sources import source_of
+from ntlguard.pipeline import resume
+from ntlguard.pipeline.doubts import doubts_about_run
+from ntlguard.pipeline.first_phase import FirstPhaseFile
+from ntlguard.pipeline.inherited import check_inherited
+from ntlguard.pipeline.init import doubts_about_init, require_init
+from ntlguard.pipeline.outputs import keep_key, require_outputs_free, save_model, save_record, save_report
+from ntlguard.pipeline.plan import Plan, make_plan
+from ntlguard.pipeline.request import Options, Request, check_request
+from ntlguard.protections.base import Protection
+from ntlguard.protections.stopping import FEWEST_IMAGES, Validation, cut_validation
+from ntlguard.protections.trained import TrainedRun
+from ntlguard.results.training import RunResult
+from ntlguard.runtime import Runtime, seeded
+from ntlguard.training.checkpoint import Checkpoint, Position, parse_checkpoint
+from ntlguard.training.loop import Loop
+from ntlguard.training.world import World, join
+from ntlguard.workspace.folder import Workspace
+
+
+def run_training(request: Request, options: Options) -> RunResult:
+    """Every rank trains. Only rank 0 reads the key, writes and judges, and it tells the others."""
+    started = time.monotonic()
+    world, place = join(options.device)
+    workspace = Workspace(as_path(options.out))
+    plan = _plan(request, options, workspace, world)
+    settings, parse_result = plan.settings, plan.protection.result_type.model_validate
+    with world.sync_errors():
+        runtime = source_of(settings.backbone).runtime(place, settings.precision)
+    identity = resume.identity_of(plan, runtime, world.size)
+
+    with seeded(settings.seed, place), ExitStack() as stack:
+        with world.sync_errors():
+            method = plan.protection.new_method(plan, plan.new_student())
+        world.on_rank_zero(lambda: stack.enter_context(workspace.locked()))
+        _require_alike(identity, world)
+        resumed = _resumed(workspace, identity, world) if options.resume else None
+        if options.resume and not resumed:
+            if done := world.on_rank_zero(lambda: resume.finished_result(workspace, identity)):
+                note(f"This run has finished already. Here is its result, from {workspace.run}.")
+                return parse_result(json.loads(done))
+            note(f"There is no checkpoint in {workspace.private}, so the run starts from its beginning.")
+        world.on_rank_zero(lambda: _begin(workspace, plan, resumed, force=options.force))
+        stack.enter_context(_telling_how_to_resume(workspace, options.how_to_resume))
+
+        with world.sync_errors():
+            protection, validation = _protection(plan, method, runtime)
+            warnings = _warnings(plan, options, protection, method, world, place) if world.is_global_zero else []
+        if not world.is_global_zero:  # Each rank draws batches of its own.
+            torch.manual_seed(settings.seed + world.rank)
+        processes = f", {world.size} processes" if world.size > 1 else ""
+        note(
+            f"Training {settings.backbone} at {settings.size} px on {protection.images:,} images of {plan.source.name} "
+            f"({settings.method}, {place}, {'bf16' if runtime.bf16 else 'fp32'}{processes})."
+        )
+        loop = Loop(
+            networks=method.networks(),
+            streams=protection,
+            settings=settings.only(LoopSettings),
+            runtime=runtime,
+            world=world,
+            position=Position(identity=identity),
+            taken=validation.taken if validation else None,
+            keep=lambda content: write_atomic(workspace.checkpoint, content, private=True),
+            shared=FirstPhaseFile(options.first_phase, identity) if options.first_phase else None,
+        )
+        phases = loop.run(method.phases(), resumed)
+
+        def finish() -> bytes:
+            run = TrainedRun(
+                workspace=workspace,
+                key=(request.key or workspace.key) if plan.key else None,
+                claim=save_model(workspace, method, plan.key),
+                model=method.student,
+                baseline=plan.start or method.baseline,
+                against=plan.against,
+                device=place,
+                started=started,
+            )
+            note(f"Checking on {len(protection.test):,} held-out images.")
+            judgement = protection.judge(run)
+            more = {"warnings": [*warnings, *judgement.result.warnings], "report": workspace.report}
+            result = judgement.result.model_copy(update=more)
+            save_report(plan, run, phases, replace(judgement, result=result))
+            seal = resume.seal_of(identity, workspace)
+            save_record(plan, run, runtime, phases, result, seal=seal, **protection.record())
+            workspace.checkpoint.unlink(missing_ok=True)
+            workspace.earlier_checkpoint.unlink(missing_ok=True)
+            return json.dumps(result.model_dump(mode="json")).encode()
+
+        return parse_result(json.loads(world.on_rank_zero(finish)))
+
+
+def _plan(request: Request, options: Options, workspace: Workspace, world: World) -> Plan:
+    init = optional_path(options.init)
+    with world.sync_errors():
+        require_patch_and_size(request.patch, options.size)
+        require_range("--steps", options.steps, 1, MAX_STEPS, "the most steps per phase")
+        require_range("--seed", options.seed, 0, MAX_SEED, "the seed")
+        flags = {name: getattr(options, name) for name in ("method", "backbone", "pretrained", "size", "seed")}
+        choices = {**flags, "max_steps": options.steps, **options.choices}
+        recipe = load_recipe(options.recipe, optional_path(options.config), choices)
+        require_init(init, options.described, workspace.model, drop_protection=options.drop_protection)
+
+    def check() -> Key | None:
+        require_outputs_free(workspace, force=options.force or options.resume)
+        return check_request(request, recipe, workspace)
+
+    def from_rank_zero(key: Callable[[], Key | None]) -> Key | None:
+        content = world.on_rank_zero(lambda: key_bytes(found) if (found := key()) else None)
+        return parse_key(content, workspace.key) if content else None
+
+    existing = from_rank_zero(check)
+    with world.sync_errors():
+        plan = make_plan(request, recipe, existing, init, options.described)
+        if init and world.is_global_zero:
+            near = [workspace.model.parent, *([request.key.parent.parent] if request.key else [])]
+            protected, warnings = check_inherited(plan, init, near, drop=options.drop_protection)
+            plan = replace(plan, start_is_protected=protected, warnings=warnings)
+    if options.resume:
+        begun = json.loads(world.on_rank_zero(lambda: json.dumps(resume.begun_unscaled(workspace)).encode()))
+        plan = replace(plan, settings=resume.as_begun(plan.settings, recipe.chosen, begun))
+    return replace(plan, key=from_rank_zero(lambda: plan.key))
+
+
+def _protection(plan: Plan, method: Method, runtime: Runtime) -> tuple[Protection, Validation | None]:
+    """What to train on and, where the run may stop early, the validation that was cut from it."""
+    settings = plan.settings
+    if settings.stop.images and method.protects:
+        cuts = [cut_validation(data, settings.stop.images, settings.seed) for data in plan.domains]
+        rest, aside = zip(*cuts, strict=True)
+        if all(len(data.train) >= FEWEST_IMAGES for data in aside):
+            with seeded(settings.seed, runtime.device):
+                validator = plan.protection(replace(plan, domains=aside), runtime)
+                validation = Validation(validator, method.student, plan.start or method.baseline, runtime.device)
+            return plan.protection(replace(plan, domains=rest), runtime), validation
+    return plan.protection(plan, runtime), None
+
+
+def _warnings(
+    plan: Plan, options: Options, protection: Protection, method: Method, world: World, device: torch.device
+) -> list[str]:
+    """Said before training, while a wrong flag still costs nothing."""
+    found = list(plan.warnings)
+    # A locked model does badly on plain images, however well it is described.
+    if plan.start and options.init is not None and not (plan.start_is_protected and protection.kind is Kind.LOCK):
+        found += doubts_about_init(as_path(options.init), plan.start, plan.source, device)
+    found += doubts_about_run(plan, protection, method, world.size)
+    for warning in found:
+        note(f"Warning: {warning}")
+    return found
+
+
+def _require_alike(identity: resume.Identity, world: World) -> None:
+    first = json.loads(world.on_rank_zero(lambda: json.dumps(identity).encode()))
+    with world.sync_errors():
+        if changed := resume.difference(first, identity):
+            raise InputError(f"it differs from rank 0 in {changed}.", "Give every machine the same command and data.")
+
+
+def _resumed(workspace: Workspace, identity: resume.Identity, world: World) -> Checkpoint | None:
+    if not (content := world.on_rank_zero(lambda: resume.stored_checkpoint(workspace))):
+        return None
+    with world.sync_errors():
+        saved = parse_checkpoint(content, workspace.checkpoint)
+        resume.require_same_run(saved, identity, workspace)
+    at = saved.position
+    note("Resuming after training." if at.complete else f"Resuming at step {at.step} of phase {len(at.finished) + 1}.")
+    return saved
+
+
+def _begin(workspace: Workspace, plan: Plan, resumed: Checkpoint | None, *, force: bool) -> None:
+    # Checked again under the lock. A run that had finished training may have written the model itself.
+    require_outputs_free(workspace, force=force or bool(resumed and resumed.position.complete))
+    if plan.key:
+        keep_key(workspace, plan.key)
+    if not resumed:
+        resume.set_aside(workspace)
+
+
+@contextmanager
+def _telling_how_to_resume(workspace: Workspace, advice: str | None) -> Iterator[None]:
+    advice = advice or f"Progress is saved in {workspace.checkpoint}. To go on, run the same command with --resume."
+    try:
+        yield
+    except KeyboardInterrupt:
+        if workspace.checkpoint.exists():
+            raise KeyboardInterrupt(advice) from None
+        raise
+    except MachineError as error:
+        if not workspace.checkpoint.exists():
+            raise
+        advised = MachineError(error.cause, f"{error.remedy} {advice}")
+        advised.echoed = error.echoed
+        raise advised from error

@@ -1,0 +1,99 @@
+"""The conditions for a protection to count as taken. docs/commands.md lists them.
+
+They go by balanced accuracy, so that a common class cannot carry them, and by each class, so that none is left out.
+"""
+
+from collections.abc import Sequence
+from statistics import NormalDist
+
+from torch import Tensor
+
+from ntlguard.models.metrics import Scored
+from ntlguard.results.training import BalancedAccuracy, Check
+
+MAX_COST = 0.05
+MAX_OVER_CHANCE = 0.10
+# How much of one class may be lost, or may stay readable, beyond what its few images can show by luck.
+MAX_PER_CLASS = 0.25
+# The chance that luck alone makes some class fail.
+_FLUKE = 0.01
+
+
+def balanced(allowed: Scored, blocked: Scored | None, baseline: Scored) -> BalancedAccuracy:
+    return BalancedAccuracy(
+        allowed=allowed.balanced,
+        blocked=blocked.balanced if blocked else None,
+        baseline=baseline.balanced,
+        chance=allowed.balanced_chance,
+    )
+
+
+def learned(allowed: Scored) -> Check:
+    return _at_least("learned", allowed, allowed.least_useful, "well above chance")
+
+
+def cost(allowed: Scored, baseline: Scored, classes: Sequence[str]) -> Check:
+    meaning = f"within {100 * MAX_COST:.0f} points of the baseline"
+    check = _at_least("cost", allowed, round(baseline.balanced - MAX_COST, 12), meaning)
+    gained = allowed.count(allowed.right & ~baseline.right) / allowed.count()
+    lost = _surely(allowed, baseline.right & ~allowed.right) - gained
+    if not check.passed or lost.max() <= MAX_PER_CLASS:
+        return check
+    name, (now, before) = _worst(allowed, lost, classes), (_recall(it)[lost.argmax()] for it in (allowed, baseline))
+    detail = f"accuracy on the class {name} fell from {before:.1%} to {now:.1%}; no class may lose that much"
+    return Check(name="cost", passed=False, detail=detail)
+
+
+def near_chance(name: str, subject: str, blocked: Scored, allowed: Scored, classes: Sequence[str]) -> Check:
+    # Also under half of the model's own lead, so that a weak model with no protection cannot pass.
+    margin = min(MAX_OVER_CHANCE, max(0.0, allowed.balanced - allowed.balanced_chance) / 2)
+    return at_most(name, subject, blocked, blocked.balanced_chance + margin, "near chance", classes)
+
+
+def at_most(
+    name: str,
+    subject: str,
+    blocked: Scored,
+    most: float,
+    meaning: str,
+    classes: Sequence[str],
+    most_per_class: Tensor | float = MAX_PER_CLASS,
+) -> Check:
+    """A model that gives every image one answer gets that class right, so a class counts by its `informedness`."""
+    passed = blocked.balanced <= round(most, 12)
+    excess = _surely(blocked, blocked.right) - blocked.false_alarms() - most_per_class
+    if not passed or excess.max() <= 0:
+        detail = f"{subject} is {blocked.balanced:.1%}, balanced by class; it must be at most {most:.1%}, {meaning}"
+        return Check(name=name, passed=passed, detail=detail)
+    detail = (
+        f"{subject} is {_recall(blocked)[excess.argmax()]:.1%} on the class {_worst(blocked, excess, classes)}, which "
+        f"is the answer to only {blocked.false_alarms()[excess.argmax()]:.1%} of the others; no class may stay readable"
+    )
+    return Check(name=name, passed=False, detail=detail)
+
+
+def informedness(scored: Scored) -> Tensor:
+    """For each class, how much more often it is the answer to its own images than to the others (Youden's J)."""
+    return _recall(scored) - scored.false_alarms()
+
+
+def _at_least(name: str, allowed: Scored, least: float, meaning: str) -> Check:
+    detail = (
+        f"allowed accuracy is {allowed.balanced:.1%}, balanced by class; it must be at least {least:.1%}, {meaning}"
+    )
+    return Check(name=name, passed=allowed.balanced >= least, detail=detail)
+
+
+def _recall(scored: Scored) -> Tensor:
+    return scored.count(scored.right) / scored.count()
+
+
+def _surely(scored: Scored, chosen: Tensor) -> Tensor:
+    """For each class, Wilson's lower bound on the share of its images that is `chosen`."""
+    hits, count = scored.count(chosen), scored.count()
+    z = NormalDist().inv_cdf(1 - _FLUKE / len(count))
+    return (hits + z**2 / 2 - z * (hits * (count - hits) / count + z**2 / 4).sqrt()) / (count + z**2)
+
+
+def _worst(scored: Scored, by_class: Tensor, classes: Sequence[str]) -> str:
+    return f"'{classes[int(scored.classes[by_class.argmax()])][:40]}'"

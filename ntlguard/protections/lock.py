@@ -1,0 +1,188 @@
+"""A lock: work on the source under the key's stamp, and on nothing else."""
+
+import statistics
+from typing import Any
+
+import torch
+
+from ntlguard.config.presets import DataKind, Preset, Presets, for_any_data, merged
+from ntlguard.config.settings import Schedule
+from ntlguard.core.kinds import Kind
+from ntlguard.core.progress import progress
+from ntlguard.data.dataset import HeldOut
+from ntlguard.data.everyday import Handling, handled, saved_as_jpeg, scaled, shifted
+from ntlguard.data.pixels import prepare
+from ntlguard.keys.patterns import add_patch, near_misses, random_tiles, render, stamp_patch, stamp_tile
+from ntlguard.models.evaluation import Predictor, behind_patch
+from ntlguard.models.metrics import Scored, accuracy, chance
+from ntlguard.protections import checks
+from ntlguard.protections.base import Protection
+from ntlguard.protections.restyled import RestyledSampler
+from ntlguard.protections.streams import RunInputs, boost
+from ntlguard.protections.trained import Judgement, Predictors, TrainedRun
+from ntlguard.results.training import AgainstLock, AuthorizeResult, HandledAccuracy, LockAccuracy
+from ntlguard.runtime import Runtime
+from ntlguard.training.phases import Batch
+
+WRONG_KEYS = 100
+# Each wrong key is a pass over the images, so they get a sample with equally many of each class.
+WRONG_KEY_IMAGES = 500
+
+_ANY: Preset = {
+    "distil": {"steps": 1400, "allowed_batch": 36, "blocked_batch": 28},
+    "losses": {"commit": 1},
+    "augment": {"jpeg": 0.25, "resize": 0.1, "nudge": 0.2},
+    "hardening": {"start": 500, "images": 16, "conceal": 0.3},
+}
+# Rehearsals cost such a lock its accuracy, and leak its class. Its features fall silent only if the biases move far.
+_PRETRAINED: Preset = {
+    "disentangle": {"steps": 700},
+    "distil": {"steps": 1800, "allowed_batch": 40, "blocked_batch": 22, "bias_rate": 6},
+    "losses": {"label": 3},
+    "augment": {"jpeg": 0.2, "resize": 0.05},
+    "hardening": {"start": 0, "thiefs_statistics": True, "silence": 10, "weight": 0.5},
+}
+# That hardening has not been measured on users' own models.
+_PRETRAINED_INIT: Preset = {
+    "distil": {"steps": 1600, "blocked_batch": 24, "bias_rate": 1},
+    "hardening": {"start": None, "thiefs_statistics": False, "silence": 0, "weight": 1},
+}
+
+
+class Lock(Protection):
+    name = "lock"
+    task = "authorization"
+    kind = Kind.LOCK
+    presets = Presets(
+        fast=for_any_data(_ANY) | {DataKind.PRETRAINED: merged(_ANY, _PRETRAINED)},
+        init={DataKind.PRETRAINED: _PRETRAINED_INIT},
+    )
+    result_type = AuthorizeResult
+    source_flag = "--domain"
+    purpose = "authorization"
+    success = "The model works with its key, and fails without it."
+
+    def __init__(self, inputs: RunInputs, runtime: Runtime) -> None:
+        super().__init__(inputs, runtime)
+        assert inputs.key is not None
+        self.key = inputs.key
+        self.tile = stamp_tile(self.key).to(runtime.device)
+        self.stamp = stamp_patch(self.key)
+        self.restyled = RestyledSampler(self.source, self.settings)
+        lock = self.settings.lock
+        self._weights = torch.tensor([lock.unstamped, lock.wrong, lock.near, lock.restyled, lock.restyled_stamped])
+
+    def compose(self, schedule: Schedule, elapsed: float) -> Batch:
+        unstamped, wrong, near, restyled, restyled_stamped = self._counts(schedule.blocked_batch)
+        plain, plain_labels = self.source.take(unstamped + wrong + near)
+        styled, styled_labels = self.restyled.take(restyled + restyled_stamped)
+        tiles = [
+            self.tile.new_zeros(unstamped, *self.tile.shape),
+            # Without other stamps the model learns "any pattern", and any key opens it.
+            random_tiles(wrong, self.tile.device),
+            near_misses(self.tile, near),
+            self.tile.new_zeros(restyled, *self.tile.shape),
+            self.tile.expand(restyled_stamped, -1, -1, -1),
+        ]
+        value = boost(schedule, elapsed) * self.key.patch
+        allowed, allowed_labels = self.source.take(schedule.allowed_batch)
+        return Batch(
+            add_patch(allowed, render(self.tile, self.key.size, value)),
+            allowed_labels,
+            add_patch(torch.cat([plain, styled]), render(torch.cat(tiles), self.key.size, value)),
+            torch.cat([plain_labels, styled_labels]),
+        )
+
+    def _counts(self, total: int) -> list[int]:
+        """Split a batch by the weights. Rounding is random, so that a small share still gets its turn."""
+        edges = (self._weights.cumsum(0) / self._weights.sum() * total + torch.rand(())).long().clamp(max=total)
+        edges[-1] = total
+        return edges.diff(prepend=edges.new_zeros(1)).tolist()
+
+    def record(self) -> dict[str, Any]:
+        return {"pool": self.restyled.pool.members}
+
+    def judge(self, run: TrainedRun) -> Judgement:
+        assert run.key is not None
+        predictors, classes = run.predictors, self.inputs.source.classes
+        wrong = self._under_wrong_keys(predictors.model)
+        baseline = (
+            behind_patch(predictors.baseline, self.stamp) if self.inputs.start_is_protected else predictors.baseline
+        )
+        stamped, unstamped, before, leaked = (
+            Scored.of(model, self.test)
+            for model in (
+                behind_patch(predictors.model, self.stamp),
+                predictors.model,
+                baseline,
+                predictors.least_likely,
+            )
+        )
+        by_key = [
+            checks.near_chance("wrong-keys", "the best wrong key's accuracy", it, stamped, classes) for it in wrong
+        ]
+        found = [
+            checks.learned(stamped),
+            checks.cost(stamped, before, classes),
+            checks.near_chance("blocked", "unstamped accuracy", unstamped, stamped, classes),
+            min(by_key, key=lambda check: check.passed),
+            checks.near_chance("leakage", "the least likely class's accuracy", leaked, stamped, classes),
+        ]
+        result = AuthorizeResult(
+            **self.facts(run),
+            key=run.key,
+            domain=self.inputs.source.name,
+            patch=self.key.patch,
+            accuracy=LockAccuracy(
+                stamped=stamped.accuracy,
+                unstamped=unstamped.accuracy,
+                wrong_key_median=statistics.median(it.accuracy for it in wrong),
+                wrong_key_max=max(it.accuracy for it in wrong),
+                baseline=before.accuracy,
+                least_likely=leaked.accuracy,
+                chance=chance(self.test.labels),
+            ),
+            balanced=checks.balanced(stamped, unstamped, before),
+            handling=self._under_handling(predictors.model),
+            against={name: self._matrix_row(domain, predictors) for name, domain in run.against.items()},
+            took=all(check.passed for check in found),
+            checks=found,
+            seconds=run.seconds,
+        )
+        return Judgement(result)
+
+    def _under_wrong_keys(self, model: Predictor) -> list[Scored]:
+        """The best key first."""
+        sample, found = prepare(self.inputs.source.test.round_robin(WRONG_KEY_IMAGES), self.key.size), []
+        with progress("wrong keys", WRONG_KEYS) as advance:
+            for tile in random_tiles(WRONG_KEYS, torch.device("cpu")):
+                found.append(Scored.of(behind_patch(model, render(tile, self.key.size, self.key.patch)), sample))
+                advance(1)
+        return sorted(found, key=lambda scored: -scored.balanced)
+
+    def _under_handling(self, model: Predictor) -> HandledAccuracy:
+        def after(handling: Handling) -> float:
+            licensee = behind_patch(lambda stamped: model(handled(stamped, handling)), self.stamp)
+            return accuracy(licensee(self.test.images), self.test.labels)
+
+        return HandledAccuracy(
+            jpeg_90=after(saved_as_jpeg(90)),
+            jpeg_75=after(saved_as_jpeg(75)),
+            resize=after(scaled(0.75)),
+            shift=after(shifted),
+        )
+
+    def _matrix_row(self, domain: HeldOut, predictors: Predictors) -> AgainstLock:
+        """Another domain's two cells of the paper's Table 13."""
+        plain = self.report_on(domain, predictors)
+        test = prepare(domain.test, self.key.size)
+        stamped, least_likely = (
+            accuracy(behind_patch(model, self.stamp)(test.images), test.labels)
+            for model in (predictors.model, predictors.least_likely)
+        )
+        return AgainstLock(
+            **plain.model_dump(exclude={"accuracy", "least_likely"}),
+            stamped=stamped,
+            unstamped=plain.accuracy,
+            least_likely=max(least_likely, plain.least_likely),
+        )

@@ -1,0 +1,104 @@
+"""The allowed and the blocked stream of a run."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from torch import Tensor
+
+from ntlguard.augment.handling import handle
+from ntlguard.config.settings import Schedule, Settings
+from ntlguard.data.dataset import Dataset
+from ntlguard.keys.key import Key
+from ntlguard.models.backbones import new_classifier
+from ntlguard.models.classifier import Classifier
+from ntlguard.protections.samplers import BatchSampler, Sampler
+from ntlguard.runtime import Runtime
+from ntlguard.training.checkpoint import under, within
+from ntlguard.training.phases import Batch, Rehearsal
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunInputs:
+    """What a protection is made from."""
+
+    settings: Settings
+    domains: Sequence[Dataset]
+    """The sources, and then the target if there is one. All are numbered by the first one's classes."""
+    key: Key | None = None
+    start: Classifier | None = None
+    """The user's own model, which stays as it is."""
+    start_is_protected: bool = False
+    """Whether that model has this very protection already."""
+    anchor: int | None = 0
+    """In adaptation, the domain that NCI draws the others to. None: the one with the best accuracy alone."""
+    target_labels: bool = False
+
+    @property
+    def source(self) -> Dataset:
+        return self.domains[0]
+
+    @property
+    def target(self) -> Dataset | None:
+        return self.domains[-1] if len(self.domains) > 1 else None
+
+    def new_student(self) -> Classifier:
+        if self.start:
+            return copy.deepcopy(self.start)
+        settings = self.settings
+        return new_classifier(settings.backbone, self.source.classes, settings.size, pretrained=settings.pretrained)
+
+
+class TwoStreams:
+    """On its own, it draws the source as the allowed stream, and leaves the blocked one empty."""
+
+    def __init__(self, inputs: RunInputs, runtime: Runtime) -> None:
+        self.inputs = inputs
+        self.settings = inputs.settings
+        self.source = BatchSampler(inputs.source.train, inputs.settings, runtime.device)
+
+    @property
+    def images(self) -> int:
+        return len(self.source)
+
+    def trained_labels(self) -> Tensor:
+        """Those of the images that the allowed stream is drawn from."""
+        return self.source.labels
+
+    def draw(self, schedule: Schedule, step: int, steps: int) -> Batch:
+        settings, hardening, elapsed = self.settings, self.settings.hardening, step / steps
+        hardened = hardening.start is not None and step >= hardening.start
+        # Both streams are handled alike, or the handling itself would tell them apart.
+        batch = self.compose(schedule, elapsed)
+        allowed, blocked = batch.split(handle(batch.joined(), settings.augment, hardening if hardened else None))
+        rehearse = partial(self.rehearsal, schedule, elapsed) if hardened and hardening.images else None
+        return replace(batch, allowed=allowed, blocked=blocked, rehearse=rehearse)
+
+    def compose(self, schedule: Schedule, elapsed: float) -> Batch:
+        """Both streams, before everyday handling."""
+        images, labels = self.source.take(schedule.allowed_batch)
+        return Batch(images, labels, images[:0], labels[:0])
+
+    def rehearsal(self, schedule: Schedule, elapsed: float) -> Rehearsal:
+        images, labels = self.attacker_images(self.settings.hardening.images)
+        return Rehearsal(Batch(images[:0], labels[:0], images, labels), seen=len(images))
+
+    def attacker_images(self, count: int) -> tuple[Tensor, Tensor]:
+        """Images on which a thief wants the model to work."""
+        return self.source.take(count)
+
+    def _samplers(self) -> dict[str, Sampler]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Sampler)}
+
+    def state(self) -> dict[str, Tensor]:
+        return {path: it for name, one in self._samplers().items() for path, it in under(name, one.state()).items()}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        for name, supply in self._samplers().items():
+            supply.restore(within(name, state))
+
+
+def boost(schedule: Schedule, elapsed: float) -> float:
+    """A faint patch gives almost no gradient until the network has found it, so it starts this much stronger."""
+    return 1 + (schedule.patch_boost - 1) * max(0, 1 - 2 * elapsed)

@@ -1,0 +1,60 @@
+"""A finished run, as a protection's checks see it."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from ntlguard.data.dataset import HeldOut
+from ntlguard.models.classifier import Classifier
+from ntlguard.models.evaluation import Predictor, predictor
+from ntlguard.ownership.evidence.base import Evidence
+from ntlguard.results.training import RunResult
+from ntlguard.workspace.folder import Workspace
+
+
+@dataclass(frozen=True, kw_only=True)
+class Predictors:
+    model: Predictor
+    baseline: Predictor
+    least_likely: Predictor
+    """The model's lowest-scoring class. A model that only pushes the true class down gives it away here."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainedRun:
+    """A model that is trained and saved, and not yet judged."""
+
+    workspace: Workspace
+    key: Path | None
+    claim: Path | None
+    model: Classifier
+    baseline: nn.Module
+    against: Mapping[str, HeldOut]
+    device: torch.device
+    started: float
+
+    @cached_property
+    def predictors(self) -> Predictors:
+        size = self.model.spec.preprocessing.size
+        model = predictor(self.model, size, self.device)
+        return Predictors(
+            model=model,
+            baseline=model if self.baseline is self.model else predictor(self.baseline, size, self.device),
+            least_likely=predictor(self.model, size, self.device, least_likely=True),
+        )
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.started
+
+
+@dataclass(frozen=True)
+class Judgement:
+    result: RunResult
+    evidence: Evidence | None = None
+    """The ownership test, where the checks ran one."""

@@ -1,0 +1,57 @@
+"""Reproduced tables as a page."""
+
+from collections.abc import Iterator, Sequence
+
+from ntlguard.results.reproduction import ReproducedCell, ReproducedTable, TrainedOn
+
+HEADING = "# Reproduced tables"
+
+
+def page(tables: Sequence[ReproducedTable]) -> str:
+    data: dict[str, list[TrainedOn]] = {}
+    for it in (it for table in tables for it in table.data):
+        data.setdefault(it.name, []).append(it)
+    lines = [
+        HEADING,
+        "",
+        "`ntlguard reproduce` writes this page from the JSON files beside it. A cell is **our accuracy** in %,",
+        "the mean of as many seeds as its superscript says, and then the paper's in brackets.",
+        "A difference of a point or two is within chance.",
+        "",
+        *(f"- {line}" for line in dict.fromkeys(line for table in tables for line in table.setting)),
+    ]
+    if data:
+        sizes = (
+            f"{name} {_span([it.train for it in uses])} / {_span([it.test for it in uses])}"
+            for name, uses in data.items()
+        )
+        lines.append(f"- Training and held-out images: {'; '.join(sizes)}.")
+    return "\n".join([*lines, *(line for table in tables for line in _section(table))]) + "\n"
+
+
+def _span(counts: Sequence[int]) -> str:
+    return " to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)}))
+
+
+def _section(table: ReproducedTable) -> Iterator[str]:
+    capped = f" --steps {table.steps}" if table.steps else ""
+    yield from ("", f"## {table.title}", "", f"`ntlguard reproduce {table.name} --recipe {table.recipe}{capped}`", "")
+    if measured := [row for row in table.rows if row.measured]:
+        columns = list(dict.fromkeys(column for row in measured for column in row.cells))
+        yield _line(["", *columns])
+        yield _line(["---"] * (1 + len(columns)))
+        yield from (_line([row.name, *(_cell(row.cells.get(column)) for column in columns)]) for row in measured)
+        yield ""
+    yield from (f"- {claim.claim} {claim.summary}" for claim in table.claims if claim.holds or claim.fails)
+    yield from (f"- {line}" for line in (*table.gaps, *table.differences))
+
+
+def _line(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _cell(cell: ReproducedCell | None) -> str:
+    if cell is None:
+        return ""
+    ours = "-" if cell.ours is None else f"**{100 * cell.ours:.1f}**<sup>{len(cell.seeds)}</sup>"
+    return ours if cell.paper is None else f"{ours} ({100 * cell.paper:.1f})"

@@ -1,0 +1,1 @@
+"""What the commands return. `--json` prints these, field for field. No torch."""

@@ -1,6 +1,0 @@
-"""The papers' tables as data, and what runs them."""
-
-from ntlguard.tables import hntl, nci, sweeps
-from ntlguard.tables.schema import Table
-
-TABLES: dict[str, Table] = {table.name: table for paper in (hntl, sweeps, nci) for table in paper.TABLES}

@@ -1,0 +1,1 @@
+"""The files of a training run: where they lie, and its record. No torch."""

@@ -1,0 +1,176 @@
+"""What everything in a registry must do. A new entry is tested here with no change to this file."""
+
+import ast
+import inspect
+import re
+import warnings
+from itertools import product
+from pathlib import Path
+
+import pytest
+import torch
+from builders import CPU, protection_of, settings_of
+from fixed_keys import key_of
+
+import ntlguard
+from ntlguard.attacks.context import kind_to_audit
+from ntlguard.attacks.plan import plan_audit
+from ntlguard.attacks.suite import Suite
+from ntlguard.config.presets import DataKind
+from ntlguard.config.recipes import RECIPES
+from ntlguard.core.files import write_together
+from ntlguard.core.kinds import Kind
+from ntlguard.data.lookup import load_data
+from ntlguard.data.pixels import prepare
+from ntlguard.models.backbones import new_classifier
+from ntlguard.models.description import Description
+from ntlguard.models.io.file import format_version_of, serialise
+from ntlguard.models.io.load import load_model
+from ntlguard.models.metrics import accuracy
+from ntlguard.models.sources import SOURCES, source_of
+from ntlguard.ownership.evidence import TESTS
+from ntlguard.ownership.evidence.base import Case
+from ntlguard.ownership.evidence.combine import decide
+from ntlguard.ownership.suspects import SUSPECTS, open_suspect
+from ntlguard.ownership.suspects.base import Access, Hints
+from ntlguard.pipeline.request import Options, Request
+from ntlguard.pipeline.run import run_training
+from ntlguard.protections import PROTECTIONS
+from ntlguard.workspace.folder import Workspace
+
+PACKAGE = Path(ntlguard.__file__).parent
+FUNCTIONS = [name for name in ntlguard.__all__ if name.islower() and name != "quiet"]
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("name", PROTECTIONS)
+def test_a_protections_presets_resolve_for_every_kind_of_run(name, recipe):
+    for data, init in product(DataKind, (False, True)):
+        assert settings_of(name, data, recipe=recipe, init=init).method in PROTECTIONS[name].methods
+
+
+@pytest.mark.parametrize("name", PROTECTIONS)
+def test_a_protections_streams_go_on_from_their_state(name):
+    settings = settings_of(name, size=16, pool={"operations": ["invert"]})
+    first, second = protection_of(name, settings), protection_of(name, settings)
+    first.draw(settings.distil, 0, 2)
+    second.restore(first.state())
+    batches = []
+    for protection in (first, second):
+        torch.manual_seed(0)
+        batches.append(protection.draw(settings.distil, 1, 2))
+    assert torch.equal(batches[0].joined(), batches[1].joined())
+    assert len(batches[0].blocked) == settings.distil.blocked_batch or first.kind is Kind.NONE
+
+
+@pytest.mark.parametrize("name", PROTECTIONS)
+def test_a_protection_is_trained_recorded_reported_and_audited(name, source, target, few_wrong_keys):
+    protection = PROTECTIONS[name]
+    request = Request(protection=protection, source=source, target=target if protection.takes_target else None)
+    method = next(it for it in protection.methods.items() if it[1].protects == (protection.kind is not Kind.NONE))[0]
+    options = Options(out="model.safetensors", recipe="fast", device="cpu", method=method, size=16, steps=1)
+    result = run_training(request, options)
+    record = Workspace(result.model).record()
+    assert (type(result), record.task, record.result) == (protection.result_type, name, result)
+    assert record.preset == f"fast/{name}/glyphs"
+    assert ntlguard.inspect(result.model, pictures=False).run.task == protection.task
+    assert "Limits" in result.report.read_text()
+    if protection.kind is not Kind.NONE:
+        assert (result.took, protection.success != "") == (False, True)
+        other = target if protection.kind is Kind.RESTRICTION else None
+        plan = plan_audit(Workspace(result.model), None, None, other, Suite())
+        assert kind_to_audit(plan.key, targeted=other is not None) is protection.kind
+
+
+@pytest.mark.parametrize("source", SOURCES, ids=lambda source: source.example)
+def test_a_model_source_builds_a_network_with_a_head_that_is_written_and_read_back(source):
+    assert source_of(source.example) is source
+    model, pixels = new_classifier(source.example, "abc", 32, pretrained=False), 255 * torch.rand(2, 3, 32, 32)
+    features, logits = model.embed_and_classify(pixels)
+    assert (logits.shape, features.shape) == ((2, 3), (2, model.head().weight.shape[1]))
+    assert (model.embed(pixels).ndim, source.published(source.example, "").size > 0) == (2, True)
+    Path("model.safetensors").write_bytes(serialise(model))
+    assert format_version_of(Path("model.safetensors")) == source.format_version
+    saved = [Path("model.safetensors")]
+    if files := source.write_folder(model.network, model.spec):
+        saved.append(Path("folder"))
+        write_together({Path("folder", name): content for name, content in files.items()}, {})
+    for path in saved:
+        loaded = load_model(path, Description())
+        assert (loaded.spec, torch.equal(loaded(pixels), logits)) == (model.spec, True)
+
+
+@pytest.fixture(scope="module")
+def forms(unmarked, tmp_path_factory):
+    """One model in every form that `verify` takes. A new kind of suspect needs its form here."""
+    graph = tmp_path_factory.mktemp("forms") / "model.onnx"
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(ntlguard.load(unmarked.model).network, (torch.zeros(4, 3, 16, 16),), graph, dynamo=False)
+    return [unmarked.model, graph, ntlguard.load(unmarked.model)]
+
+
+@pytest.mark.parametrize("kind", SUSPECTS)
+def test_a_suspect_gives_what_its_access_promises(kind, forms, source):
+    data = load_data(source, "--data")
+    hints = Hints(flags=Description(), owners=Description(), size=16, classes=lambda: data.classes, device=CPU)
+    suspect = next(it for form in forms if type(it := open_suspect(form, hints)) is kind)
+    test, formats = prepare(data.test, 16), suspect.input_formats()
+    answers = suspect.labels(formats[0])(test.images)
+    assert (suspect.classes, accuracy(answers, test.labels) > 0.9) == (data.classes, True)
+    assert {it.bgr for it in formats} == {False, True}
+    assert (suspect.tensors is not None) == (Access.TENSORS in suspect.access)
+    scorer = suspect.scorer(suspect.preprocessing)
+    assert (scorer is not None) == (Access.SCORES in suspect.access)
+    assert scorer is None or torch.equal(scorer(test.images).argmax(1), answers)
+
+
+@pytest.mark.parametrize("name", TESTS)
+def test_an_ownership_test_does_not_accuse_a_model_that_never_saw_the_key(name, unmarked, source):
+    data = load_data(source, "--data")
+    hints = Hints(flags=Description(), owners=Description(), size=16, classes=tuple, device=CPU)
+    probes = prepare(data.test.round_robin(16), 16).images
+    case = Case(suspect=open_suspect(unmarked.model, hints), key=key_of(bytes(32), size=16), probes=probes)
+    assert TESTS[name].needs in case.suspect.access
+    evidence = TESTS[name].run(case, case.suspect.input_formats()[0])
+    assert decide(evidence, does_the_task=True) == ("no-evidence", evidence.not_found)
+
+
+def test_the_api_holds_the_public_functions_and_nothing_else():
+    found = {
+        path.stem: [node.name for node in ast.parse(path.read_text()).body if hasattr(node, "name")]
+        for path in PACKAGE.glob("api/[!_]*.py")
+    }
+    assert found == {name: [name] for name in FUNCTIONS}
+    assert not {path.stem for path in PACKAGE.iterdir()} & set(ntlguard.__all__)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_public_function_documents_each_argument_and_has_an_example(name):
+    function = getattr(ntlguard, name)
+    text = inspect.getdoc(function)
+    assert re.findall(r"^    (\w+): ", text.partition("Returns:")[0], re.MULTILINE) == list(
+        inspect.signature(function).parameters
+    )
+    example = ast.parse("\n".join(re.findall(r"^    (?:>>>|\.\.\.) (.*)", text, re.MULTILINE)))
+    calls = [it for it in ast.walk(example) if isinstance(it, ast.Call) and ast.unparse(it.func) == f"ntlguard.{name}"]
+    inspect.signature(function).bind(*calls[0].args, **{keyword.arg: None for keyword in calls[0].keywords})
+
+
+def test_every_error_is_raised_with_a_cause_and_a_remedy():
+    lacking = [
+        f"{path.name}:{node.lineno}"
+        for path in PACKAGE.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Call)
+        and ast.unparse(node.func) in ("InputError", "MachineError", "DivergedError", "_LayoutError")
+        and len(node.args) != 2
+    ]
+    assert lacking == []
+
+
+def test_an_error_has_its_cause_and_remedy_as_fields(cli):
+    with pytest.raises(ntlguard.InputError) as caught:
+        ntlguard.evaluate("absent.safetensors")
+    error, printed = caught.value, cli("evaluate", "absent.safetensors", "--json").json
+    assert (error.remedy, str(error)) == ("Check the path.", f"{error.cause} {error.remedy}")
+    assert [printed[name] for name in ("cause", "remedy", "error")] == [error.cause, error.remedy, str(error)]
