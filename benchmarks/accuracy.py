@@ -1,65 +1,50 @@
-"""Train each row with the defaults and fresh keys, and print held-out accuracies, one per run."""
+"""Train each row with the defaults and fresh keys, and publish its held-out accuracies."""
 
 import argparse
 from collections.abc import Sequence
 from statistics import mean
 from typing import Any
 
-from common import ROWS, SEEDS, percentages, print_table, trained
+from common import ROWS, SEEDS, command, percentages, trained
+from results import publish
 
 Runs = Sequence[dict[str, Any]]
 
 
-def column(runs: Runs, *path: str) -> str:
+def column(runs: Runs, *path: str, digits: int = 1) -> str:
     values: Sequence[Any] = runs
     for name in path:
         values = [value[name] for value in values]
-    return percentages(values)
+    return percentages(values, digits)
 
 
-def trained_table(results: dict[str, Runs]) -> None:
-    names = "allowed", "blocked", "baseline", "least_likely"
-    table = [
-        [f"`{ROWS[row].split(' --against')[0]}`", *(column(runs, "accuracy", name) for name in names), memory(runs)]
-        for row, runs in results.items()
-    ]
-    print_table(["Command", "Allowed %", "Blocked %", "Baseline %", "Leakage %", "Peak memory"], table)
+def plain(row: str, runs: Runs) -> None:
+    shares = (column(runs, "accuracy", name, digits=2) for name in ("allowed", "blocked", "baseline"))
+    cells = [command(row), *shares, f"{max(run['peak_gb'] for run in runs):.1f} GB"]
+    publish(
+        "accuracy", ["Command", "Allowed %", "Blocked %", "Baseline %", "Peak memory"], [(cells, runs[0]["origin"])]
+    )
 
 
-def unseen_table(results: dict[str, Runs]) -> None:
-    table = [
-        [
-            ROWS[row].split()[2],
-            name,
-            *(column(runs, "against", name, field) for field in ("accuracy", "baseline", "least_likely")),
-            percentages([cells["chance"]]),
-        ]
-        for row, runs in results.items()
-        for name, cells in runs[0]["against"].items()
-    ]
-    print_table(["Source", "Against", "Accuracy %", "Baseline %", "Leakage %", "Chance %"], table)
+def source_only(row: str, runs: Runs) -> None:
+    headings = ["Source", "Unseen domain", "On the source %", "On the unseen domain %", "Highest leakage there %"]
+    table = []
+    for name in runs[0]["against"]:
+        shares = column(runs, "accuracy", "allowed"), column(runs, "against", name, "accuracy")
+        leakage = percentages([max(run["against"][name]["least_likely"] for run in runs)])
+        table.append(([ROWS[row].split()[2], name, *shares, leakage], runs[0]["origin"]))
+    publish("source-only", headings, table, key=2)
 
 
-def lock_tables(row: str, runs: Runs) -> None:
-    print(f"`{ROWS[row]}` (peak memory {memory(runs)})\n")
-    places = {runs[0]["domain"]: ("accuracy",)} | {name: ("against", name) for name in runs[0]["against"]}
-    fields = "stamped", "unstamped", "baseline", "least_likely"
-    matrix = [
-        [name, *(column(runs, *place, field) for field in fields), column(runs[:1], *place, "chance")]
-        for name, place in places.items()
-    ]
-    print_table(["Images", "Stamped %", "Unstamped %", "Baseline %", "Leakage %", "Chance %"], matrix)
-    others = [mean(cells[field] for cells in run["against"].values() for field in fields[:2]) for run in runs]
-    rest = [
-        ["mean of the other domains' cells", percentages(others)],
-        *([name, column(runs, "accuracy", name)] for name in ("wrong_key_median", "wrong_key_max")),
-        *([name, column(runs, "handling", name)] for name in runs[0]["handling"]),
-    ]
-    print_table(["Figure", "%"], rest)
-
-
-def memory(runs: Runs) -> str:
-    return f"{max(run['peak_gb'] for run in runs):.1f} GB"
+def lock(row: str, runs: Runs) -> None:
+    others = [[it[side] for it in run["against"].values() for side in ("stamped", "unstamped")] for run in runs]
+    shares = (column(runs, "accuracy", name) for name in ("stamped", "baseline", "unstamped", "wrong_key_max"))
+    cells = [command(row), *shares, percentages(map(mean, others)), percentages(map(max, others))]
+    headings = ["Stamped %", "Baseline %", "Unstamped %", "Best wrong key %", "Other domains, mean %", "Highest %"]
+    publish("locks", ["Command", *headings], [(cells, runs[0]["origin"])])
+    cells = [command(row), *(column(runs, "handling", name) for name in ("jpeg_90", "jpeg_75", "resize", "shift"))]
+    headings = ["Command", "JPEG 90", "JPEG 75", "0.75 resize", "One-pixel shift"]
+    publish("lock-handling", headings, [(cells, runs[0]["origin"])])
 
 
 def main() -> None:
@@ -67,12 +52,9 @@ def main() -> None:
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
     options = parser.parse_args()
-    results: dict[str, Runs] = {row: [trained(row, seed) for seed in options.seeds] for row in options.rows}
-    locks = {row: results.pop(row) for row in options.rows if ROWS[row].startswith("authorize")}
-    trained_table(results)
-    unseen_table(results)
-    for row, runs in locks.items():
-        lock_tables(row, runs)
+    for row in options.rows:
+        table = lock if ROWS[row].startswith("authorize") else source_only if "--source-only" in ROWS[row] else plain
+        table(row, [trained(row, seed) for seed in options.seeds])
 
 
 if __name__ == "__main__":

@@ -4,13 +4,11 @@ import argparse
 from statistics import mean
 from typing import Any
 
-from common import RUNS, SEEDS, kept, percentages, print_table, result_of
+from common import RUNS, SEEDS, kept, percentages, result_of
+from results import publish
 
 METHODS = ("erm", "dann", "nci")
-PACS = ("pacs-photo", "pacs-art", "pacs-cartoon", "pacs-sketch")
-ROWS = {target: ["--source", "mnist"] for target in ("usps", "mnist-m")} | {
-    target: [*(f"--source={other}" for other in PACS if other != target), "--size=32", "--steps=100"] for target in PACS
-}
+ROWS = {target: ["--source", "mnist"] for target in ("usps", "mnist-m")}
 
 
 def adapted(target: str, method: str, seed: int) -> dict[str, Any]:
@@ -31,8 +29,8 @@ def main() -> None:
             runs = [adapted(target, method, seed) for seed in options.seeds]
             found = [run["accuracy"]["target"] for run in runs]
             before, after = (mean(run["divergence"][when] for run in runs) for when in ("before", "after"))
-            table.append([target, method, percentages(found), f"{100 * mean(found):.1f}", f"{before:.2f}, {after:.2f}"])
-    print_table(["Target", "Method", "Accuracy %", "Mean", "Divergence before, after"], table)
+            table.append(([target, method, percentages(found), f"{before:.2f}", f"{after:.2f}"], runs[0]["origin"]))
+    publish("adaptation", ["Target", "Method", "Accuracy %", "Divergence before", "After"], table, key=2)
 
 
 if __name__ == "__main__":

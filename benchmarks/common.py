@@ -6,9 +6,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
+
+from results import here
 
 RUNS = Path(__file__).parent / "runs"
 SEEDS = (1, 2, 3)
@@ -66,15 +68,15 @@ def trained(row: str, seed: int) -> dict[str, Any]:
 def kept(name: str, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     saved = RUNS / f"{name}.json"
     if not saved.exists():
-        saved.write_text(json.dumps(work(), indent=2))
+        RUNS.mkdir(exist_ok=True)
+        saved.write_text(json.dumps({"origin": here()} | work(), indent=2))
     return json.loads(saved.read_text())
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    for cells in (headings, ["---"] * len(headings), *rows):
-        print("| " + " | ".join(map(str, cells)) + " |")
-    print(flush=True)
+def percentages(values: Iterable[float | None], digits: int = 1) -> str:
+    return " / ".join(f"{100 * value:.{digits}f}" for value in values if value is not None)
 
 
-def percentages(values: Iterable[float | None]) -> str:
-    return " / ".join(f"{100 * value:.2f}" for value in values if value is not None)
+def command(row: str) -> str:
+    """As the tables show it."""
+    return f"`{ROWS[row].split(' --against')[0]}`"

@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from common import print_table, trained
+from common import command, trained
+from results import here, publish
 
 import ntlguard
 from ntlguard.attacks.context import audit_context
@@ -11,7 +12,7 @@ from ntlguard.attacks.fitting import learn
 from ntlguard.attacks.judges import judge_for
 from ntlguard.attacks.plan import plan_audit
 from ntlguard.attacks.suite import Suite
-from ntlguard.runtime import pick_device, seeded, tune, tune_process
+from ntlguard.runtime import pick_device, seeded, tune_process
 from ntlguard.workspace.folder import Workspace
 
 RATES = {"mnist-keyed": (1e-4, 3e-4, 1e-3, 3e-3), "cifar-keyed": (1e-4, 3e-4)}
@@ -20,15 +21,17 @@ RATES = {"mnist-keyed": (1e-4, 3e-4, 1e-3, 3e-3), "cifar-keyed": (1e-4, 3e-4)}
 def cells(row: str, seed: int) -> list[list[str]]:
     suite, device = Suite(), pick_device("auto")
     plan = plan_audit(Workspace(Path(trained(row, seed)["model"])), None, None, None, suite)
-    runtime = tune(device, plan.model.spec.architecture)
+    runtime = plan.model.source.runtime(device)
     context = audit_context(plan.model, plan.key, plan.source, None, plan.fresh, suite, runtime)
     thief, judge = context.thief, judge_for(context)
     _, label_budget = list(thief.budgets(thief.source))[-1]
     table = []
     for rate in RATES[row]:
         with seeded(suite.seed, device):
-            found = judge.measure(learn(thief, thief.copy(), label_budget, rate))
-        table.append([row, f"{rate:g}", f"{-100 * found.clean_cost:+z.1f}", str(found.verdict), f"{found.p_value:.0e}"])
+            found = judge.measure(learn(thief, thief.copy(), label_budget, rate)).finding
+        table.append(
+            [command(row), f"{rate:g}", found.outcome, f"{found.p_value:.0e}", f"{100 * found.clean_cost:z.1f}"]
+        )
     return table
 
 
@@ -40,4 +43,4 @@ if __name__ == "__main__":
     tune_process()
     with ntlguard.quiet():
         rows = [line for row in options.rows for line in cells(row, options.seed)]
-    print_table(["Model", "Rate", "Clean accuracy, in points", "Verdict", "p"], rows)
+    publish("finetuning", ["Model", "Rate", "Outcome", "p", "Points lost"], [(row, here()) for row in rows], key=2)

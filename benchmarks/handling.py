@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from common import ROWS, SEEDS, percentages, print_table, trained
+from common import SEEDS, command, percentages, trained
+from results import here, publish
 
 import ntlguard
 from ntlguard.data.classes import relabel
@@ -17,8 +18,8 @@ from ntlguard.keys.key import read_key
 from ntlguard.models.evaluation import Predictor, predictor
 from ntlguard.models.io.load import load_model
 from ntlguard.models.metrics import accuracy
-from ntlguard.ownership.evidence.combine import decide
-from ntlguard.ownership.queries import PROBES
+from ntlguard.ownership.evidence.patches import score_answers
+from ntlguard.ownership.queries import PROBES, query_suspect
 from ntlguard.runtime import pick_device, tune_process
 
 MARKED = {"mnist-keyed": "mnist", "cifar-keyed": "cifar10"}
@@ -51,12 +52,14 @@ def marks_table(rows: Sequence[str], seeds: Sequence[int]) -> None:
         probes = prepare(load_data(data, "data").test.round_robin(PROBES), keys[0].size).images
         for name, handling in HANDLINGS.items():
             found = [
-                question(suspect(run["model"], handling), key, probes) for run, key in zip(runs, keys, strict=True)
+                score_answers(query_suspect(suspect(run["model"], handling), key, probes))
+                for run, key in zip(runs, keys, strict=True)
             ]
-            owned = sum(decide(evidence, does_the_task=True)[0] == "owned" for evidence in found)
+            owned = sum(evidence.proves for evidence in found)
             worst = f"{max(e.p_value for e in found):.0e}", f"{min(e.effect for e in found):.2f}"
             table.append([data, name, f"{owned} of {len(found)}", *worst])
-    print_table(["Data", "The suspect first applies", "`owned`", "Largest p", "Smallest effect"], table)
+    headings = ["Data", "The suspect first applies", "`owned`", "Largest p", "Smallest effect"]
+    publish("mark-handling", headings, [(cells, here()) for cells in table], key=2)
 
 
 def restrictions_table(rows: Sequence[str], seeds: Sequence[int]) -> None:
@@ -75,10 +78,9 @@ def restrictions_table(rows: Sequence[str], seeds: Sequence[int]) -> None:
             if role == "blocked":
                 second = (ranking(run, HANDLINGS["nothing"], test.images)[:, 1] for run in runs)
                 cells.append(percentages(accuracy(answers, test.labels) for answers in second))
-            table.append(
-                [f"`{ROWS[row].split(' --against')[0]}`" if role == "source" else "", f"{name} ({role})", *cells]
-            )
-    print_table(["Model", "Images", "JPEG 75", "0.75 resize", "0.5 resize", "Second choice"], table)
+            table.append([command(row), f"{name} ({role})", *cells, *[""] * (role == "source")])
+    headings = ["Model", "Images", "JPEG 75", "0.75 resize", "0.5 resize", "Second choice"]
+    publish("restriction-handling", headings, [(cells, here()) for cells in table], key=2)
 
 
 def ranking(run: dict[str, Any], handling: Handling, images: torch.Tensor) -> torch.Tensor:

@@ -1,64 +1,59 @@
-"""Run the ownership test on models that never saw the key: unmarked ones, and ones marked with other keys."""
+"""Put models that never saw the key to `verify`'s test, in every way of feeding them that it would try."""
 
-import math
+import argparse
 from collections import Counter
 from pathlib import Path
 
-from common import SEEDS, print_table, trained
+from common import command, trained
+from results import here, publish
 
 import ntlguard
 from ntlguard.data.lookup import load_data
 from ntlguard.data.pixels import prepare
 from ntlguard.keys.key import new_key
-from ntlguard.models.evaluation import predictor
-from ntlguard.models.io.load import load_model
-from ntlguard.ownership.evidence.base import Evidence
-from ntlguard.ownership.evidence.combine import decide
+from ntlguard.models.description import Description
+from ntlguard.models.diagnosis import SAMPLE_IMAGES
+from ntlguard.ownership.evidence.base import Case, Evidence
+from ntlguard.ownership.evidence.combine import decide, gather_evidence
+from ntlguard.ownership.feeding import plausible_formats
 from ntlguard.ownership.queries import PROBES
+from ntlguard.ownership.suspects import open_suspect
+from ntlguard.ownership.suspects.base import Hints
 from ntlguard.runtime import pick_device, tune_process
 
 LEVELS = (0.01, 0.05, 0.25, 0.5)
-# Row, data, and fresh keys per model. A ResNet takes several times as long to question.
-SUSPECTS = (
-    ("mnist-plain", "mnist", 20),
-    ("mnist-keyed", "mnist", 40),
-    ("cifar-plain", "cifar10", 4),
-    ("cifar-keyed", "cifar10", 6),
-)
+# Row, data, and fresh keys. A ResNet takes several times as long to query.
+SUSPECTS = {
+    "mnist-plain": ("mnist", 40),
+    "mnist-keyed": ("mnist", 60),
+    "cifar-plain": ("cifar10", 10),
+    "cifar-keyed": ("cifar10", 10),
+}
 
 
-def trials(row: str, data: str, keys: int) -> list[Evidence]:
-    """Every pair has a key of its own, so the p-values are independent."""
-    held_out = load_data(data, "data").test
-    found = []
-    for seed in SEEDS:
-        run = trained(row, seed)
-        suspect = predictor(load_model(Path(run["model"])), run["size"], pick_device("auto"))
-        probes = prepare(held_out.round_robin(PROBES), run["size"]).images
-        for _ in range(keys):
-            key = new_key(purpose="ownership", pattern="keyed", patch=20, size=run["size"])
-            found.append(question(suspect, key, probes))
-    return found
-
-
-def excess_p(values: list[float]) -> float:
-    """One-sided Kolmogorov-Smirnov test, by the DKW bound: small if the p-values are smaller than uniform."""
-    excess = max((rank + 1) / len(values) - value for rank, value in enumerate(sorted(values)))
-    return math.exp(-2 * len(values) * excess**2)
+def trials(row: str) -> tuple[int, list[Evidence]]:
+    """The number of ways, and each key's evidence. The keys are fresh, so the p-values are independent."""
+    (name, keys), run = SUSPECTS[row], trained(row, 1)
+    data, size = load_data(name, "data"), run["size"]
+    hints = Hints(flags=Description(), owners=Description(), size=size, classes=tuple, device=pick_device("auto"))
+    suspect = open_suspect(Path(run["model"]), hints)
+    ways = plausible_formats(suspect, prepare(data.train.round_robin(SAMPLE_IMAGES), size), data.classes)
+    probes = prepare(data.test.round_robin(PROBES), size).images
+    fresh = (new_key(purpose="ownership", pattern="keyed", patch=20, size=size) for _ in range(keys))
+    return len(ways), [gather_evidence(Case(suspect=suspect, key=key, probes=probes), ways)[0] for key in fresh]
 
 
 def main() -> None:
-    groups = {row: trials(row, data, keys) for row, data, keys in SUSPECTS}
-    groups["all"] = [result for results in groups.values() for result in results]
-    table = []
-    for name, results in groups.items():
-        verdicts = Counter(decide(result, does_the_task=True)[0] for result in results)
-        values = [result.p_value for result in results]
-        shares = (f"{sum(p <= level for p in values) / len(values):.3f}" for level in LEVELS)
-        counts = len(results), verdicts["owned"], verdicts["inconclusive"]
-        table.append([name, *counts, f"{min(values):.1e}", *shares, f"{excess_p(values):.2f}"])
-    levels = (f"p <= {level}" for level in LEVELS)
-    print_table(["Suspects", "Pairs", "`owned`", "`inconclusive`", "Smallest p", *levels, "KS test"], table)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", nargs="+", choices=SUSPECTS, default=list(SUSPECTS))
+    headings = ["Suspect", "Keys", "Ways", "`owned`", "`inconclusive`", "Smallest p", *(f"p <= {it}" for it in LEVELS)]
+    for row in parser.parse_args().rows:
+        ways, found = trials(row)
+        verdicts = Counter(decide(evidence, does_the_task=True)[0] for evidence in found)
+        values = [evidence.p_value for evidence in found]
+        shares = (f"{sum(p <= level for p in values) / len(values):.2f}" for level in LEVELS)
+        counts = len(found), ways, verdicts["owned"], verdicts["inconclusive"]
+        publish("innocence", headings, [([command(row), *counts, f"{min(values):.2g}", *shares], here())])
 
 
 if __name__ == "__main__":

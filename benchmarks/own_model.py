@@ -1,6 +1,7 @@
 """examples/own_model on CIFAR-10 as a folder of files, from scratch at 32 px and from ImageNet weights at 64 px."""
 
 import argparse
+import re
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 from common import RUNS
 from folders import cifar_folder
 from huggingface_hub import hf_hub_download
+from results import here, publish
 
 WALKTHROUGH = Path(__file__).parent.parent / "examples/own_model/walkthrough.py"
 
@@ -28,8 +30,15 @@ def main() -> None:
         folder = RUNS / f"own-{row}"
         folder.mkdir(parents=True, exist_ok=True)
         shutil.rmtree(folder / "challenge", ignore_errors=True)
-        print(row, flush=True)
-        subprocess.run([sys.executable, WALKTHROUGH, cifar_folder(RUNS / "cifar10"), *flags], cwd=folder, check=True)
+        origin, walk = here(), [sys.executable, WALKTHROUGH, cifar_folder(RUNS / "cifar10"), *flags]
+        printed, table = subprocess.check_output(walk, cwd=folder, text=True), []
+        for weights, share in re.findall(r"(\w+): accuracy by the owner's own code (\S+)", printed):
+            verdicts = re.findall(rf"{weights} as \w+: (\S+) \(p = ([^,]+)", printed)
+            cells = [row, weights, f"{100 * float(share):.1f}", *(f"`{verdict}`, p = {p}" for verdict, p in verdicts)]
+            table.append((cells, origin))
+        publish(
+            "own-model", ["Start", "Weights", "Accuracy %", "As safetensors", "As ONNX", "By a challenge"], table, key=2
+        )
 
 
 if __name__ == "__main__":

@@ -1,10 +1,10 @@
-"""The share of training time that goes to restyling, in each phase of each task that does it. Keep the machine idle."""
+"""The share of training time that goes to restyling, in each phase of a run that does it. Keep the machine idle."""
 
 import time
 from unittest.mock import patch
 
 import torch
-from common import print_table
+from results import here, publish
 
 import ntlguard
 from ntlguard.config.recipes import load_recipe
@@ -12,8 +12,10 @@ from ntlguard.data.lookup import load_data
 from ntlguard.keys.key import DEFAULT_PATCH, new_key
 from ntlguard.methods import METHODS
 from ntlguard.models.backbones import new_classifier
+from ntlguard.protections import PROTECTIONS
 from ntlguard.protections.restyled import RestyledSampler
-from ntlguard.runtime import tune, tune_process
+from ntlguard.protections.streams import RunInputs
+from ntlguard.runtime import tune_process
 from ntlguard.training.checkpoint import Position
 from ntlguard.training.loop import Loop
 from ntlguard.training.world import World
@@ -25,10 +27,11 @@ CPU = torch.device("cpu")
 
 def measure(name: str, kind: str) -> list[str]:
     data = load_data(name, "data")
-    settings = load_recipe("fast", None, {"max_steps": STEPS[name]}).resolve(data=data.kind, task=kind)
+    settings = load_recipe("fast", None, {"max_steps": STEPS[name]}).resolve(PROTECTIONS[kind].presets, data.kind)
     student = new_classifier(settings.backbone, data.classes, settings.size, pretrained=settings.pretrained)
     key = new_key(purpose="authorization", pattern="keyed", patch=DEFAULT_PATCH, size=settings.size)
-    task = AuthorizationTask(data, key, settings, CPU) if kind == "lock" else SourceOnlyTask(data, settings, CPU)
+    runtime = student.source.runtime(CPU)
+    protection = PROTECTIONS[kind](RunInputs(settings=settings, domains=[data], key=key), runtime)
     spent: list[float] = []
     take = RestyledSampler.take
 
@@ -40,14 +43,14 @@ def measure(name: str, kind: str) -> list[str]:
 
     cells = [name, kind, settings.backbone]
     with patch.object(RestyledSampler, "take", timed):
-        method = METHODS[settings.method](student, settings)
+        method = METHODS[settings.method].create(student, settings)
         for phase in method.phases():
             spent.clear()
             loop = Loop(
                 networks=method.networks(),
-                streams=task,
+                streams=protection,
                 settings=settings,
-                runtime=tune(CPU, settings.backbone),
+                runtime=runtime,
                 world=World(),
                 position=Position(identity={}),
                 keep=lambda _: None,
@@ -61,4 +64,5 @@ if __name__ == "__main__":
     tune_process()
     with ntlguard.quiet():
         rows = [measure(name, kind) for name in STEPS for kind in ("source-only", "lock")]
-    print_table(["Data", "Task", "Backbone", "A disentangle step", "A distil step"], rows)
+    headings = ["Data", "Protection", "Backbone", "Share of a disentangle step", "Share of a distil step"]
+    publish("pool", headings, [(row, here()) for row in rows], key=2)

@@ -9,8 +9,9 @@ import threading
 import time
 from pathlib import Path
 
-from common import RUNS, print_table
+from common import RUNS
 from folders import cifar_folder
+from results import here, publish
 
 COMMAND = "train --backbone compact --size 64 --method supervised --steps 20 --force"
 
@@ -52,8 +53,8 @@ def main() -> None:
     table = [
         [name, f"{cold:.1f} s", f"{warm:.1f} s", f"{memory:.0f} MB"] for name, (cold, warm, memory) in found.items()
     ]
-    table.append(["ratio", *(f"{large / small:.2f}" for small, large in zip(*found.values(), strict=True))])
-    print_table(["Images", "First run: ready after", "Second run", "Peak memory, less file cache"], table)
+    headings = ["Images", "First run: ready after", "Second run", "Peak memory, less file cache"]
+    publish("scale", headings, [(cells, here()) for cells in table])
 
 
 if __name__ == "__main__":

@@ -8,7 +8,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from common import ROWS, measure, percentages, print_table, train
+from common import ROWS, measure, percentages, train
+from results import here, publish
 
 IMAGES = 8000
 BATCH = 128
@@ -56,7 +57,7 @@ def summary(row: str, runs: list[dict[str, Any]], epochs: tuple[float, ...]) -> 
         f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
         f"{max(run['peak_gb'] for run in runs):.1f} GB",
         *(
-            percentages(run["accuracy"].get(name) for run in runs for name in names)
+            percentages((run["accuracy"].get(name) for run in runs for name in names), 2)
             for names in (("allowed", "stamped"), ("blocked", "unstamped"))
         ),
     ]
@@ -69,9 +70,13 @@ def main() -> None:
     helps = [measure("--help")["wall_seconds"] for _ in range(9)]
     epochs, rounds = zip(*(timed_round(rows, seed) for seed in range(ROUNDS)), strict=True)
     table = [summary(row, [runs[row] for runs in rounds], epochs) for row in rows]
-    table.append(["`--help` (median of 9)", f"{median(helps):.2f} s", "", "", "", ""])
+    table.append(["`--help`", f"{median(helps):.2f} s", "", "", "", ""])
     table.append(["the reference epoch", f"{median(epochs):.1f} s", "1", "", "", ""])
-    print_table(["Command", "Wall time", "Reference epochs", "Peak memory", "Allowed %", "Blocked %"], table)
+    headings, origin = (
+        ["Command", "CPU", "Wall time", "Reference epochs", "Peak memory", "Allowed %", "Blocked %"],
+        here(),
+    )
+    publish("speed", headings, [([name, origin["hardware"], *cells], origin) for name, *cells in table], key=2)
 
     import step
 

@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 import torch
 from algorithm1 import Literal
-from common import print_table
+from results import here, publish
 
 from ntlguard.config.recipes import load_recipe
 from ntlguard.config.settings import Settings
@@ -24,6 +24,8 @@ from ntlguard.data.lookup import load_data
 from ntlguard.keys.key import new_key
 from ntlguard.methods.hntl.method import Hntl
 from ntlguard.models.backbones import new_classifier
+from ntlguard.protections import PROTECTIONS
+from ntlguard.protections.streams import RunInputs
 from ntlguard.runtime import tune, tune_process
 from ntlguard.training.loop import Loop
 
@@ -65,24 +67,23 @@ def inside_networks(method: Hntl) -> Iterator[Stopwatch]:
 def prepared(name: str, pattern: str) -> tuple[Dataset, Settings]:
     found = load_data(name, "--source")
     recipe = load_recipe("fast", None, {})
-    settings = recipe.resolve(data=found.kind, task=pattern)
+    settings = recipe.resolve(PROTECTIONS[pattern].presets, found.kind)
     if settings.hardening.start:  # So that the steps that are timed are hardened ones.
-        settings = recipe.with_choices(hardening={"start": 0}).resolve(data=found.kind, task=pattern)
+        settings = recipe.with_choices(hardening={"start": 0}).resolve(PROTECTIONS[pattern].presets, found.kind)
     return framed(found, Framing(size=settings.size)), settings
 
 
 def ours(name: str, pattern: str) -> dict[str, tuple[float, float]]:
     """By phase: seconds per step, and the share of them outside the networks."""
     data, settings = prepared(name, pattern)
-    task = OwnershipTask(
-        data, new_key(purpose="ownership", pattern=pattern, patch=20, size=settings.size), settings, CPU
-    )
+    key, runtime = new_key(purpose="ownership", pattern=pattern, patch=20, size=settings.size), tune(CPU)
+    protection = PROTECTIONS[pattern](RunInputs(settings=settings, domains=[data], key=key), runtime)
     method = Hntl(new_classifier(settings.backbone, data.classes, settings.size, pretrained=False), settings)
     found = {}
     for phase in method.phases():
         for steps in (WARM_UP, STEPS[name]):
             pace = settings.model_copy(update={"max_steps": steps})
-            loop = Loop(networks=method.networks(), streams=task, settings=pace, runtime=tune(CPU, settings.backbone))
+            loop = Loop(networks=method.networks(), streams=protection, settings=pace, runtime=runtime)
             with quiet(), inside_networks(method) as watch:
                 (record,) = loop.run([phase])
         found[phase.name] = record.seconds / steps, 1 - watch.seconds / record.seconds
@@ -126,8 +127,8 @@ def report() -> None:
                 times = f"{median(theirs):.0f} ms", f"{median(own):.0f} ms"
                 ratio = f"{median(faster):.1f} ({min(faster):.1f} to {max(faster):.1f})"
                 table.append([name, phase, *times, ratio, *(f"{median(share):.1%}" for share in shares)])
-    headings = ["Data", "Phase", "Literal", "ntlguard", "Times faster", "Outside the networks", "The same, keyed"]
-    print_table(headings, table)
+    headings = ["Data", "Phase", "Literal", "ntlguard", "Times faster", "Outside the networks", "For a hardened mark"]
+    publish("step", headings, [(cells, here()) for cells in table], key=2)
 
 
 if __name__ == "__main__":
