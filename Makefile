@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint docs lowest
 
 install: $(INSTALLED)
 
@@ -22,3 +22,14 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python benchmarks/pages.py
+
+# The tests, with every dependency at its declared lower bound.
+lowest: install
+	$(BIN)/python -m pip install uv
+	$(BIN)/uv venv --clear --python $(BIN)/python .venv/lowest
+	$(BIN)/uv pip install --python .venv/lowest --resolution lowest-direct --editable '.[onnx]'
+	$(BIN)/uv pip install --python .venv/lowest hypothesis pytest pytest-xdist
+	OMP_NUM_THREADS=1 .venv/lowest/bin/python -m pytest --numprocesses=2 --dist=loadgroup

@@ -13,7 +13,10 @@ from PIL import Image
 import ntlguard
 from ntlguard.attacks import ATTACKS
 from ntlguard.cli.app import app
+from ntlguard.config.recipes import flattened
+from ntlguard.config.settings import Schedule, Settings
 from ntlguard.methods import METHODS
+from ntlguard.protections import PROTECTIONS
 
 ROOT = Path(__file__).parent.parent
 LAST_LINES = {
@@ -57,16 +60,20 @@ def test_the_owners_own_code_runs_a_marked_model(digits, capsys):
     assert scores == pytest.approx([run.accuracy.baseline, run.accuracy.allowed], abs=0.04)
 
 
-def test_the_page_on_adding_a_method_and_an_attack(capsys, monkeypatch):
+def test_the_page_on_extending(capsys, monkeypatch):
     # The page's registrations are undone afterwards.
     monkeypatch.setitem(METHODS, "max-entropy", None)
     monkeypatch.setitem(ATTACKS, "posterise", None)
-    method, attack = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
+    monkeypatch.setitem(PROTECTIONS, "no-negatives", None)
+    method, attack, protection = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
     names = {}
     exec(method, names)
     assert names["result"].accuracy.allowed > 0.8 > 0.5 > names["result"].accuracy.blocked
     exec(attack, names)
     assert capsys.readouterr().out.splitlines()[-1].startswith("posterise at ")
+    exec(protection, names)
+    assert capsys.readouterr().out == "True\n"
+    assert ntlguard.inspect("positive.safetensors", pictures=False).run.task == "no-negatives"
 
 
 def test_the_config_file(cli):
@@ -107,3 +114,29 @@ def test_every_command_in_the_manual_has_flags_that_exist():
     assert {name for name, *_ in shown} >= set(commands) - {"demo"}
     for name, *arguments in shown:
         commands[name].make_context(name, arguments)
+
+
+@pytest.mark.parametrize("page", ["settings.md", "benchmarks.md"])
+def test_a_generated_page_is_current(page, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    render = runpy.run_path(str(ROOT / "benchmarks/pages.py"))["render"]
+    assert (ROOT / "docs" / page).read_text() == render(page), "Run 'make docs'."
+
+
+def test_every_setting_has_one_line_of_documentation():
+    page = (ROOT / "docs/settings.md").read_text()
+    for name, _ in flattened(Settings().model_dump()):
+        section, _, setting = name.rpartition(".")
+        shown = setting if isinstance(getattr(Settings(), section, None), Schedule) else name
+        assert re.search(rf"^\| `{shown}` \|.*\| [^|]+\. \|$", page, re.MULTILINE), name
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    broken = []
+    for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")):
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor and target.exists() else []
+            anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+            broken += [f"{page.name}: {file}#{anchor}"] * (not target.exists() or anchor not in ("", *anchors))
+    assert broken == []
