@@ -203,3 +203,10 @@ def test_a_timm_folder_of_a_changed_architecture(refused, source):
     Path("mine").mkdir()
     Path("mine/config.json").write_text(json.dumps({"architecture": "resnet18", "model_args": {"act_layer": "gelu"}}))
     assert "act_layer" in refused(*MARK, source, "--init", "mine")
+
+
+@pytest.mark.parametrize("content", ['// exported\n["cat", "dog"]', '[\n"cat",\n"dog",\n]', '{"a": "b",\n"c": "d"}'])
+def test_a_broken_json_file_of_classes_is_not_read_as_lines(content):
+    Path("classes.json").write_text(content)
+    with pytest.raises(ntlguard.InputError, match="not valid JSON"):
+        ntlguard.train("digits", init="best.pth", classes="classes.json", patch=20)

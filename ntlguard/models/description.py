@@ -119,7 +119,13 @@ def _class_names(given: Classes) -> tuple[str, ...]:
         path = as_path(given)
         origin += f" {path}"
         text = as_text(read_small(path, "list of classes", "Give names with commas, or a file with one on each line."))
-        names = _from_json(text) or [line.strip() for line in text.splitlines() if line.strip()]
+        listed = _from_json(text)
+        if listed is None and path.suffix.lower() == ".json":
+            raise InputError(
+                f"{origin}: it is not valid JSON, or holds neither a list of names nor names with their numbers.",
+                'Write it as ["cat", "dog"], or give a .txt file with one name on each line.',
+            )
+        names = listed or [line.strip() for line in text.splitlines() if line.strip()]
     else:
         names = list(map(str, given))
     if not 2 <= len(names) <= MAX_CLASSES or "" in names or len(set(names)) < len(names):
