@@ -155,7 +155,8 @@ def trained(source, tmp_path_factory):
     # A fixed key, so that the run repeats.
     write_key(folder / "model.private/key.json", key_of(random.Random(1).randbytes(32), size=16, patch=40))
     hasty = tmp_path_factory.mktemp("config") / "hasty.yaml"
-    hasty.write_text("disentangle: {steps: 120}")
+    # So short a run needs most of its steps to learn the mark at all.
+    hasty.write_text("disentangle: {steps: 120}\nhardening: {start: 250}")
     flags = [f"--source={source}", "--patch=40", "--steps=300", f"--config={hasty}", "--json"]
     command = [sys.executable, "-m", "ntlguard", "train", *flags]
     run = subprocess.run(command, capture_output=True, text=True, cwd=folder)

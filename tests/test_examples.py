@@ -64,7 +64,7 @@ def test_the_page_on_extending(capsys, monkeypatch):
     # The page's registrations are undone afterwards.
     monkeypatch.setitem(METHODS, "max-entropy", None)
     monkeypatch.setitem(ATTACKS, "posterise", None)
-    monkeypatch.setitem(PROTECTIONS, "no-negatives", None)
+    monkeypatch.setitem(PROTECTIONS, "no-negatives", PROTECTIONS["target"])
     method, attack, protection = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
     names = {}
     exec(method, names)
@@ -110,7 +110,9 @@ def test_every_flag_is_documented():
 def test_every_command_in_the_manual_has_flags_that_exist():
     commands = typer.main.get_command(app).commands
     text = "".join(page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")))
-    shown = [shlex.split(line, comments=True) for line in re.findall(r"^ntlguard (\w+.*)$", text, re.MULTILINE)]
+    code = "".join(re.findall(r"```(?:sh|console)\n(.*?)```", text, re.DOTALL))
+    lines = re.findall(r"^(?:\$ )?ntlguard (\w+.*)$", code, re.MULTILINE)
+    shown = [shlex.split(line, comments=True) for line in lines]
     assert {name for name, *_ in shown} >= set(commands) - {"demo"}
     for name, *arguments in shown:
         commands[name].make_context(name, arguments)

@@ -118,7 +118,7 @@ def test_steps_scale_hardening_and_never_switch_it_off(task, data, steps):
         assert capped.hardening.start is None
     else:
         length = min(steps, full.distil.steps)
-        assert 0 <= full.hardening.start * length / full.distil.steps - capped.hardening.start < 1
+        assert capped.hardening.start == min(full.hardening.start, {1: 0, 20: 13, 300: 200, 10**6: length}[steps])
         assert capped.hardening.start < length
 
 

@@ -13,8 +13,7 @@ def test_a_domain_that_training_never_saw_is_blocked(cli, source, digits):
         for name in ("x_train", "x_test")
     }
     np.savez(target, **digits | written)
-    Path("hasty.yaml").write_text("disentangle: {steps: 100}")
-    flags = "--size", 16, "--steps", 300, "--config", "hasty.yaml", "--json"
+    flags = "--size", 16, "--steps", 400, "--json"
     outcome = cli("train", "--source", source, "--source-only", "--against", target, *flags)
     result, other = outcome.json, outcome.json["against"][target]
     assert (outcome.code, result["task"], result["key"]) == (0, "source-only", None)

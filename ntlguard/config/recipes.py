@@ -87,13 +87,12 @@ class Recipe:
 
 
 def _when_capped(settings: Settings) -> Preset:
-    """Under `--steps`, hardening keeps its share of the last phase, and no images are set aside to stop early."""
-    cap, planned, start = settings.max_steps, settings.distil.steps, settings.hardening.start
+    """Under `--steps`, hardening covers at least the last third, and no images are set aside to stop early."""
+    cap, start = settings.max_steps, settings.hardening.start
     if cap is None:
         return {}
-    if start and planned and cap < planned:
-        start = start * cap // planned
-    return {"hardening": {"start": start}, "stop": {"images": 0}}
+    # No earlier: a protection that is hardened before it is learnt often fails to take.
+    return {"hardening": {"start": start and min(start, 2 * cap // 3)}, "stop": {"images": 0}}
 
 
 def load_recipe(name: str, config: Path | None, flags: Preset) -> Recipe:
