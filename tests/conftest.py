@@ -181,7 +181,7 @@ def restriction(source, target, folder, config):
     (folder / "brief.yaml").write_text(f"disentangle: {{steps: 60}}\n{config}")
     out = folder / "model.safetensors"
     return ntlguard.train(
-        source, target=target, size=16, steps=100, config=folder / "brief.yaml", out=out, device="cpu"
+        source, target=target, size=16, steps=150, config=folder / "brief.yaml", out=out, device="cpu"
     )
 
 

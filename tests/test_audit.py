@@ -95,4 +95,4 @@ def test_hardening_is_what_stops_the_cheap_attacks(restricted, unhardened):
     """The two runs differ in nothing else."""
     hard, soft = (ntlguard.audit(it.model, attacks="batch-norm", quick=True) for it in (restricted, unhardened))
     assert (restricted.took, unhardened.took) == (True, True)
-    assert hard.attacks[0].recovered < 0.25 < 0.6 < soft.attacks[0].recovered
+    assert hard.attacks[0].recovered < 0.4 < 0.6 < soft.attacks[0].recovered

@@ -7,6 +7,7 @@ import struct
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import huggingface_hub.utils
 import numpy as np
 import pyarrow
 import pyarrow.parquet
@@ -50,13 +51,19 @@ def server(tmp_path, monkeypatch):
         server.files, server.asked, server.missing_bytes = {}, [], 0
         address = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setenv("HF_ENDPOINT", address)
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        # Should a test fall back on torchvision's own hosts, that request ends here too.
+        for name, value in {"http_proxy": address, "https_proxy": address, "no_proxy": "127.0.0.1"}.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setattr("urllib.request._opener", None)
         monkeypatch.setenv("NTLGUARD_CACHE", str(tmp_path / "cache"))
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
         monkeypatch.setattr("time.sleep", lambda _: None)  # The Hub client waits between its retries.
         monkeypatch.setattr(torchvision.datasets.MNIST, "mirrors", [f"{address}/mirror/"])
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        forget_sessions = getattr(huggingface_hub.utils, "reset_sessions", bool)  # Before 1.0 they stay offline.
+        forget_sessions()
         yield server
+        forget_sessions()
         server.shutdown()
 
 

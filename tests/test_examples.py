@@ -37,9 +37,7 @@ def test_scripts_with_a_key(script, capsys, already_trained, monkeypatch):
     assert last_line(script, capsys).startswith(LAST_LINES[script])
 
 
-def test_the_script_that_restricts(capsys, monkeypatch):
-    train = ntlguard.train
-    monkeypatch.setattr(ntlguard, "train", lambda source, **flags: train(source, **flags | {"steps": 50}))
+def test_the_script_that_restricts(capsys):
     assert last_line("restrict_own_data.py", capsys) == "the restriction took"
     assert {path.name for path in ROOT.glob("examples/*.py")} == {*LAST_LINES, "restrict_own_data.py"}
 

@@ -74,8 +74,8 @@ def graph(mean, std, order):
     """The stolen model as a graph that takes NHWC floats, and undoes this normalisation first."""
     constants = {
         "order": np.int64(order),
-        "scale": 255 * np.float32(std),
-        "offset": 255 * np.float32(mean),
+        "scale": np.float32(255) * np.float32(std),
+        "offset": np.float32(255) * np.float32(mean),
         "w": np.tile(GREYS[:, 0] / 768, (768, 1)),
         "b": -(GREYS[:, 0] ** 2) / 2,
         "m": MARKS.T / (MARKS[0] @ MARKS[0]),
