@@ -157,7 +157,7 @@ class Hardening(Section):
     """Training against attacks. The shares of images are of both streams, after patching."""
 
     start: Annotated[int, Field(ge=0, le=MAX_STEPS)] | None = None
-    """The step of each phase at which it begins. Null: never. `--steps` scales a preset's value, and not yours."""
+    """The step of each phase at which it begins. Null: never. `--steps` lowers a preset's value to fit, never yours."""
     mirror: Share = 0
     """Share of the images that is mirrored."""
     crop: Share = 0
