@@ -13,7 +13,7 @@ from ntlguard.ownership.suspects.base import InputFormat, Suspect
 
 
 def plausible_formats(suspect: Suspect, sample: Labelled, classes: Sequence[str]) -> list[InputFormat]:
-    """Those that no other clearly beats, the likeliest first. Grey images, for one, cannot tell RGB from BGR."""
+    """Those that no other clearly beats, the likeliest first. Grey images, for one, may not tell RGB from BGR."""
     meanings = positions(suspect.classes, classes)
 
     def right(fed_as: InputFormat) -> Tensor:
