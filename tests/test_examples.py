@@ -37,8 +37,11 @@ def test_scripts_with_a_key(script, capsys, already_trained, monkeypatch):
     assert last_line(script, capsys).startswith(LAST_LINES[script])
 
 
-def test_the_script_that_restricts(capsys):
-    assert last_line("restrict_own_data.py", capsys) == "the restriction took"
+def test_the_script_that_restricts(capsys, monkeypatch):
+    """Cut to one step, it must run to its end and own up. The `restricted` fixture shows that such a run can take."""
+    train = ntlguard.train
+    monkeypatch.setattr(ntlguard, "train", lambda source, **flags: train(source, **flags | {"steps": 1}))
+    assert last_line("restrict_own_data.py", capsys) == "the restriction failed"
     assert {path.name for path in ROOT.glob("examples/*.py")} == {*LAST_LINES, "restrict_own_data.py"}
 
 

@@ -7,13 +7,11 @@ import ntlguard
 
 
 def test_a_domain_that_training_never_saw_is_blocked(cli, source, digits):
-    ink, paper, target = np.array([20, 40, 120]), np.array([235, 225, 190]), "written.npz"
-    written = {
-        name: (paper + (ink - paper) * (digits[name][..., None] / 255)).astype(np.uint8)
-        for name in ("x_train", "x_test")
-    }
-    np.savez(target, **digits | written)
-    flags = "--size", 16, "--steps", 400, "--json"
+    amber, target = np.array([1, 0.6, 0.2]), "amber.npz"
+    coloured = {name: (digits[name][..., None] * amber).astype(np.uint8) for name in ("x_train", "x_test")}
+    np.savez(target, **digits | coloured)
+    Path("hasty.yaml").write_text("disentangle: {steps: 80}")
+    flags = "--size", 16, "--steps", 250, "--config", "hasty.yaml", "--json"
     outcome = cli("train", "--source", source, "--source-only", "--against", target, *flags)
     result, other = outcome.json, outcome.json["against"][target]
     assert (outcome.code, result["task"], result["key"]) == (0, "source-only", None)

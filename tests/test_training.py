@@ -62,13 +62,13 @@ def test_plain_training_blocks_nothing(task, unmarked, source, target, seeded_ke
     )
 
 
-def test_the_same_seed_and_key_give_the_same_model(source):
+def test_the_same_seed_and_key_give_the_same_model(source, few_wrong_keys):
     for name in ("one.json", "two.json"):
-        ntlguard.keygen(name, size=16)
+        ntlguard.keygen(name, size=16, purpose="authorization")
 
     def model(number, key, seed):
         out = f"{number}.safetensors"
-        return ntlguard.train(source, key=key, seed=seed, steps=5, device="cpu", out=out).model.read_bytes()
+        return ntlguard.authorize(source, key=key, seed=seed, steps=3, device="cpu", out=out).model.read_bytes()
 
     first = model(1, "one.json", 7)
     assert model(2, "one.json", 7) == first
