@@ -99,9 +99,8 @@ def verify_suspect(
     test, answer = prepare(held_out, secret.size), suspect.labels(fed_as)
     clean, marked = answer(test.images), answers_when_marked(answer, secret, test.images)
     read = label_reader(clean, test.labels, positions(suspect.classes, dataset.classes))
-    result = _result(evidence, read(clean), read(marked), _claim_check(claim, opened, digest))
+    result = _result(evidence, read(clean), read(marked), _claim_check(claim, opened, digest), len(ways), fed_as)
     facts: dict[str, object] = {"Suspect": suspect.name, "Digest of its weights": digest, "Images": dataset.name}
-    result = result.model_copy(update={"ways": len(ways), "fed_as": str(fed_as)})
     return Verification(result, evidence, facts, existing_home(key, workspace))
 
 
@@ -120,9 +119,9 @@ def verify_answers(
     answers, evidence = score_sheet(manifest, sheet, len(classes))
     clean, marked = torch.tensor(answers.clean), torch.tensor(answers.patched[:MARKS])
     read = label_reader(clean, torch.tensor(manifest.labels), positions(classes, manifest.classes))
-    result = _result(evidence, read(clean), read(marked), _claim_check(claim, opened, None))
+    checked, fed_as = _claim_check(claim, opened, None), InputFormat(manifest.bgr)
+    result = _result(evidence, read(clean), read(marked), checked, manifest.ways, fed_as)
     facts: dict[str, object] = {"Suspect's answers": file, "Challenge": folder}
-    result = result.model_copy(update={"ways": 2 if manifest.bgr else 1, "fed_as": str(InputFormat(manifest.bgr))})
     return Verification(result, evidence, facts, existing_home(key or Path(manifest.key), None))
 
 
@@ -136,7 +135,9 @@ def _ways_to_feed(
     return plausible_formats(suspect, prepare(sample, size), data.classes)
 
 
-def _result(evidence: Evidence | None, clean: Scored, marked: Scored, claim: ClaimCheck | None) -> VerifyResult:
+def _result(
+    evidence: Evidence | None, clean: Scored, marked: Scored, claim: ClaimCheck | None, ways: int, fed_as: InputFormat
+) -> VerifyResult:
     verdict: Verdict = "inconclusive"
     reason = _GRID_IS_PUBLIC
     if evidence:
@@ -152,6 +153,8 @@ def _result(evidence: Evidence | None, clean: Scored, marked: Scored, claim: Cla
         accuracy=VerifyAccuracy(clean=clean.accuracy, patched=marked.accuracy),
         images=len(clean.labels),
         claim=claim,
+        ways=ways,
+        fed_as=str(fed_as),
     )
 
 

@@ -81,7 +81,7 @@ def save_report(plan: Plan, run: TrainedRun, phases: list[PhaseRecord], judgemen
     result, workspace = judgement.result, run.workspace
     facts = {
         "Model": workspace.model,
-        "Digest of its weights": tensor_digest(tensors_of(run.model.network)),
+        "Digest of its weights": run.digest,
         "Data": "; ".join(f"{it.name} ({len(it.train):,} training, {len(it.test):,} held out)" for it in plan.domains),
         "Classes": f"{len(plan.source.classes):,}: {listing(plan.source.classes, 20)}",
         "Method": f"{result.method}, {result.backbone} at {result.size} px",
@@ -108,7 +108,7 @@ def save_record(
         preset=plan.preset,
         settings=plan.settings,
         model=run.model.spec,
-        tensor_digest=tensor_digest(tensors_of(run.model.network)),
+        tensor_digest=run.digest,
         runtime=RuntimeRecord(device=str(runtime.device), bf16=runtime.bf16, channels_last=runtime.channels_last),
         versions={
             "ntlguard": ntlguard.__version__,

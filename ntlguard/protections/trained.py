@@ -12,6 +12,7 @@ from torch import nn
 from ntlguard.data.dataset import HeldOut
 from ntlguard.models.classifier import Classifier
 from ntlguard.models.evaluation import Predictor, predictor
+from ntlguard.models.tensors import tensor_digest, tensors_of
 from ntlguard.ownership.evidence.base import Evidence
 from ntlguard.results.training import RunResult
 from ntlguard.workspace.folder import Workspace
@@ -47,6 +48,10 @@ class TrainedRun:
             baseline=model if self.baseline is self.model else predictor(self.baseline, size, self.device),
             least_likely=predictor(self.model, size, self.device, least_likely=True),
         )
+
+    @cached_property
+    def digest(self) -> str:
+        return tensor_digest(tensors_of(self.model.network))
 
     @property
     def seconds(self) -> float:

@@ -47,6 +47,11 @@ class Manifest(BaseModel):
     """Whether the files have red and blue swapped."""
 
     @property
+    def ways(self) -> int:
+        """A challenge in BGR is the second of the two that can be made."""
+        return 2 if self.bgr else 1
+
+    @property
     def by_place(self) -> list[str]:
         """The names in the order of `Queries`."""
         return [name for _, name in sorted(zip(self.places, self.names, strict=True))]

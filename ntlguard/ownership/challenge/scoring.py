@@ -33,8 +33,7 @@ def score_sheet(manifest: Manifest, sheet: Mapping[str, int], classes: int) -> t
         or (lists_marks_first and _first_controls_stand_out(evidence.scores[MARKS:]))
     ):
         return answers, replace(evidence, p_value=1.0, doubts=(_IN_ORDER, *evidence.doubts))
-    # A challenge in BGR is the second of the two that can be made.
-    return answers, evidence.among(2 if manifest.bgr else 1)
+    return answers, evidence.among(manifest.ways)
 
 
 def _follows_the_patches(patches: Sequence[int]) -> bool:
