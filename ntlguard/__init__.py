@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ntlguard.api.inspect import inspect
     from ntlguard.api.keygen import keygen
     from ntlguard.api.load import load
+    from ntlguard.api.mark import mark
     from ntlguard.api.predict import predict
     from ntlguard.api.reproduce import reproduce
     from ntlguard.api.stamp import stamp
@@ -35,11 +36,12 @@ if TYPE_CHECKING:
         StampResult,
     )
     from ntlguard.results.inspection import InspectResult
+    from ntlguard.results.marking import MarkResult
     from ntlguard.results.reproduction import ReproduceResult
     from ntlguard.results.training import AdaptResult, AuthorizeResult, TrainResult
     from ntlguard.results.verification import ChallengeResult, VerifyResult
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 
 __all__ = [
     "AdaptResult",
@@ -54,6 +56,7 @@ __all__ = [
     "InspectResult",
     "KeygenResult",
     "MachineError",
+    "MarkResult",
     "Model",
     "NtlguardError",
     "PredictResult",
@@ -71,6 +74,7 @@ __all__ = [
     "inspect",
     "keygen",
     "load",
+    "mark",
     "predict",
     "quiet",
     "reproduce",
@@ -94,6 +98,7 @@ _HOMES = {
         "StampResult",
     ),
     "results.inspection": ("InspectResult",),
+    "results.marking": ("MarkResult",),
     "results.reproduction": ("ReproduceResult",),
     "results.training": ("AdaptResult", "AuthorizeResult", "TrainResult"),
     "results.verification": ("ChallengeResult", "VerifyResult"),

@@ -13,7 +13,8 @@ from ntlguard.keys.key import new_key
 from ntlguard.keys.patterns import add_patch, marks
 from ntlguard.ownership.evidence.combine import decide
 from ntlguard.ownership.evidence.patches import PatchEvidence, exact_p_value, score_answers
-from ntlguard.ownership.queries import DECLINED, MISSING, Answers, query_suspect
+from ntlguard.ownership.queries import Answers, query_suspect
+from ntlguard.ownership.replies import DECLINED, MISSING
 
 SCORES = st.lists(st.integers(0, 16), min_size=4, max_size=10)
 

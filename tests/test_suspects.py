@@ -17,7 +17,7 @@ from PIL import Image
 import ntlguard
 from ntlguard.models.io.load import load_model
 from ntlguard.ownership.challenge.answers import read_answers
-from ntlguard.ownership.queries import DECLINED, MISSING
+from ntlguard.ownership.replies import DECLINED, MISSING
 from ntlguard.ownership.suspects.vocabulary import Position, Vocabulary
 
 

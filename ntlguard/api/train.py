@@ -45,6 +45,7 @@ def train(
     interpolation: str | None = None,
     classes: Classes | None = None,
     drop_protection: bool = False,
+    patches_only: bool = False,
 ) -> TrainResult:
     """Train a model on `source`, and mark it or restrict it to its own domain.
 
@@ -75,6 +76,7 @@ def train(
         interpolation: How it resizes: `bilinear` or `bicubic`.
         classes: Its class names in order, or a file of them.
         drop_protection: Go ahead even if this run removes a protection that `init` has.
+        patches_only: With `patch`, leave out the `weights` and `scores` evidence that `mark` adds.
 
     Returns:
         The files, accuracies and checks. A protection that did not take is still saved, and has `took` False.
@@ -94,6 +96,7 @@ def train(
         patch=patch,
         pattern=pattern,
         key=optional_path(key),
+        patches_only=patches_only,
     )
     options = Options(
         method=method,

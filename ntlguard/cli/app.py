@@ -18,6 +18,7 @@ from ntlguard.cli import (
     export,
     inspect,
     keygen,
+    mark,
     predict,
     reproduce,
     stamp,
@@ -40,6 +41,7 @@ app = typer.Typer(
 )
 for command in (
     demo.demo,
+    mark.mark,
     train.train,
     authorize.authorize,
     verify.verify,

@@ -6,7 +6,10 @@ from typing import Any
 from typer.core import TyperCommand
 
 # Each names what a verdict or a protection rests on. For the other flags the last one wins, as scripts expect.
-_ONCE = {"--key", "--claim", "--challenge", "--answers", "--data", "--source", "--domain", "--target", "--init"}
+_ONCE = {
+    "--key", "--lock-key", "--claim", "--rival", "--challenge", "--answers",
+    "--data", "--source", "--domain", "--target", "--init",
+}  # fmt: skip
 
 
 class Command(TyperCommand):

@@ -47,7 +47,8 @@ def describe(result: "ntlguard.InspectResult") -> Iterator[str]:
     if claim := result.claim:
         yield row("model", claim.tensor_digest)
         yield row("commitment", claim.commitment)
-        yield row("test", f"version {claim.test_version}")
+        yield row("tests", f"{', '.join(claim.tests)} (version {claim.test_version})")
+        yield from [row("owner", claim.owner)] if claim.owner else ()
     if result.cross_prediction:
         yield from ("", "Cross-prediction on held-out images", f"{'own head':>11}{'new probe':>11}{'chance':>11}")
         for it in result.cross_prediction:

@@ -9,6 +9,7 @@ from typer import Option
 import ntlguard
 from ntlguard.cli import described, training
 from ntlguard.cli.common import Device, Json, row, run, table
+from ntlguard.cli.mark import SHOWS_IN
 
 
 def train(
@@ -44,6 +45,9 @@ def train(
     interpolation: described.Interpolation = None,
     classes: described.Classes = None,
     drop_protection: training.DropProtection = False,
+    patches_only: Annotated[
+        bool, Option("--patches-only", help="With --patch: leave out the weights and scores evidence.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Train a model that is marked, or restricted to its own domain."""
@@ -75,6 +79,7 @@ def train(
             interpolation=interpolation,
             classes=classes,
             drop_protection=drop_protection,
+            patches_only=patches_only,
         ),
         describe,
         as_json=as_json,
@@ -106,6 +111,11 @@ def describe(result: "ntlguard.TrainResult") -> Iterator[str]:
         yield from table(("accuracy", "baseline", "leakage", "chance"), cells)
     elif protection.caveat:
         yield protection.caveat
+    if result.evidence and result.took:
+        yield ""
+        yield "Evidence"
+        yield from (row(kind, SHOWS_IN[kind]) for kind in result.evidence)
+        yield from (row(kind, f"left out. {why}") for kind, why in result.left_out.items())
     yield ""
     yield "Files"
     yield row("model", f"{result.model}  ({'not protected' if not result.took else 'ship this'})")
@@ -119,4 +129,4 @@ def describe(result: "ntlguard.TrainResult") -> Iterator[str]:
         yield training.advice(result.method, "a stronger --patch" if result.key else "a larger --size")
     elif result.claim:
         yield ""
-        yield f"To test a suspect: ntlguard verify SUSPECT.safetensors --key {shlex.quote(str(result.key))}"
+        yield f"To test a suspect: ntlguard verify SUSPECT --key {shlex.quote(str(result.key))}"

@@ -1,16 +1,18 @@
 """The public claim: a commitment that ties one key to one model, and reveals neither."""
 
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from ntlguard.core.errors import InputError
-from ntlguard.core.files import canonical_json, parse_document, read_small
+from ntlguard.core.files import canonical_json, json_bytes, parse_document, read_small
 from ntlguard.keys.key import Key
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+MAX_OWNER_LENGTH = 200
 
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
@@ -18,21 +20,50 @@ Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 class Claim(BaseModel):
     model_config = ConfigDict(frozen=True, strict=True)
 
-    format_version: Literal[1]
-    test_version: Literal[1]
+    format_version: Literal[1, 2]
+    test_version: Literal[1, 2]
+    """Of the patch test. Version 2 also reads scores."""
     tensor_digest: Sha256
+    salt: Sha256 | None = None
+    """The digest of the reference. It and the next two came with format version 2."""
+    tests: list[str] = ["patches"]
+    owner: str | None = None
     commitment: Sha256
 
+    @model_validator(mode="after")
+    def _fits_its_version(self) -> Self:
+        given = self.model_fields_set & {"salt", "tests", "owner"}
+        if self.test_version != self.format_version or (given if self.format_version == 1 else self.salt is None):
+            raise ValueError("its fields are not those of its format version")
+        return self
 
-def commit(key: Key, test_version: int, tensor_digest: str) -> str:
+    def fields(self) -> dict[str, Any]:
+        return self.model_dump(exclude_unset=True)
+
+    def is_opened_by(self, key: Key) -> bool:
+        return _commitment(key, self.fields()) == self.commitment
+
+
+def _commitment(key: Key, fields: dict[str, Any]) -> str:
     """The secret's 256 random bits are what hides the rest."""
-    opening = {"key": key.revealed(), "tensor_digest": tensor_digest, "test_version": test_version}
-    return hashlib.sha256(b"ntlguard/claim/1\0" + canonical_json(opening).encode()).hexdigest()
+    opening = {name: value for name, value in fields.items() if name not in ("format_version", "commitment")}
+    domain = f"ntlguard/claim/{fields['format_version']}\0"
+    return hashlib.sha256((domain + canonical_json({**opening, "key": key.revealed()})).encode()).hexdigest()
 
 
-def make_claim(key: Key, test_version: int, tensor_digest: str) -> Claim:
-    fields = {"format_version": FORMAT_VERSION, "test_version": test_version, "tensor_digest": tensor_digest}
-    return Claim.model_validate({**fields, "commitment": commit(key, test_version, tensor_digest)})
+def make_claim(
+    key: Key, tensor_digest: str, salt: str | None = None, tests: Sequence[str] = (), owner: str | None = None
+) -> Claim:
+    """Without a salt there are only patches to claim, which version 1 holds."""
+    version = 1 if salt is None else 2
+    fields: dict[str, Any] = {"format_version": version, "test_version": version, "tensor_digest": tensor_digest}
+    if salt is not None:
+        fields |= {"salt": salt, "tests": list(tests), "owner": owner}
+    return Claim.model_validate({**fields, "commitment": _commitment(key, fields)})
+
+
+def claim_bytes(claim: Claim) -> bytes:
+    return json_bytes(claim.fields())
 
 
 def read_claim(path: Path) -> Claim:
@@ -44,9 +75,9 @@ def read_claim(path: Path) -> Claim:
 def open_claim(path: Path, key: Key) -> Claim:
     """The claim, provided that it was made with this key."""
     claim = read_claim(path)
-    if commit(key, claim.test_version, claim.tensor_digest) != claim.commitment:
+    if not claim.is_opened_by(key):
         raise InputError(
             f"--claim {path}: this key does not open the claim: it was made with another key, or altered since.",
-            "Give the key and the claim of the same training run.",
+            "Give the key and the claim of the same run.",
         )
     return claim

@@ -1,6 +1,6 @@
 """The patch test's queries, and the one way to put them to a suspect."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,18 +14,16 @@ from ntlguard.data.dataset import Split
 from ntlguard.keys.key import Key
 from ntlguard.keys.patterns import MARKS, PATCHES, add_patch, apply_in_turn, marks, ownership_tiles, render
 from ntlguard.models.evaluation import Predictor, batch_size
+from ntlguard.ownership.replies import Reply, as_logits
 
-# Claims commit to this number. Changing the probes, the patches or a threshold makes a new version.
+# Of the test on labels, which is all that a challenge has.
+# Changing the probes, the patches or a threshold makes another.
 TEST_VERSION = 1
 PROBES = 16
 QUERIES = (PATCHES + 1) * PROBES
 # A trial asks about every ninth control, and counts each nine times.
 TRIAL_STRIDE = 9
-
-MISSING = -1
-"""In place of an answer to a query that failed, or was never asked."""
-DECLINED = -2
-"""The answer of a suspect that was asked, and named no class."""
+TRIAL_QUERIES = (1 + MARKS + (PATCHES - MARKS) // TRIAL_STRIDE) * PROBES
 
 
 def require_probes(held_out: Split, origin: str) -> None:
@@ -59,6 +57,8 @@ class Answers:
     """One for each probe."""
     patched: NDArray[np.int64]
     """A row of them for each patch, marks first."""
+    lead_lost: NDArray[np.float32] | None = None
+    """Where it gives scores, likewise: the share of its lead over the other classes that the clean answer lost."""
 
     @classmethod
     def of(cls, answers: Sequence[int]) -> "Answers":
@@ -68,7 +68,7 @@ class Answers:
 
 
 def query_suspect(
-    suspect: Predictor, key: Key, probes: Tensor, *, trial: bool = False, shuffled: bool = True
+    suspect: Callable[[Tensor], Reply | Tensor], key: Key, probes: Tensor, *, trial: bool = False, shuffled: bool = True
 ) -> Answers:
     """Ask for each probe's label: clean, and under each of the key's marks and controls.
 
@@ -79,13 +79,27 @@ def query_suspect(
     patches = torch.tensor([PATCHES, *range(MARKS), *range(MARKS, PATCHES, stride)])
     numbers = (patches[:, None] * len(probes) + torch.arange(len(probes))).flatten()
     order = np.random.default_rng().permutation(len(numbers)) if shuffled else np.arange(len(numbers))
-    answers = torch.empty_like(numbers)
-    with progress("ownership test", len(numbers), brief=trial) as advance:
+    replies = []
+    with progress("patches", len(numbers), brief=trial) as advance:
         for places in torch.from_numpy(order).split(batch_size(key.size)):
-            answers[places] = suspect(queries.images(numbers[places]))
+            reply = suspect(queries.images(numbers[places]))
+            replies.append(reply if isinstance(reply, Reply) else Reply(reply))
             advance(len(places))
-    clean, marked, controls = np.split(answers.view(len(patches), -1).numpy(), [1, 1 + MARKS])
-    return Answers(clean[0], np.concatenate([marked, controls.repeat(stride, 0)]))
+    (labels, scores), unshuffled = Reply.join(replies), order.argsort()
+    rows = torch.cat([torch.arange(1, 1 + MARKS), torch.arange(1 + MARKS, len(patches)).repeat_interleave(stride)])
+    table = labels[unshuffled].view(len(patches), -1)
+    lost = None if scores is None else _lead_lost(scores[unshuffled], table)[rows].numpy()
+    return Answers(table[0].numpy(), table[rows].numpy(), lost)
+
+
+def _lead_lost(scores: Tensor, labels: Tensor) -> Tensor:
+    """From 0 to 1, where the answer changes. `labels` has a row for each patch, after one for the clean probes."""
+    logits = as_logits(scores)
+    logits = logits.nan_to_num(float(logits.nan_to_num(torch.inf).min().nan_to_num(0, 0)) - 1).view(*labels.shape, -1)
+    chosen = labels[0].clamp(0, logits.shape[2] - 1).expand_as(labels)[..., None]
+    leads = logits.gather(2, chosen)[..., 0] - logits.scatter(2, chosen, -torch.inf).amax(2)
+    lost = (1 - leads / leads[0].clamp(min=1e-6)).clamp(0, 1)
+    return torch.where(labels == labels[0], lost, 1) * (labels[0] >= 0)
 
 
 def answers_when_marked(model: Predictor, key: Key, images: Tensor) -> Tensor:

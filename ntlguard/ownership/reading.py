@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ntlguard.models.metrics import Scored, read_by_use
-from ntlguard.ownership.queries import MISSING
+from ntlguard.ownership.replies import MISSING
 
 # Class names are believed unless another reading of the answers is this much more accurate.
 RENAMED_MARGIN = 0.1

@@ -1,8 +1,9 @@
 """One verification, from a suspect or its answers to the result."""
 
+import math
 import os
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -10,98 +11,136 @@ import torch
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import PathLike
 from ntlguard.core.progress import note
-from ntlguard.data.classes import NO_MATCH, positions
-from ntlguard.data.dataset import Dataset, Split
-from ntlguard.data.framing import framed
-from ntlguard.data.lookup import load_data
+from ntlguard.data.classes import positions
 from ntlguard.data.pixels import prepare
 from ntlguard.keys.claim import Claim, open_claim
 from ntlguard.keys.key import read_ownership_key
 from ntlguard.keys.patterns import MARKS
 from ntlguard.models.description import Description
-from ntlguard.models.diagnosis import SAMPLE_IMAGES
 from ntlguard.models.metrics import Scored
-from ntlguard.models.tensors import tensor_digest
 from ntlguard.ownership.challenge.answers import read_answers
 from ntlguard.ownership.challenge.files import read_manifest, require_made_with
 from ntlguard.ownership.challenge.scoring import score_sheet
+from ntlguard.ownership.evidence import TESTS
 from ntlguard.ownership.evidence.base import Case, Evidence
-from ntlguard.ownership.evidence.combine import decide, gather_evidence
+from ntlguard.ownership.evidence.combine import Findings, decide, decide_all, evidence_in, gather_evidence
+from ntlguard.ownership.evidence.correlation import NoiseEvidence
 from ntlguard.ownership.evidence.patches import PatchEvidence
 from ntlguard.ownership.feeding import plausible_formats
-from ntlguard.ownership.queries import PROBES, answers_when_marked, require_probes
+from ntlguard.ownership.images import TestImages
+from ntlguard.ownership.owner import GRID_IS_PUBLIC, LOCKS_ARE_EVALUATED, Owner, open_owner
+from ntlguard.ownership.queries import answers_when_marked
 from ntlguard.ownership.reading import label_reader
+from ntlguard.ownership.rivals import Claimant, compare, open_rival
 from ntlguard.ownership.suspects import open_suspect
-from ntlguard.ownership.suspects.base import Hints, InputFormat, Suspect
+from ntlguard.ownership.suspects.base import Access, Hints, InputFormat, Suspect
 from ntlguard.ownership.suspects.function import Function
-from ntlguard.results.verification import ClaimCheck, Verdict, VerifyAccuracy, VerifyResult
+from ntlguard.ownership.suspects.tensors import BareTensors
+from ntlguard.results.verification import ClaimCheck, EvidenceRow, VerifyAccuracy, VerifyResult
 from ntlguard.workspace.folder import Workspace, existing_home
-from ntlguard.workspace.record import RunRecord
 
-_GRID_IS_PUBLIC = "The grid is public, so a reaction to it proves nothing about who owns a model."
-LOCKS_ARE_EVALUATED = (
-    "Licensees hold it too, so it proves no ownership. To see whether it opens a model, "
-    "run 'ntlguard evaluate --key' with it."
-)
+Accuracies = tuple[Scored, Scored]
+"""On clean images, and under the marks."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inquiry:
+    """The flags of `verify` for a suspect that can be asked directly."""
+
+    suspect: Path | Function
+    described: Description
+    key: Path | None
+    data: PathLike | None
+    claim: Path | None
+    device: torch.device
+    evidence: Sequence[str] = ()
+    max_queries: int | None = None
+    rival: Path | None = None
 
 
 @dataclass(frozen=True)
 class Verification:
     result: VerifyResult
-    evidence: Evidence | None
+    findings: Findings
     facts: dict[str, object]
     """For the report."""
     home: Workspace | None
     """The private folder that the report belongs in."""
 
 
-def owners_model(record: RunRecord | None) -> Description:
-    """The model that was marked, as its run recorded it."""
-    return Description.of(record.model) if record and record.model else Description()
-
-
-def verify_suspect(
-    given: Path | Function,
-    flags: Description,
-    key: Path | None,
-    data: PathLike | None,
-    claim: Path | None,
-    device: torch.device,
-) -> Verification:
-    if isinstance(given, Path):
-        workspace = Workspace(given)
-        if not os.path.exists(given):
-            raise InputError(f"{given}: no such file, so the model cannot be read.", "Check the path.")
-    elif key is None:
-        raise InputError("key: not given.", "Give the key of the model that you marked.")
-    else:
-        workspace = Workspace.of_key(key)
-    key = key or _default_key(workspace)
-    secret = read_ownership_key(key, LOCKS_ARE_EVALUATED)
-    opened = None if claim is None else open_claim(claim, secret)
-    record = workspace.record(key)
-    found = cache(lambda: load_data(workspace.recorded_source(key) if data is None else data, "--data"))
-    hints = Hints(
-        flags=flags, owners=owners_model(record), size=secret.size, classes=lambda: found().classes, device=device
+def verify_suspect(asked: Inquiry) -> Verification:
+    given = asked.suspect
+    if isinstance(given, Path) and not os.path.exists(given):
+        raise InputError(f"{given}: no such file, so the model cannot be read.", "Check the path.")
+    beside = Workspace(given) if isinstance(given, Path) else None
+    owner = open_owner(asked.key, beside, asked.claim, asked.evidence)
+    rival = None if asked.rival is None else open_rival(asked.rival, owner.key)
+    images = owner.images(asked.data)
+    suspect = _open(asked, owner, images)
+    if asked.data is not None:
+        _ = images.found  # A slip in the flag is an error, and no reason to skip a test.
+    note(f"Testing {suspect.name} with the key {owner.key_path}.")
+    case = Case(
+        suspect=suspect, key=owner.key, images=images, references=owner.references, reads_scores=owner.reads_scores
     )
-    suspect = open_suspect(given, hints)
-    digest = None if suspect.tensors is None else tensor_digest(suspect.tensors)
-    dataset = framed(found(), suspect.preprocessing.at(secret.size), most_training=SAMPLE_IMAGES)
-    held_out = _comparable(dataset, suspect.classes, suspect.most_images)
-    if secret.pattern == "keyed":
-        require_probes(held_out, f"--data {dataset.name}")
-    note(f"Testing {suspect.name} with the key {key} on held-out images of {dataset.name}.")
-    ways = _ways_to_feed(suspect, digest, record, dataset, secret.size)
-    evidence, fed_as = None, ways[0]
-    if secret.pattern == "keyed":
-        probes = prepare(held_out.round_robin(PROBES), secret.size).images
-        evidence, fed_as = gather_evidence(Case(suspect=suspect, key=secret, probes=probes), ways)
-    test, answer = prepare(held_out, secret.size), suspect.labels(fed_as)
-    clean, marked = answer(test.images), answers_when_marked(answer, secret, test.images)
-    read = label_reader(clean, test.labels, positions(suspect.classes, dataset.classes))
-    result = _result(evidence, read(clean), read(marked), _claim_check(claim, opened, digest), len(ways), fed_as)
-    facts: dict[str, object] = {"Suspect": suspect.name, "Digest of its weights": digest, "Images": dataset.name}
-    return Verification(result, evidence, facts, existing_home(key, workspace))
+    findings = gather_evidence(case, owner.skipped)
+    patches = findings["patches"]
+    fed_as = patches.fed_as if isinstance(patches, Evidence) else None
+    if owner.key.pattern == "grid":
+        fed_as = plausible_formats(suspect, images.sample(suspect), images.dataset(suspect).classes)[0]
+    result = _result(findings, _accuracies(case, fed_as) if fed_as else None)
+    more: dict[str, object] = {"asked": suspect.asked, "claim": _claim_check(asked.claim, owner.claim, suspect)}
+    if owner.key.pattern == "grid":
+        more |= {"reason": GRID_IS_PUBLIC, "fed_as": str(fed_as)}
+    if rival and asked.rival:
+        more["rival"] = check = compare(Claimant(owner.key, owner.references), rival, asked.rival)
+        if check.first == "rival" and result.verdict == "owned":
+            more |= {"verdict": "inconclusive", "reason": f"The suspect carries this key's mark. {check.reason}"}
+    facts: dict[str, object] = {
+        "Suspect": suspect.name,
+        "Digest of its weights": suspect.digest,
+        "Images": images.name if suspect.asked else None,
+    }
+    return Verification(result.model_copy(update=more), findings, facts, existing_home(owner.key_path, beside))
+
+
+def _open(asked: Inquiry, owner: Owner, images: TestImages) -> Suspect:
+    given = asked.suspect
+    hints = Hints(
+        flags=asked.described,
+        owners=owner.model,
+        size=owner.key.size,
+        classes=images.classes,
+        device=asked.device,
+        max_queries=asked.max_queries or math.inf,
+        as_written=owner.wrote,
+    )
+    if {"scores", "patches"} <= owner.skipped.keys() and owner.key.pattern != "grid":  # It will not be run.
+        return (
+            BareTensors(given, hints) if isinstance(given, Path) else open_suspect(given, replace(hints, classes=tuple))
+        )
+    if "weights" in owner.skipped or not isinstance(given, Path):
+        return open_suspect(given, hints)
+    try:
+        return open_suspect(given, hints)
+    except InputError as error:
+        bare = BareTensors(given, hints, str(error))
+        if bare.tensors and any(tensor.ndim > 1 for tensor in bare.tensors.values()):
+            return bare
+        raise
+
+
+def _accuracies(case: Case, fed_as: InputFormat) -> Accuracies | None:
+    suspect, images = case.suspect, case.images
+    held_out = images.held_out(suspect)
+    if suspect.queries_left < 2 * len(held_out):
+        held_out = held_out.round_robin(int(suspect.queries_left) // 2)
+    if not len(held_out) or not images.labelled:
+        return None
+    test, answer = prepare(held_out, case.key.size), suspect.labels(fed_as)
+    clean, marked = answer(test.images), answers_when_marked(answer, case.key, test.images)
+    read = label_reader(clean, test.labels, positions(suspect.classes, images.dataset(suspect).classes))
+    return read(clean), read(marked)
 
 
 def verify_answers(
@@ -119,69 +158,48 @@ def verify_answers(
     answers, evidence = score_sheet(manifest, sheet, len(classes))
     clean, marked = torch.tensor(answers.clean), torch.tensor(answers.patched[:MARKS])
     read = label_reader(clean, torch.tensor(manifest.labels), positions(classes, manifest.classes))
-    checked, fed_as = _claim_check(claim, opened, None), InputFormat(manifest.bgr)
-    result = _result(evidence, read(clean), read(marked), checked, manifest.ways, fed_as)
+    findings: Findings = dict.fromkeys(TESTS, "A challenge gives labels only.")
+    findings["patches"] = replace(evidence, fed_as=InputFormat(manifest.bgr), ways=manifest.ways)
+    result = _result(findings, (read(clean), read(marked)))
+    result = result.model_copy(update={"asked": evidence.queries, "claim": _claim_check(claim, opened, None)})
     facts: dict[str, object] = {"Suspect's answers": file, "Challenge": folder}
-    return Verification(result, evidence, facts, existing_home(key or Path(manifest.key), None))
+    return Verification(result, findings, facts, existing_home(key or Path(manifest.key), None))
 
 
-def _ways_to_feed(
-    suspect: Suspect, digest: str | None, record: RunRecord | None, data: Dataset, size: int
-) -> list[InputFormat]:
-    owners = record and record.model and record.model.preprocessing
-    if digest and record and digest == record.tensor_digest and suspect.preprocessing == owners:
-        return suspect.input_formats()[:1]  # It is the owner's own file, unchanged.
-    sample = (data.train if len(data.train) else data.test).round_robin(SAMPLE_IMAGES)
-    return plausible_formats(suspect, prepare(sample, size), data.classes)
-
-
-def _result(
-    evidence: Evidence | None, clean: Scored, marked: Scored, claim: ClaimCheck | None, ways: int, fed_as: InputFormat
-) -> VerifyResult:
-    verdict: Verdict = "inconclusive"
-    reason = _GRID_IS_PUBLIC
-    if evidence:
-        verdict, reason = decide(evidence, does_the_task=clean.does_the_task)
-    patches = evidence if isinstance(evidence, PatchEvidence) else None
+def _result(findings: Findings, accuracies: Accuracies | None) -> VerifyResult:
+    found, does_the_task = evidence_in(findings), accuracies is None or accuracies[0].does_the_task
+    verdict, reason = decide_all(found, does_the_task=does_the_task)
+    patches = next((it for it in found if isinstance(it, PatchEvidence)), None)
+    asked = next((it for it in reversed(found) if it.queries), None)
     return VerifyResult(
         verdict=verdict,
         reason=reason,
-        p_value=evidence.p_value if evidence else None,
+        p_value=min((it.p_value for it in found), default=None),
         effect=patches.effect if patches else None,
-        queries=patches.queries if patches else 0,
+        queries=asked.queries if asked else 0,
         missing=patches.missing if patches else 0,
-        accuracy=VerifyAccuracy(clean=clean.accuracy, patched=marked.accuracy),
-        images=len(clean.labels),
-        claim=claim,
-        ways=ways,
-        fed_as=str(fed_as),
+        accuracy=VerifyAccuracy(clean=accuracies[0].accuracy, patched=accuracies[1].accuracy) if accuracies else None,
+        images=len(accuracies[0].labels) if accuracies else 0,
+        ways=asked.ways if asked else 1,
+        fed_as=str(asked.fed_as) if asked else None,
+        evidence=[_row(kind, it, does_the_task) for kind, it in findings.items()],
     )
 
 
-def _default_key(workspace: Workspace) -> Path:
-    if not os.path.lexists(workspace.key):
-        raise InputError(
-            f"--key: not given, and there is no {workspace.key} beside the model.",
-            "Give the key of the model that you marked, as in --key model.private/key.json.",
-        )
-    return workspace.key
+def _row(kind: str, found: Evidence | str, does_the_task: bool) -> EvidenceRow:
+    if isinstance(found, str):
+        return EvidenceRow(kind=kind, skipped=found)
+    return EvidenceRow(
+        kind=kind,
+        verdict=decide(found, does_the_task=does_the_task)[0],
+        log10_p=found.log10_p,
+        z=found.z if isinstance(found, NoiseEvidence) else None,
+        queries=found.queries,
+    )
 
 
-def _claim_check(path: Path | None, claim: Claim | None, digest: str | None) -> ClaimCheck | None:
+def _claim_check(path: Path | None, claim: Claim | None, suspect: Suspect | None) -> ClaimCheck | None:
     if path is None or claim is None:
         return None
-    same = None if digest is None else claim.tensor_digest == digest
-    return ClaimCheck(file=path, commitment=claim.commitment, same_tensors=same)
-
-
-def _comparable(data: Dataset, classes: tuple[str, ...], most: int) -> Split:
-    """Held-out images of the classes that the suspect names; all of them if it seems to have renamed its classes."""
-    known = positions(data.classes, classes) != NO_MATCH
-    held_out = data.test
-    if 2 * known.sum() > min(len(data.classes), len(classes)):
-        held_out = held_out.take(known[held_out.labels].nonzero()[0])
-    if not len(held_out):
-        raise InputError(
-            f"--data {data.name}: no held-out image is of the suspect's classes.", "Give data of its domain."
-        )
-    return held_out if len(held_out) <= most else held_out.round_robin(most)
+    same = suspect.has_digest(claim.tensor_digest) if suspect and Access.TENSORS in suspect.access else None
+    return ClaimCheck(file=path, commitment=claim.commitment, same_tensors=same, owner=claim.owner)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ntlguard.core.errors import InputError
 from ntlguard.core.kinds import Kind
-from ntlguard.keys.claim import commit, read_claim
+from ntlguard.keys.claim import read_claim
 from ntlguard.keys.key import Key, read_key
 from ntlguard.models.tensors import tensor_digest, tensors_of
 from ntlguard.pipeline.plan import Plan
@@ -63,9 +63,9 @@ def _protections_of(plan: Plan, init: Path, near: Iterable[Path]) -> Iterator[_I
     claims = [it for folder in folders for it in sorted(folder.glob("*.claim.json"))]
     for path in [*claims, *(workspace.claims / f"{digest}.json" for workspace in workspaces)]:
         with suppress(InputError):
-            if (claim := read_claim(path)).tensor_digest == digest:
-                opens = plan.key is not None and commit(plan.key, claim.test_version, digest) == claim.commitment
-                yield _Inherited(Mark, path, None, opens)
+            # The noise of `mark` outlasts training, so only patches can be lost.
+            if (claim := read_claim(path)).tensor_digest == digest and "patches" in claim.tests:
+                yield _Inherited(Mark, path, None, plan.key is not None and claim.is_opened_by(plan.key))
 
 
 def _recorded(plan: Plan, workspace: Workspace, record: RunRecord) -> Iterator[_Inherited]:

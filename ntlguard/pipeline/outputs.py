@@ -12,16 +12,17 @@ import safetensors.torch
 
 import ntlguard
 from ntlguard.core.errors import InputError
-from ntlguard.core.files import json_bytes, require_free, write_atomic, write_json, write_together, writing
+from ntlguard.core.files import require_free, write_atomic, write_together, writing
 from ntlguard.core.kinds import Kind
 from ntlguard.core.progress import note
 from ntlguard.data.classes import listing
-from ntlguard.keys.claim import Claim, make_claim, read_claim
+from ntlguard.keys.claim import claim_bytes, make_claim, read_claim
 from ntlguard.keys.key import BACK_IT_UP, Key, read_key, write_key
 from ntlguard.methods.base import Method
 from ntlguard.models.io.file import serialise
 from ntlguard.models.tensors import tensor_digest, tensors_of
-from ntlguard.ownership.queries import TEST_VERSION
+from ntlguard.ownership.holdings import keep_claim
+from ntlguard.ownership.marking.embed import Marking
 from ntlguard.pipeline.plan import Plan
 from ntlguard.protections import protection_for
 from ntlguard.protections.trained import Judgement, TrainedRun
@@ -51,17 +52,19 @@ def keep_key(workspace: Workspace, key: Key) -> None:
     note(f"Wrote the key to {workspace.key}. {BACK_IT_UP if key.pattern == 'keyed' else 'The grid is no secret.'}")
 
 
-def save_model(workspace: Workspace, method: Method, key: Key | None) -> Path | None:
+def save_model(workspace: Workspace, method: Method, key: Key | None, marking: Marking | None) -> Path | None:
     """Write the model and, for a secret ownership key, its claim. Returns the claim's path."""
     with suppress(InputError):  # There is no earlier claim.
-        _archive(workspace, read_claim(workspace.claim))
+        keep_claim(workspace, read_claim(workspace.claim))
     claim = None
     if key and protection_for(key.purpose, key.pattern).kind is Kind.MARK:
-        claim = make_claim(key, TEST_VERSION, tensor_digest(tensors_of(method.student.network)))
-        _archive(workspace, claim)
+        digest, reference = tensor_digest(tensors_of(method.student.network)), marking.reference if marking else None
+        tests = [*(marking.strengths if marking else ()), "patches"]
+        claim = make_claim(key, digest, reference.salt if reference else None, tests)
+        keep_claim(workspace, claim, reference)
     public, private = {workspace.model: serialise(method.student)}, {}
     if claim:
-        public[workspace.claim] = json_bytes(claim.model_dump())
+        public[workspace.claim] = claim_bytes(claim)
     if method.baseline is not method.student:
         private[workspace.stage1] = safetensors.torch.save(tensors_of(method.baseline))
     write_together(public, private)
@@ -69,12 +72,6 @@ def save_model(workspace: Workspace, method: Method, key: Key | None) -> Path | 
         for outdated in {workspace.claim, workspace.stage1} - {*public, *private}:
             outdated.unlink(missing_ok=True)
     return workspace.claim if claim else None
-
-
-def _archive(workspace: Workspace, claim: Claim) -> None:
-    path = workspace.claims / f"{claim.tensor_digest}.json"
-    if not path.exists():
-        write_json(path, claim.model_dump())
 
 
 def save_report(plan: Plan, run: TrainedRun, phases: list[PhaseRecord], judgement: Judgement) -> None:

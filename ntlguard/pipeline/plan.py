@@ -12,6 +12,7 @@ from ntlguard.config.recipes import Recipe
 from ntlguard.config.settings import Settings
 from ntlguard.core.errors import InputError
 from ntlguard.core.framing import Framing
+from ntlguard.core.kinds import Kind
 from ntlguard.core.progress import note
 from ntlguard.data.classes import renumbered
 from ntlguard.data.dataset import Dataset, HeldOut
@@ -34,6 +35,13 @@ class Plan(RunInputs):
     against: dict[str, HeldOut]
     """By the name that the user gave."""
     warnings: tuple[str, ...] = ()
+    patches_only: bool = False
+
+    @property
+    def adds_noise(self) -> bool:
+        """Whether the trained model also gets the `weights` and `scores` evidence."""
+        protects = self.protection.methods[self.settings.method].protects
+        return self.protection.kind is Kind.MARK and protects and not self.patches_only
 
 
 def make_plan(request: Request, recipe: Recipe, key: Key | None, init: Path | None, described: Description) -> Plan:
@@ -84,6 +92,7 @@ def make_plan(request: Request, recipe: Recipe, key: Key | None, init: Path | No
         key=key,
         start=start,
         anchor=anchor,
+        patches_only=request.patches_only,
         target_labels=bool(request.adapting and request.adapting.target_labels),
     )
     protection.require(plan, recipe.origin)

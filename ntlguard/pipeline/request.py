@@ -64,6 +64,7 @@ class Request:
     pattern: str | None = None
     key: Path | None = None
     adapting: Adapting | None = None
+    patches_only: bool = False
 
     @property
     def sources(self) -> list[PathLike]:
@@ -99,6 +100,8 @@ def _check_conflicts(request: Request) -> None:
             f"{protection.flag} and --target conflict: a {protection.name} run never sees a target.",
             "Give one of them, or report on that data with --against.",
         )
+    if request.patches_only and protection.kind is not Kind.MARK:
+        raise InputError("--patches-only: it applies only with --patch.", "Add --patch 20, or drop the flag.")
     if request.pattern is not None:
         require_choice("--pattern", request.pattern, PATTERNS)
         if not protection.purpose:

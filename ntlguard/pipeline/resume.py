@@ -38,6 +38,7 @@ def identity_of(plan: Plan, runtime: Runtime, processes: int) -> Identity:
         "the kind of device": runtime.device.type,
         "the number of processes": processes,
         **_settings_in(plan.settings),
+        **({"--patches-only": True} if plan.patches_only else {}),
     }
     return json.loads(json.dumps(identity))
 

@@ -23,6 +23,7 @@ from ntlguard.pipeline.doubts import doubts_about_run
 from ntlguard.pipeline.first_phase import FirstPhaseFile
 from ntlguard.pipeline.inherited import check_inherited
 from ntlguard.pipeline.init import doubts_about_init, require_init
+from ntlguard.pipeline.marking.trained import add_noise
 from ntlguard.pipeline.outputs import keep_key, require_outputs_free, save_model, save_record, save_report
 from ntlguard.pipeline.plan import Plan, make_plan
 from ntlguard.pipeline.request import Options, Request, check_request
@@ -86,10 +87,13 @@ def run_training(request: Request, options: Options) -> RunResult:
         phases = loop.run(method.phases(), resumed)
 
         def finish() -> bytes:
+            marking, doubts = None, list[str]()
+            if plan.key and plan.adds_noise:
+                marking, doubts = add_noise(method.student, plan.key, plan.source, place)
             run = TrainedRun(
                 workspace=workspace,
                 key=(request.key or workspace.key) if plan.key else None,
-                claim=save_model(workspace, method, plan.key),
+                claim=save_model(workspace, method, plan.key, marking),
                 model=method.student,
                 baseline=plan.start or method.baseline,
                 against=plan.against,
@@ -98,7 +102,14 @@ def run_training(request: Request, options: Options) -> RunResult:
             )
             note(f"Checking on {len(protection.test):,} held-out images.")
             judgement = protection.judge(run)
-            more = {"warnings": [*warnings, *judgement.result.warnings], "report": workspace.report}
+            more: dict[str, object] = {
+                "warnings": [*warnings, *doubts, *judgement.result.warnings],
+                "report": workspace.report,
+            }
+            if run.claim and method.protects:
+                more["evidence"] = [*(marking.strengths if marking else ()), "patches"]
+            if marking:
+                more |= {"left_out": marking.left_out, "changed_answers": marking.changed_answers}
             result = judgement.result.model_copy(update=more)
             save_report(plan, run, phases, replace(judgement, result=result))
             seal = resume.seal_of(identity, workspace)

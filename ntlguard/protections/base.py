@@ -84,6 +84,12 @@ class Protection(TwoStreams):
         """The ownership test on the finished model, where the protection is meant to pass one."""
         return None
 
+    def still_holds(self, before: Predictor, after: Predictor) -> list[Check]:
+        """Whether a slight change of the weights, such as `mark` makes, has left the protection as it was."""
+        blocked = self.blocked(before), self.blocked(after)
+        assert blocked[0] and blocked[1]
+        return [checks.no_higher("blocked", f"accuracy on {self.blocked_images}", blocked[0], blocked[1])]
+
     def record(self) -> dict[str, Any]:
         """What the run drew by chance, as fields of its `RunRecord`."""
         return {}

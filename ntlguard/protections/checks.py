@@ -13,6 +13,8 @@ from ntlguard.results.training import BalancedAccuracy, Check
 
 MAX_COST = 0.05
 MAX_OVER_CHANCE = 0.10
+# What `mark` may add to the accuracy where a model should fail.
+MAX_RISE = 0.03
 # How much of one class may be lost, or may stay readable, beyond what its few images can show by luck.
 MAX_PER_CLASS = 0.25
 # The chance that luck alone makes some class fail.
@@ -70,6 +72,12 @@ def at_most(
         f"is the answer to only {blocked.false_alarms()[excess.argmax()]:.1%} of the others; no class may stay readable"
     )
     return Check(name=name, passed=False, detail=detail)
+
+
+def no_higher(name: str, subject: str, before: Scored, after: Scored) -> Check:
+    most = round(max(before.balanced, before.balanced_chance) + MAX_RISE, 12)
+    detail = f"{subject} is {after.balanced:.1%}, and was {before.balanced:.1%}; it must be at most {most:.1%}"
+    return Check(name=name, passed=after.balanced <= most, detail=detail)
 
 
 def informedness(scored: Scored) -> Tensor:

@@ -11,8 +11,8 @@ from ntlguard.core.kinds import Kind
 from ntlguard.core.progress import progress
 from ntlguard.data.dataset import HeldOut
 from ntlguard.data.everyday import Handling, handled, saved_as_jpeg, scaled, shifted
-from ntlguard.data.pixels import prepare
-from ntlguard.keys.patterns import add_patch, near_misses, random_tiles, render, stamp_patch, stamp_tile
+from ntlguard.data.pixels import Labelled, prepare
+from ntlguard.keys.patterns import add_patch, apply_in_turn, near_misses, random_tiles, render, stamp_patch, stamp_tile
 from ntlguard.models.evaluation import Predictor, behind_patch
 from ntlguard.models.metrics import Scored, accuracy, chance
 from ntlguard.protections import checks
@@ -20,7 +20,7 @@ from ntlguard.protections.base import Protection
 from ntlguard.protections.restyled import RestyledSampler
 from ntlguard.protections.streams import RunInputs, boost
 from ntlguard.protections.trained import Judgement, Predictors, TrainedRun
-from ntlguard.results.training import AgainstLock, AuthorizeResult, HandledAccuracy, LockAccuracy
+from ntlguard.results.training import AgainstLock, AuthorizeResult, Check, HandledAccuracy, LockAccuracy
 from ntlguard.runtime import Runtime
 from ntlguard.training.phases import Batch
 
@@ -101,6 +101,21 @@ class Lock(Protection):
 
     def record(self) -> dict[str, Any]:
         return {"pool": self.restyled.pool.members}
+
+    def still_holds(self, before: Predictor, after: Predictor) -> list[Check]:
+        # One pass, in which each image gets another wrong key.
+        wrong = render(random_tiles(WRONG_KEYS, torch.device("cpu")), self.key.size, self.key.patch)
+        forged = Labelled(apply_in_turn(self.test.images, wrong), self.test.labels)
+        stamped = [Scored.of(behind_patch(model, self.stamp), self.test) for model in (after, before)]
+        return [
+            checks.cost(stamped[0], stamped[1], self.inputs.source.classes),
+            checks.no_higher(
+                "blocked", "unstamped accuracy", Scored.of(before, self.test), Scored.of(after, self.test)
+            ),
+            checks.no_higher(
+                "wrong-keys", "accuracy under wrong keys", Scored.of(before, forged), Scored.of(after, forged)
+            ),
+        ]
 
     def judge(self, run: TrainedRun) -> Judgement:
         assert run.key is not None

@@ -60,6 +60,9 @@ class Mark(Patched):
         require_probes(inputs.source.test, f"--source {inputs.source.name}")
         super().require(inputs, origin)
 
+    def still_holds(self, before: Predictor, after: Predictor) -> list[Check]:
+        return [self.ownership(after)[1]]
+
     def ownership(self, model: Predictor) -> tuple[Evidence, Check]:
         probes = prepare(self.inputs.source.test.round_robin(PROBES), self.key.size).images
         evidence = score_answers(query_suspect(model, self.key, probes))

@@ -61,6 +61,22 @@ def marks_and_controls(scores: Sequence[int], marks: int, probes: int) -> str:
     return _uri(figure)
 
 
+def among_strangers(z: float, strangers: Sequence[float], needed: float) -> str:
+    """The axis is logarithmic far out, since a copy's z can be in the thousands."""
+    figure, (panel,) = _panels(1, 3.2)
+    edges = [step / 4 + 0.125 for step in range(-21, 21)]
+    panel.hist(strangers, edges, color=_GREY, label=f"{len(strangers):,} strangers")
+    panel.axvline(needed, color="black", linestyle=":", label=f"a match needs {needed:.1f}")
+    panel.axvline(z, color=_RED, linewidth=3, label=f"this key: {z:z,.1f}")
+    panel.set_xscale("symlog", linthresh=5, linscale=1.5)
+    low, high = min(-5, 1.2 * z), 1.5 * max(z, needed)
+    ticks = [tick for tick in (-4, -2, 0, 2, 4, 10, 30, 100, 300, 1000, 3000, 10_000) if tick < high]
+    panel.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
+    panel.set(xlim=(low, high), xlabel="z: how far the suspect follows a key's noise", ylabel="keys")
+    panel.legend(loc="lower center", bbox_to_anchor=(0.5, 0.98), frameon=False, ncols=3)
+    return _uri(figure)
+
+
 def attacks(rows: Sequence[AttackResult], limit: float | None) -> str:
     """With a `limit`, the accuracy recovered. Without one, the clean accuracy that the thief keeps."""
     figure, (panel,) = _panels(1, 1.1 + 0.22 * len(rows), left=0.27)

@@ -4,38 +4,90 @@ import math
 from collections.abc import Mapping
 
 from ntlguard.keys.patterns import MARKS, PATCHES
-from ntlguard.ownership.evidence.base import Evidence
+from ntlguard.ownership.evidence import TESTS
+from ntlguard.ownership.evidence.combine import Findings
+from ntlguard.ownership.evidence.correlation import NoiseEvidence
 from ntlguard.ownership.evidence.patches import OWNED_EFFECT, OWNED_P, PatchEvidence
 from ntlguard.ownership.queries import PROBES
 from ntlguard.report import plots
 from ntlguard.report.limits import VERDICT
-from ntlguard.report.page import Figure, Page, Section, Table, Tone, percent
-from ntlguard.results.verification import Verdict, VerifyResult
+from ntlguard.report.page import Badge, Figure, Page, Section, Table, Tone, percent
+from ntlguard.results.verification import RivalCheck, Verdict, VerifyResult
 
 _VERDICTS: dict[Verdict, tuple[str, Tone]] = {
     "owned": ("The suspect carries this key's secret marks.", "good"),
     "no-evidence": ("There is no evidence that the suspect carries this key's marks.", "bad"),
     "inconclusive": ("The test cannot tell whether the suspect is a copy.", "unsure"),
 }
+_BADGES: dict[Verdict | None, Badge] = {
+    "owned": Badge("match", "good"),
+    "no-evidence": Badge("no match", "bad"),
+    "inconclusive": Badge("unclear", "unsure"),
+    None: Badge("not tested", "unsure"),
+}
+_KINDS = {
+    "weights": "Faint secret noise in the numbers that the model is made of. Testing it needs the suspect's file.",
+    "scores": "A secret slant in how sure the model is of each answer. Testing it needs the suspect's scores.",
+    "patches": "Secret patterns under which the model was trained to fail. Testing them needs only its answers.",
+}
+_HOW = {
+    "weights": "Before it shipped, the owner added faint noise, drawn from the secret key, to the model's weights, and "
+    "kept the model as it was before. This test takes what sets the suspect apart from that earlier model, without "
+    "looking at the key, and then measures how far that difference follows the key's noise.",
+    "scores": "Before it shipped, the owner slanted the model's scores a little, in a way drawn from the secret key. "
+    "This test asks the suspect about ordinary images, takes the part of its scores that the unslanted model does not "
+    "explain, without looking at the key, and then measures how far that part follows the key's slant.",
+}
+_MOST_ZEROS = 20
 
 
-def odds(p_value: float) -> str:
+def spelled(log10_p: float) -> str:
+    """Rounded up, and however small."""
+    if log10_p > -2:
+        return f"{math.ceil(100 * 10**log10_p) / 100:g}"
+    power = math.floor(log10_p)
+    digit = math.ceil(10 ** (log10_p - power) - 1e-9)
+    return f"1e{power + 1}" if digit == 10 else f"{digit}e{power}"
+
+
+def odds(log10_p: float) -> str:
     """Rounded towards the likelier, so that the words never claim more than the number."""
-    if p_value > 0.01:
-        return f"for up to {math.ceil(100 * p_value)} keys in 100"
-    zeros = math.floor(math.log10(1 / p_value))
-    return f"for at most 1 key in {int(1 / p_value / 10**zeros) * 10**zeros:,}"
+    if log10_p > -2:
+        return f"for up to {math.ceil(100 * 10**log10_p)} keys in 100"
+    zeros = math.floor(-log10_p)
+    if zeros > _MOST_ZEROS:
+        return f"for at most 1 key in a number with {zeros:,} zeros"
+    return f"for at most 1 key in {int(10 ** (-log10_p - zeros) + 1e-9) * 10**zeros:,}"
 
 
-def evidence_section(evidence: PatchEvidence, heading: str = "The marks against the controls") -> Section:
+def noise_section(evidence: NoiseEvidence) -> Section:
+    asked = f" It took {evidence.queries:,} queries." if evidence.queries else ""
+    return Section(
+        heading=f"The {evidence.kind}: this key against {len(evidence.strangers):,} strangers",
+        text=[
+            _HOW[evidence.kind] + asked,
+            f"The measure, z, is {evidence.z:z,.1f}, and a match needs {evidence.z_needed:.1f}. A model that has "
+            f"nothing to do with the key would score at least this much {odds(evidence.log10_p)} "
+            f"(p = {spelled(evidence.log10_p)}). That holds even if it was built on the same public model.",
+        ],
+        figure=Figure(
+            plots.among_strangers(evidence.z, evidence.strangers, evidence.z_needed),
+            "Each stranger is a simulated key, tested on the same suspect. A key that marked it stands far right.",
+        ),
+    )
+
+
+def evidence_section(evidence: PatchEvidence, heading: str = "The patches: the marks against the controls") -> Section:
     return Section(
         heading=heading,
         text=[
             f"The secret key yields {PATCHES} faint patterns, all made alike. Only {MARKS} of them, the marks, were "
             f"trained into the owner's model. The others are controls. Each pattern was laid over the same {PROBES} "
-            "images, and the changed answers were counted.",
+            "images, and the changed answers were counted."
+            + " An answer that only grew less sure counted in part."
+            * evidence.by_scores,
             "A model that has nothing to do with the key cannot know which patterns are the marks. It would single "
-            f"them out at least as clearly as this one did {odds(evidence.p_value)} (p = {evidence.p_value:.2g}).",
+            f"them out at least as clearly as this one did {odds(evidence.log10_p)} (p = {evidence.p_value:.2g}).",
         ],
         figure=Figure(
             plots.marks_and_controls(evidence.scores, MARKS, PROBES),
@@ -44,13 +96,71 @@ def evidence_section(evidence: PatchEvidence, heading: str = "The marks against 
     )
 
 
-def verify_page(result: VerifyResult, evidence: Evidence | None, facts: Mapping[str, object]) -> Page:
+def verify_page(result: VerifyResult, findings: Findings, facts: Mapping[str, object]) -> Page:
     verdict, tone = _VERDICTS[result.verdict]
-    rows = [
-        ["Accuracy on plain images", percent(result.accuracy.clean), ""],
-        ["Accuracy under the marks", percent(result.accuracy.patched), ""],
+    patches = findings["patches"]
+    return Page(
+        title="Ownership test",
+        verdict=verdict,
+        tone=tone,
+        lead=[f"Verdict: {result.verdict}. {result.reason}", _about_the_claim(result)],
+        sections=[
+            *([_rival(result.rival)] if result.rival else []),
+            _overview(result),
+            *(noise_section(it) for it in findings.values() if isinstance(it, NoiseEvidence)),
+            *([evidence_section(patches)] if isinstance(patches, PatchEvidence) else []),
+            *_figures(result, patches if isinstance(patches, PatchEvidence) else None),
+            Section(heading="Limits", points=VERDICT),
+        ],
+        facts={
+            **facts,
+            "Fed as": result.fed_as,
+            "Claim's commitment": result.claim.commitment if result.claim else None,
+            "Claim's owner": result.claim.owner if result.claim else None,
+        },
+    )
+
+
+def _overview(result: VerifyResult) -> Section:
+    rows: list[list[str | Badge]] = [
+        [
+            it.kind.capitalize(),
+            _KINDS[it.kind],
+            _BADGES[it.verdict],
+            it.skipped or f"p = {spelled(it.log10_p or 0)}. A match needs {TESTS[it.kind].rule.replace('<=', '≤')}.",
+        ]
+        for it in result.evidence
     ]
-    patches = evidence if isinstance(evidence, PatchEvidence) else None
+    text = (
+        "One match is enough. p is the chance of so clear a result from an unrelated model, and allows for every test "
+        "that was planned."
+    )
+    return Section(heading="Three kinds of evidence", text=[text], table=Table(["Kind", "What", "Result", "Why"], rows))
+
+
+def _rival(rival: RivalCheck) -> Section:
+    rule = TESTS["weights"].rule.replace("<=", "≤")
+    looks = {
+        "This key's noise, in the model that the rival started from": rival.yours_in_theirs,
+        "The rival's noise, in the model that this key's holder started from": rival.theirs_in_yours,
+    }
+    rows = [[name, "not tested" if found is None else spelled(found)] for name, found in looks.items()]
+    text = f"Whoever marks a stolen model starts from one with the owner's noise. A match needs {rule}."
+    return Section(
+        heading="Whose mark came first",
+        text=[rival.reason, text],
+        table=Table(["Looked for", "p"], rows, numbers=(1,)),
+    )
+
+
+def _figures(result: VerifyResult, patches: PatchEvidence | None) -> list[Section]:
+    rows, text = [], []
+    if result.accuracy:
+        text.append(f"The accuracies are from {result.images:,} images.")
+        rows += [
+            ["Accuracy on plain images", percent(result.accuracy.clean), ""],
+            ["Accuracy under the marks", percent(result.accuracy.patched), ""],
+        ]
     if patches:
         rows += [
             ["p-value: the chance of such a result from an unrelated model", f"{patches.p_value:.2g}", f"≤ {OWNED_P}"],
@@ -58,27 +168,8 @@ def verify_page(result: VerifyResult, evidence: Evidence | None, facts: Mapping[
             ["Queries left unanswered", f"{result.missing:,} of {result.queries:,}", ""],
             ["Ways of feeding it that the p-value allows for", str(result.ways), ""],
         ]
-    figures = Section(
-        heading="Figures",
-        text=[f"The accuracies are from {result.images:,} held-out images."],
-        table=Table(["Measure", "Found", "A match needs"], rows, numbers=(1, 2)),
-    )
-    return Page(
-        title="Ownership test",
-        verdict=verdict,
-        tone=tone,
-        lead=[f"Verdict: {result.verdict}. {result.reason}", _about_the_claim(result)],
-        sections=[
-            *([evidence_section(patches)] if patches else []),
-            figures,
-            Section(heading="Limits", points=VERDICT),
-        ],
-        facts={
-            **facts,
-            "Fed as": result.fed_as,
-            "Claim's commitment": result.claim.commitment if result.claim else None,
-        },
-    )
+    table = Table(["Measure", "Found", "A match needs"], rows, numbers=(1, 2))
+    return [Section(heading="The patches in figures", text=text, table=table)] if rows else []
 
 
 def _about_the_claim(result: VerifyResult) -> str:

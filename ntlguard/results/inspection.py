@@ -26,6 +26,8 @@ class ClaimFacts(Record):
     tensor_digest: str
     commitment: str
     test_version: int
+    tests: list[str] = ["patches"]
+    owner: str | None = None
 
 
 class RunFacts(Record):

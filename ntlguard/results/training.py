@@ -79,6 +79,11 @@ class TrainResult(Result):
     report: Path | None = None
     balanced: BalancedAccuracy | None = None
     """None in the records of releases before 0.5.0."""
+    evidence: list[str] = []
+    """The kinds that a mark's claim lists. Empty in the records of releases before 0.6.0."""
+    left_out: dict[str, str] = {}
+    changed_answers: float | None = None
+    """The share of answers that the `weights` and `scores` noise changed."""
 
     @property
     def exit_code(self) -> int:

@@ -6,6 +6,7 @@ from typing import Literal
 from ntlguard.results.base import Record, Result
 
 Verdict = Literal["owned", "no-evidence", "inconclusive"]
+Precedence = Literal["yours", "rival", "undecided"]
 
 
 class VerifyAccuracy(Record):
@@ -20,6 +21,29 @@ class ClaimCheck(Record):
     commitment: str
     same_tensors: bool | None
     """None where the suspect's tensors cannot be seen."""
+    owner: str | None = None
+
+
+class EvidenceRow(Record):
+    """One kind of evidence. If it was skipped, all else is None."""
+
+    kind: str
+    verdict: Verdict | None = None
+    log10_p: float | None = None
+    skipped: str | None = None
+    """Why."""
+    z: float | None = None
+    """For `weights` and `scores`. An unrelated model's is within a few of 0."""
+    queries: int | None = None
+
+
+class RivalCheck(Record):
+    private: Path
+    first: Precedence
+    reason: str
+    yours_in_theirs: float | None
+    """log10 p for your noise in the rival's reference. None where one of you has no reference."""
+    theirs_in_yours: float | None
 
 
 class VerifyResult(Result):
@@ -28,7 +52,9 @@ class VerifyResult(Result):
     p_value: float | None
     effect: float | None
     queries: int
-    accuracy: VerifyAccuracy
+    """The patch test's, or where that did not run, the scores test's."""
+    accuracy: VerifyAccuracy | None
+    """None where the patch test was not tried, or the images have no labels."""
     images: int
     """How many images the accuracies were measured on."""
     claim: ClaimCheck | None = None
@@ -39,6 +65,10 @@ class VerifyResult(Result):
     """How many ways of feeding the suspect the clean images left open. `p_value` is multiplied by it already."""
     fed_as: str | None = None
     """The way that these figures come from."""
+    evidence: list[EvidenceRow] = []
+    asked: int = 0
+    """How many images the suspect was shown in all. `--max-queries` caps it."""
+    rival: RivalCheck | None = None
 
     @property
     def exit_code(self) -> int:

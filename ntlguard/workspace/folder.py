@@ -12,10 +12,14 @@ from ntlguard.core.errors import InputError
 from ntlguard.core.files import write_atomic, writing
 from ntlguard.workspace.record import RunRecord
 
+PYTORCH_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt")
+
 
 @dataclass(frozen=True)
 class Workspace:
     model: Path
+    moved_to: Path | None = None
+    """The private folder, where it no longer has its model's name."""
 
     @classmethod
     def of_key(cls, key: Path) -> "Workspace":
@@ -24,11 +28,15 @@ class Workspace:
 
     @classmethod
     def of_private(cls, private: Path) -> "Workspace":
-        return cls(private.parent / f"{private.name.removesuffix('.private')}.safetensors")
+        return cls(private.parent / f"{private.name.removesuffix('.private')}.safetensors", private)
+
+    @classmethod
+    def of_claim(cls, claim: Path) -> "Workspace":
+        return cls(claim.parent / f"{claim.name.removesuffix('.claim.json')}.safetensors")
 
     def _beside(self, ending: str) -> Path:
-        name = self.model.stem if self.model.suffix == ".onnx" else self.model.name.removesuffix(".safetensors")
-        return self.model.parent / (name + ending)
+        is_file = self.model.suffix in (".safetensors", ".onnx", *PYTORCH_SUFFIXES)
+        return self.model.parent / ((self.model.stem if is_file else self.model.name) + ending)
 
     @property
     def claim(self) -> Path:
@@ -36,7 +44,7 @@ class Workspace:
 
     @property
     def private(self) -> Path:
-        return self._beside(".private")
+        return self.moved_to or self._beside(".private")
 
     @property
     def key(self) -> Path:
@@ -61,6 +69,9 @@ class Workspace:
     @property
     def claims(self) -> Path:
         return self.private / "claims"
+
+    def reference(self, salt: str) -> Path:
+        return self.private / f"reference-{salt[:16]}.safetensors"
 
     @property
     def stage1(self) -> Path:
@@ -116,6 +127,8 @@ class Workspace:
 
 def existing_home(key: Path | None, model: Workspace | None) -> Workspace | None:
     """The private folder that holds the key, or else the model's."""
-    if key and key.parent.name.endswith(".private") and key.parent.is_dir():
-        return Workspace.of_key(key)
+    if key and key.parent.is_dir():
+        home = Workspace.of_key(key)
+        if home.private.name.endswith(".private") or (home.key == key and home.claims.is_dir()):
+            return home
     return model if model and model.private.is_dir() else None

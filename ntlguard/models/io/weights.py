@@ -19,6 +19,7 @@ from ntlguard.data.classes import listing
 
 GET_AGAIN = "Copy or download it again."
 _PICKLES = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+_SEALED = (b"age-encryption.org/", b"-----BEGIN AGE ENCRYPTED FILE-----")
 _NESTS = ("state_dict", "model_state_dict", "model", "model_state", "net", "network", "weights", "module")
 
 Tensors = dict[str, Tensor]
@@ -35,7 +36,56 @@ def is_pickle(start: bytes) -> bool:
 
 def read_tensors(path: Path, *, pickles: bool = False) -> tuple[Tensors, dict[str, str]]:
     """The tensors and the metadata. `pickles` admits what torch.save wrote, through PyTorch's restricted loader."""
+    if pickles and is_pickle(read_start(path, 64, "model")):
+        return tensors_among(read_checkpoint(path)[1]), {}
+    _require_readable(path, pickles=pickles)
+    tensors, metadata = _safetensors(path)
+    require_finite(path, tensors)
+    return tensors, metadata
+
+
+def read_checkpoint(path: Path) -> tuple[object, Mapping[object, object]]:
+    """All that torch.save wrote, and the part of it that holds the weights."""
+    _require_readable(path, pickles=True)
+    remedy = "Save the weights alone, with torch.save(model.state_dict(), ...)."
+    try:
+        # Training scripts often keep their parsed flags beside the weights.
+        with torch.serialization.safe_globals([argparse.Namespace]), warnings.catch_warnings(action="ignore"):
+            found = whole = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # A damaged pickle can raise anything.
+        if isinstance(error, pickle.UnpicklingError) or "TorchScript" in str(error):
+            raise InputError(f"{path}: it holds Python objects or code, which are never loaded.", remedy) from error
+        raise _damaged(path, error) from error
+    while isinstance(found, Mapping) and (nests := [n for n in _NESTS if isinstance(found.get(n), Mapping)]):
+        found = found[nests[0]]
+    if not isinstance(found, Mapping) or not tensors_among(found):
+        raise InputError(f"{path}: it holds no weights, at the top or under {listing(_NESTS, 3)}.", remedy)
+    require_finite(path, tensors_among(found))
+    return whole, found
+
+
+def tensors_among(found: Mapping[object, object]) -> Tensors:
+    """Those of PyTorch's quantised models as their integers."""
+    tensors = {str(name): value.detach() for name, value in found.items() if isinstance(value, Tensor)}
+    return {name: it.int_repr() if it.is_quantized else it.to_dense() for name, it in tensors.items()}
+
+
+def require_unsealed(path: Path, start: bytes) -> None:
+    if start.startswith(_SEALED):
+        raise InputError(f"{path}: this file is sealed (encrypted with age).", "Give the model that is inside it.")
+
+
+def require_finite(path: Path, tensors: Tensors) -> None:
+    if broken := [name for name, it in tensors.items() if it.is_floating_point() and not it.float().isfinite().all()]:
+        raise InputError(
+            f"{path}: it has NaN or infinite weights (in {listing(broken, 3)}), so its answers mean nothing.",
+            "Use an undamaged copy, or train again.",
+        )
+
+
+def _require_readable(path: Path, *, pickles: bool) -> None:
     start = read_start(path, 64, "model")
+    require_unsealed(path, start)
     if is_pickle(start) and not pickles:
         raise InputError(
             f"{path}: this is a pickle or a zip archive, as torch.save writes. Pickles can run code, so they are not "
@@ -52,13 +102,6 @@ def read_tensors(path: Path, *, pickles: bool = False) -> tuple[Tensors, dict[st
             f"{MAX_HEADER_BYTES >> 20} MiB), or damaged.",
             GET_AGAIN,
         )
-    tensors, metadata = (_unpickled(path), {}) if is_pickle(start) else _safetensors(path)
-    if broken := [name for name, tensor in tensors.items() if not tensor.float().isfinite().all()]:
-        raise InputError(
-            f"{path}: it has NaN or infinite weights (in {listing(broken, 3)}), so its answers mean nothing.",
-            "Use an undamaged copy, or train again.",
-        )
-    return tensors, metadata
 
 
 def _unpacked_size(path: Path, start: bytes) -> int:
@@ -81,24 +124,6 @@ def _safetensors(path: Path) -> tuple[Tensors, dict[str, str]]:
             return {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
     except (SafetensorError, OSError) as error:
         raise _damaged(path, error) from error
-
-
-def _unpickled(path: Path) -> Tensors:
-    remedy = "Save the weights alone, with torch.save(model.state_dict(), ...)."
-    try:
-        # Training scripts often keep their parsed flags beside the weights.
-        with torch.serialization.safe_globals([argparse.Namespace]), warnings.catch_warnings(action="ignore"):
-            found = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # A damaged pickle can raise anything.
-        if isinstance(error, pickle.UnpicklingError) or "TorchScript" in str(error):
-            raise InputError(f"{path}: it holds Python objects or code, which are never loaded.", remedy) from error
-        raise _damaged(path, error) from error
-    while isinstance(found, Mapping) and (nests := [n for n in _NESTS if isinstance(found.get(n), Mapping)]):
-        found = found[nests[0]]
-    items = found.items() if isinstance(found, Mapping) else ()
-    if tensors := {str(name): value for name, value in items if isinstance(value, Tensor)}:
-        return tensors
-    raise InputError(f"{path}: it holds no weights, at the top or under {listing(_NESTS, 3)}.", remedy)
 
 
 def unwrapped(tensors: Tensors, network: nn.Module) -> Tensors:

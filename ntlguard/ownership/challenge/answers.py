@@ -12,7 +12,7 @@ from ntlguard.core.files import as_text, read_start
 from ntlguard.core.limits import MAX_ANSWERS_BYTES, MAX_ANSWERS_COLUMNS, MAX_ANSWERS_ROWS
 from ntlguard.data.classes import canonical
 from ntlguard.ownership.challenge.files import QUERY_NAME
-from ntlguard.ownership.queries import MISSING
+from ntlguard.ownership.replies import MISSING
 from ntlguard.ownership.suspects.vocabulary import Vocabulary
 
 _DELIMITERS = ",;\t| "

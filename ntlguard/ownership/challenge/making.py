@@ -5,21 +5,21 @@ from pathlib import Path
 
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import PathLike, require_free
+from ntlguard.core.framing import Framing
 from ntlguard.data.classes import relabel, unmatched
 from ntlguard.data.framing import framed
-from ntlguard.data.lookup import load_data
 from ntlguard.data.pixels import prepare
-from ntlguard.keys.key import read_ownership_key
 from ntlguard.models.description import Description
 from ntlguard.ownership.challenge.files import BLANK_ANSWERS, MANIFEST, QUERY_FOLDER, write_challenge
+from ntlguard.ownership.images import KEPT
+from ntlguard.ownership.owner import open_owner
 from ntlguard.ownership.queries import PROBES, QUERIES, require_probes
-from ntlguard.ownership.verification import LOCKS_ARE_EVALUATED, owners_model
 from ntlguard.results.verification import ChallengeResult
-from ntlguard.workspace.folder import Workspace
 
 
 def make_challenge(key: Path, folder: Path, data: PathLike | None, *, bgr: bool) -> ChallengeResult:
-    secret = read_ownership_key(key, LOCKS_ARE_EVALUATED)
+    owner = open_owner(key, None, None, ["patches"])
+    secret, key = owner.key, owner.key_path
     if secret.pattern != "keyed":
         raise InputError(f"--key {key}: the grid is public, so it proves nothing.", "Give a keyed mark's key.")
     if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir()) or folder.samefile(".")):
@@ -27,10 +27,9 @@ def make_challenge(key: Path, folder: Path, data: PathLike | None, *, bgr: bool)
             f"--out {folder}: it is in use, and a challenge never replaces anything.", "Give a new folder."
         )
     require_free(folder / BLANK_ANSWERS, "--out", force=False)
-    workspace = Workspace.of_key(key)
-    owners = owners_model(workspace.record(key))
-    found = load_data(workspace.recorded_source(key) if data is None else data, "--data")
-    dataset = framed(found, owners.over(Description(size=secret.size)).preprocessing().at(secret.size), most_training=0)
+    owners, found = owner.model, owner.images(data).found
+    framing = owners.over(Description(size=secret.size)).preprocessing().at(secret.size)
+    dataset = framed(found, Framing(size=secret.size) if found.name == KEPT else framing, most_training=0)
     # A copy that answers with numbers has the owner's order of classes.
     known = owners.classes and not unmatched(dataset.classes, owners.classes)
     classes = owners.classes if owners.classes and known else dataset.classes

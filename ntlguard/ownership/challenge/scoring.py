@@ -10,7 +10,8 @@ from ntlguard.keys.patterns import MARKS, PATCHES
 from ntlguard.ownership.challenge.files import Manifest
 from ntlguard.ownership.evidence.base import SUSPICIOUS_P
 from ntlguard.ownership.evidence.patches import PatchEvidence, exact_p_value, score_answers
-from ntlguard.ownership.queries import DECLINED, MISSING, PROBES, Answers
+from ntlguard.ownership.queries import PROBES, Answers
+from ntlguard.ownership.replies import DECLINED, MISSING
 
 _IN_ORDER = (
     "The queries seem to have been sent in the test's own order, marks first, so a service that changed over time "

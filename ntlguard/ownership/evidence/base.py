@@ -1,12 +1,14 @@
 """What an ownership test is given, and what it gives back."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
-from torch import Tensor
-
 from ntlguard.keys.key import Key
+from ntlguard.ownership.images import TestImages
+from ntlguard.ownership.reference import Reference
 from ntlguard.ownership.suspects.base import Access, InputFormat, Suspect
 
 SUSPICIOUS_P = 1e-3
@@ -18,15 +20,24 @@ class Evidence(ABC):
     """The chance of so clear a result from a suspect that never saw the key."""
     doubts: tuple[str, ...] = ()
     """Why a lack of proof does not clear the suspect."""
+    queries: int = 0
+    fed_as: InputFormat | None = None
+    ways: int = 1
+    """How many ways of feeding the suspect the p-value allows for."""
 
     found: ClassVar[str]
     """The reason for `owned`, in plain words."""
     not_found: ClassVar[str]
+    too_faint: ClassVar[str] = "The marks stand out, but not enough for proof."
 
     @property
     @abstractmethod
     def proves(self) -> bool:
         """Whether it meets its own kind's rule for `owned`."""
+
+    @property
+    def log10_p(self) -> float:
+        return math.log10(self.p_value)
 
     def among(self, tests: int) -> Self:
         """As one of this many planned tests, each of which is a chance for a fluke."""
@@ -37,15 +48,21 @@ class Evidence(ABC):
 class Case:
     suspect: Suspect
     key: Key
-    probes: Tensor
+    images: TestImages
+    references: Sequence[Reference] = ()
+    reads_scores: bool = False
+    """Version 2 of the patch test."""
+
+
+class Untestable(Exception):
+    """Says why, in plain words."""
 
 
 class OwnershipTest(ABC):
     needs: ClassVar[Access]
+    rule: ClassVar[str]
+    """What `owned` needs."""
 
     @abstractmethod
-    def run(self, case: Case, fed_as: InputFormat) -> Evidence: ...
-
-    def is_promising(self, case: Case, fed_as: InputFormat) -> bool:
-        """A cheap look at a further way of feeding the suspect. It can only skip a test, so no p becomes smaller."""
-        return True
+    def run(self, case: Case, tests: int) -> Evidence:
+        """Its p allows for all its own looks and ways, and for being one of this many `tests`. May be `Untestable`."""

@@ -1,36 +1,54 @@
 """From every test that a suspect allows, to one verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 
-from ntlguard.core.progress import note
+from ntlguard.core.errors import InputError
 from ntlguard.ownership.evidence import TESTS
-from ntlguard.ownership.evidence.base import SUSPICIOUS_P, Case, Evidence
-from ntlguard.ownership.suspects.base import InputFormat
+from ntlguard.ownership.evidence.base import SUSPICIOUS_P, Case, Evidence, Untestable
 from ntlguard.results.verification import Verdict
 
+Findings = dict[str, Evidence | str]
+"""For each kind, its evidence, or why it was skipped."""
 
-def gather_evidence(case: Case, ways: Sequence[InputFormat]) -> tuple[Evidence, InputFormat]:
-    """The strongest evidence, and how the suspect was fed for it. Its p counts every test that was planned."""
-    planned = [(test, way) for test in TESTS.values() if test.needs in case.suspect.access for way in ways]
-    found: list[tuple[Evidence, InputFormat]] = []
-    for test, way in planned:
-        if way != ways[0]:
-            note(f"Trying {way} too, since it does about as well on clean images.")
-            if not test.is_promising(case, way):
-                continue
-        found.append((test.run(case, way).among(len(planned)), way))
-        if found[-1][0].proves:
-            return found[-1]
-    return min(found, key=lambda pair: pair[0].p_value)
+
+def gather_evidence(case: Case, skipped: Mapping[str, str]) -> Findings:
+    """Each p counts every test that was planned before the first query."""
+    reasons = {kind: skipped.get(kind) or case.suspect.lacks(test.needs) for kind, test in TESTS.items()}
+    planned = sum(reason is None for reason in reasons.values())
+    found: Findings = {}
+    for kind, test in TESTS.items():
+        try:
+            found[kind] = reasons[kind] or test.run(case, planned)
+        except Untestable as reason:
+            found[kind] = str(reason)
+        except InputError as error:
+            # A suspect that will not run must not take the evidence of its tensors down with it.
+            if not evidence_in(found):
+                raise
+            found[kind] = str(error)
+    return found
+
+
+def evidence_in(findings: Findings) -> list[Evidence]:
+    return [it for it in findings.values() if isinstance(it, Evidence)]
 
 
 def decide(evidence: Evidence, *, does_the_task: bool) -> tuple[Verdict, str]:
-    """The verdict, and its reason in plain words."""
+    """One kind's verdict, and its reason in plain words."""
     if evidence.proves:
         return "owned", evidence.found
     reasons = [
-        *(["The marks stand out, but not enough for proof."] if evidence.p_value <= SUSPICIOUS_P else []),
+        *([evidence.too_faint] if evidence.p_value <= SUSPICIOUS_P else []),
         *evidence.doubts,
-        *([] if does_the_task else ["The suspect cannot do the task on these clean images."]),
+        *([] if does_the_task or not evidence.queries else ["The suspect cannot do the task on these clean images."]),
     ]
     return ("inconclusive", " ".join(reasons)) if reasons else ("no-evidence", evidence.not_found)
+
+
+def decide_all(found: Iterable[Evidence], *, does_the_task: bool) -> tuple[Verdict, str]:
+    """One kind that meets its own rule is enough."""
+    decisions = [decide(evidence, does_the_task=does_the_task) for evidence in found]
+    for verdict in ("owned", "inconclusive", "no-evidence"):
+        if reasons := [reason for decided, reason in decisions if decided == verdict]:
+            return verdict, " ".join(dict.fromkeys(reasons))
+    return "inconclusive", "None of this key's kinds of evidence could be tested on this suspect."

@@ -1,9 +1,11 @@
 """What every suspect provides."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Flag, auto
+from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
@@ -14,6 +16,8 @@ from ntlguard.models.description import Description, Triple, normalisation_flags
 from ntlguard.models.diagnosis import USUAL_NORMALISATIONS
 from ntlguard.models.evaluation import Predictor
 from ntlguard.models.io.weights import Tensors
+from ntlguard.models.tensors import tensor_digest
+from ntlguard.ownership.replies import Reply, Responder
 
 # Caffe's networks take 0 to 255, less ImageNet's mean.
 _NORMALISATIONS = (*USUAL_NORMALISATIONS, (IMAGENET_MEAN, (1 / 255, 1 / 255, 1 / 255)))
@@ -52,13 +56,21 @@ class Hints:
     classes: Callable[[], tuple[str, ...]]
     """The data's. Call it as late as can be, since it may download."""
     device: torch.device
+    max_queries: float = math.inf
+    as_written: Callable[["Suspect"], bool] = lambda _: False
+    """Whether a suspect is the owner's own file, unchanged, so that there is one way of feeding it."""
 
     def described(self, own: Description | None = None) -> Description:
         return self.flags.over(own or self.owners).over(Description(size=self.size))
 
 
 class Suspect(ABC):
-    access: ClassVar[Access] = Access.LABELS
+    """Override `responder`, or `predictor` if it has labels only."""
+
+    access = Access.LABELS
+    """What it may give. Only asking shows whether a function or a graph gives scores."""
+    in_hand = False
+    """Whether it runs here, so that a query costs nothing and gives nothing away."""
     most_images: ClassVar[int] = 10_000
     """For its accuracies."""
 
@@ -69,6 +81,8 @@ class Suspect(ABC):
     normalises_itself = True
     tensors: Tensors | None = None
     """With `Access.TENSORS`."""
+    has_own_names = False
+    """Whether its format renames and fuses tensors, so that another digest need not mean other weights."""
 
     @classmethod
     @abstractmethod
@@ -77,14 +91,32 @@ class Suspect(ABC):
 
     def __init__(self, given: Any, hints: Hints) -> None:
         self.hints = hints
+        self.asked = 0
 
-    @abstractmethod
+    def responder(self, preprocessing: Preprocessing) -> Responder:
+        """Its replies to images as they are given."""
+        answer = self.predictor(preprocessing)
+        return lambda images: Reply(answer(images))
+
     def predictor(self, preprocessing: Preprocessing) -> Predictor:
-        """Its answers to images as they are given: the number of a class, or DECLINED."""
+        """Its labels alone: the number of a class, or DECLINED."""
+        raise NotImplementedError
 
-    def scorer(self, preprocessing: Preprocessing) -> Callable[[Tensor], Tensor] | None:
-        """With `Access.SCORES`: a row of scores for each image."""
-        return None
+    def lacks(self, needed: Access) -> str | None:
+        """Why it cannot give that, if it cannot."""
+        return None if needed in self.access else f"The suspect does not give its {str(needed.name).lower()}."
+
+    @property
+    def queries_left(self) -> float:
+        return self.hints.max_queries - self.asked
+
+    @cached_property
+    def digest(self) -> str | None:
+        return None if self.tensors is None else tensor_digest(self.tensors)
+
+    def has_digest(self, digest: str) -> bool | None:
+        """None where that cannot be told."""
+        return self.digest == digest or (None if self.digest is None or self.has_own_names else False)
 
     def input_formats(self) -> list[InputFormat]:
         """The ordinary ways of feeding it, the likeliest first. A file's own word is no more than that."""
@@ -94,12 +126,23 @@ class Suspect(ABC):
             stated = self.preprocessing.mean, self.preprocessing.std
             usual = [(hints.owners.mean or stated[0], hints.owners.std or stated[1]), *_NORMALISATIONS]
             normalisations = [stated] if hints.flags.mean or hints.flags.std else [stated, *usual]
-        return [InputFormat(bgr, it) for it in dict.fromkeys(normalisations) for bgr in (False, True)]
+        formats = [InputFormat(bgr, it) for it in dict.fromkeys(normalisations) for bgr in (False, True)]
+        return formats[:1] if hints.as_written(self) else formats
 
-    def labels(self, fed_as: InputFormat) -> Predictor:
-        """Its answers to RGB pixels, fed in this way."""
+    def answers(self, fed_as: InputFormat) -> Responder:
+        """Its replies to RGB pixels, fed in this way. Each image counts as a query."""
         order, changes = slice(None, None, -1 if fed_as.bgr else 1), {}
         if fed_as.normalisation:
             changes = {"mean": fed_as.normalisation[0][order], "std": fed_as.normalisation[1][order]}
-        answer = self.predictor(self.preprocessing.model_copy(update=changes))
-        return (lambda images: answer(images.flip(1))) if fed_as.bgr else answer
+        respond = self.responder(self.preprocessing.model_copy(update=changes))
+
+        def ask(images: Tensor) -> Reply:
+            assert len(images) <= self.queries_left, "a test plans its queries within --max-queries"
+            self.asked += len(images)
+            return respond(images.flip(1) if fed_as.bgr else images)
+
+        return ask
+
+    def labels(self, fed_as: InputFormat) -> Predictor:
+        respond = self.answers(fed_as)
+        return lambda images: respond(images).labels

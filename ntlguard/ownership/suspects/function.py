@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from ntlguard.core.spec import Preprocessing
-from ntlguard.models.evaluation import Predictor, batch_size
-from ntlguard.ownership.queries import DECLINED
-from ntlguard.ownership.suspects.base import Hints, Suspect
-from ntlguard.ownership.suspects.vocabulary import Vocabulary, labels_in
+from ntlguard.models.evaluation import batch_size
+from ntlguard.ownership.replies import DECLINED, Reply, Responder
+from ntlguard.ownership.suspects.base import Access, Hints, Suspect
+from ntlguard.ownership.suspects.vocabulary import Vocabulary
 
 Function = Callable[[Any], Any]
 
@@ -18,6 +18,7 @@ Function = Callable[[Any], Any]
 class FunctionSuspect(Suspect):
     """A function gets N x H x W x 3 uint8 arrays. A module gets N x 3 x H x W floats from 0 to 1."""
 
+    access = Access.LABELS | Access.SCORES
     most_images = 500  # It may be a paid service.
     name = "the callable"
 
@@ -31,16 +32,12 @@ class FunctionSuspect(Suspect):
         self.preprocessing, self.classes = said.preprocessing(), said.classes or hints.classes()
         self._function, self._vocabulary = given, Vocabulary(self.classes, blank=DECLINED)
 
-    def predictor(self, preprocessing: Preprocessing) -> Predictor:
+    def responder(self, preprocessing: Preprocessing) -> Responder:
         @torch.no_grad()
-        def answer(images: Tensor) -> Tensor:
-            numbers: list[int] = []
-            for batch in images.split(batch_size(images.shape[-1])):
-                labels = labels_in(_call(self._function, batch), len(batch), "the suspect")
-                numbers += map(self._vocabulary.number, labels)
-            return torch.tensor(numbers)
+        def reply(batch: Tensor) -> Reply:
+            return self._vocabulary.reply(_call(self._function, batch), len(batch), "the suspect")
 
-        return answer
+        return lambda images: Reply.join(list(map(reply, images.split(batch_size(images.shape[-1])))))
 
 
 def _call(function: Function, batch: Tensor) -> Any:

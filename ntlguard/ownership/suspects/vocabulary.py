@@ -6,20 +6,18 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ntlguard.core.errors import InputError
 from ntlguard.data.classes import canonical
-from ntlguard.ownership.queries import DECLINED, MISSING
+from ntlguard.ownership.replies import DECLINED, MISSING, Reply
 
 _DECLINED = {"na", "n/a", "nan", "none", "null", "?"}
 _SPREADSHEET_ERRORS = {"#n/a", "#value!", "#div/0!", "#ref!", "#name?"}
 # Spreadsheets and NumPy write 3 as 3.0, 3,00 or 3.000e+00.
 _NUMBER = re.compile(r"[-+]?\d{1,18}([.,]\d{0,30})?(e[-+]?\d{1,2})?", re.IGNORECASE)
-
-
-class Position(int):
-    """An output's place in a row of scores. It is never a name, even where classes are named by numbers."""
 
 
 class Vocabulary:
@@ -35,8 +33,6 @@ class Vocabulary:
         self._numbers_are_names = any(isinstance(word, int) for word in self._known)
 
     def number(self, answer: object) -> int:
-        if isinstance(answer, Position):
-            return int(answer)
         text = str(answer).strip()
         if text in self._exact:
             return self._exact[text]
@@ -53,6 +49,18 @@ class Vocabulary:
             self._known[word] = self._count + len(self._known)
         return self._known[word]
 
+    def reply(self, output: Any, count: int, origin: str) -> Reply:
+        """What a function or a graph returned for `count` images."""
+        rows = _rows(output, count, origin)
+        if rows.shape[1] > 1:
+            return Reply.of_scores(torch.from_numpy(rows.astype(float)))
+        if any(isinstance(label, float) and label % 1 > 0 for label in rows[:, 0].tolist()):
+            raise InputError(
+                f"{origin}: it gives one score for each image, and no label.",
+                "Test it through a Python function that applies its threshold.",
+            )
+        return Reply(torch.tensor(list(map(self.number, rows[:, 0].tolist()))))
+
 
 def _word(text: str) -> str | int:
     if _NUMBER.fullmatch(text) and (value := Fraction(text.replace(",", "."))).denominator == 1:
@@ -60,25 +68,18 @@ def _word(text: str) -> str | int:
     return canonical(text)
 
 
-def labels_in(output: Any, count: int, origin: str) -> list[object]:
+def _rows(output: Any, count: int, origin: str) -> NDArray[Any]:
     """From a label per image, or a row of scores per image."""
     if isinstance(output, Tensor):
         output = output.cpu().double().numpy()
     elif isinstance(output, Iterable) and not isinstance(output, np.ndarray | str):
-        output = np.array([one.tolist() if isinstance(one, Tensor) else one for one in output], object)
+        given = [one.tolist() if isinstance(one, Tensor | np.ndarray) else one for one in output]
+        width = next((len(one) for one in given if isinstance(one, list | tuple)), None)
+        output = np.array([[None] * width if one is None and width else one for one in given], object)
     found = np.asarray(output)
     if found.ndim == 0 or len(found) != count or sum(length > 1 for length in found.shape[1:]) > 1:
         raise InputError(
             f"{origin}: for {count} images it gave a result of shape {found.shape}.",
             "Have it give a label, or a row of scores, for each image.",
         )
-    rows = found.reshape(count, -1)
-    if rows.shape[1] > 1:
-        scores = rows.astype(float)
-        return [None if np.isnan(row).any() else Position(row.argmax()) for row in scores]
-    if any(isinstance(label, float) and label % 1 > 0 for label in rows[:, 0].tolist()):
-        raise InputError(
-            f"{origin}: it gives one score for each image, and no label.",
-            "Test it through a Python function that applies its threshold.",
-        )
-    return rows[:, 0].tolist()
+    return found.reshape(count, -1)

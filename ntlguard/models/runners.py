@@ -1,0 +1,100 @@
+"""A model that runs with some of its tensors changed, and shows its head's input."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ntlguard.core.errors import InputError
+from ntlguard.core.spec import ModelSpec
+from ntlguard.models.classifier import Classifier
+from ntlguard.models.evaluation import batch_size
+from ntlguard.models.io.onnx_graph import OnnxGraph
+from ntlguard.models.io.onnx_session import OnnxSession
+from ntlguard.models.io.weights import Tensors, unwrapped
+from ntlguard.models.sources import source_of
+
+ONNX = "onnx"
+"""In place of an architecture's name."""
+
+
+class Outputs(NamedTuple):
+    features: Tensor
+    logits: Tensor
+
+    @classmethod
+    def join(cls, parts: "list[Outputs]") -> "Outputs":
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
+
+
+class Runner(ABC):
+    spec: ModelSpec
+    tensors: Tensors
+    """By the names in its file, as `head` is."""
+    head: str
+
+    @abstractmethod
+    def with_changes(self, changes: Mapping[str, Tensor]) -> Callable[[Tensor], Outputs]:
+        """From pixels at its size."""
+
+
+class TorchRunner(Runner):
+    def __init__(self, spec: ModelSpec, tensors: Tensors, device: torch.device) -> None:
+        self.spec, self.tensors, self._device = spec, tensors, device
+        # Building a network draws random weights, which must not move the caller's generator.
+        with torch.random.fork_rng([]):
+            network = source_of(spec.architecture).build(
+                spec.architecture, len(spec.classes), spec.preprocessing.size, "The reference"
+            )
+        self._names = dict(zip(tensors, unwrapped(tensors, network), strict=True))
+        self._model = Classifier(network, spec).eval()
+        head = next(name for name, it in network.named_parameters() if it is self._model.head().weight)
+        self.head = next(name for name, own in self._names.items() if own == head)
+        self._model.source.runtime(device).place(self._model)
+        self._loaded: object = None
+
+    def with_changes(self, changes: Mapping[str, Tensor]) -> Callable[[Tensor], Outputs]:
+        state = {self._names[name]: tensor for name, tensor in {**self.tensors, **changes}.items()}
+
+        @torch.no_grad()
+        def run(images: Tensor) -> Outputs:
+            if self._loaded is not state:  # All share one network.
+                self._model.network.load_state_dict(state, strict=False)
+                self._loaded = state
+            batches = (it.to(self._device).float() for it in images.split(batch_size(images.shape[-1])))
+            found = (self._model.embed_and_classify(it.contiguous(memory_format=torch.channels_last)) for it in batches)
+            return Outputs.join([Outputs(features.cpu(), logits.cpu()) for features, logits in found])
+
+        return run
+
+
+class OnnxRunner(Runner):
+    def __init__(self, spec: ModelSpec, tensors: Tensors, graph: OnnxGraph, path: Path) -> None:
+        assert graph.head is not None
+        self.spec, self.tensors, self.head, self.graph, self._path = spec, tensors, graph.head, graph, path
+
+    def with_changes(self, changes: Mapping[str, Tensor]) -> Callable[[Tensor], Outputs]:
+        state = {**{name: self.tensors[name] for name in self.graph.layer_names}, **changes}
+        session = OnnxSession(self._path, self.graph.serialise(state, show_features=True))
+        classes, preprocessing = len(self.spec.classes), self.spec.preprocessing
+
+        def one(batch: Tensor) -> Outputs:
+            *given, features = session.run(batch, preprocessing)
+            scores = next((it for it in given if np.size(it) == session.rows(batch) * classes), None)
+            if scores is None or features.ndim not in (2, 4):
+                raise InputError(
+                    f"{self._path}: it gives no score for each output of its last layer.", "Mark it without --data."
+                )
+            logits = torch.tensor(scores).float().view(-1, classes)
+            if (logits >= 0).all() and torch.allclose(
+                logits.sum(1), torch.ones(()), atol=1e-2
+            ):  # It ends in a softmax.
+                logits = logits.clamp(min=1e-37).log()
+            pooled = torch.tensor(features).float().reshape(len(logits), features.shape[1], -1).mean(2)
+            return Outputs(pooled[: len(batch)], logits[: len(batch)])
+
+        return lambda images: Outputs.join(list(map(one, session.batches(images, preprocessing))))

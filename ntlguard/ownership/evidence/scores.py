@@ -1,0 +1,196 @@
+"""The test on scores: whether, on ordinary images, the suspect leans where the key's noise tilted the head."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ntlguard.core.progress import progress
+from ntlguard.data.framing import with_margin
+from ntlguard.keys.noise import Noise
+from ntlguard.keys.patterns import add_patch
+from ntlguard.models.runners import Outputs
+from ntlguard.ownership.evidence.base import Case, OwnershipTest, Untestable
+from ntlguard.ownership.evidence.correlation import NoiseEvidence
+from ntlguard.ownership.reference import Reference
+from ntlguard.ownership.replies import Reply, Responder, as_logits
+from ntlguard.ownership.suspects.base import Access, InputFormat, Suspect
+from ntlguard.ownership.tilt import Tilt
+
+HEAD = "head"
+"""The name of the tilt's noise."""
+# The test looks after this many images, and stops at a proof. With the glances, each stays under a round number.
+LOOKS = (200, 450, 950, 1950)
+FEWEST_IMAGES = 50
+_GLANCE = 12
+_ROUNDING = 1e-5
+_SAME = 0.9995
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoresEvidence(NoiseEvidence):
+    kind = "scores"
+    owned_p = 1e-9
+    found = "The suspect's scores lean the way that this key's secret noise tilted yours."
+    not_found = "The suspect's scores show nothing of this key's noise."
+
+
+class Probes:
+    """Ordinary images in a random order, and what the reference makes of them, worked out as they are needed."""
+
+    def __init__(self, reference: Reference, images: Tensor, device: torch.device) -> None:
+        assert reference.tilt is not None and reference.about.spec is not None
+        self.reference, self.tilt, self.framing = reference, reference.tilt, reference.about.spec.preprocessing
+        self.images = images[torch.randperm(len(images), generator=torch.Generator().manual_seed(0))[: LOOKS[-1]]]
+        self._run = reference.runner(device).with_changes({})
+        self._outputs: list[Outputs] = []
+
+    def stamped(self, images: Tensor) -> Tensor:
+        return images if self.reference.stamp is None else add_patch(images, self.reference.stamp)
+
+    def outputs(self, count: int) -> Outputs:
+        if (known := sum(len(it.logits) for it in self._outputs)) < count:
+            self._outputs.append(self._run(self.stamped(self.images[known:count])))
+        return Outputs(*(it[:count] for it in Outputs.join(self._outputs)))
+
+
+class ScoresTest(OwnershipTest):
+    needs = Access.SCORES
+    rule = f"p <= {ScoresEvidence.owned_p:g}"
+
+    def run(self, case: Case, tests: int) -> ScoresEvidence:
+        references, found = [it for it in case.references if it.tilt], []
+        for reference in references:
+            probes = Probes(reference, case.images.ordinary(reference, LOOKS[-1]), case.suspect.hints.device)
+            try:
+                found.append(ask(case.suspect, probes, Noise.of(case.key, reference.salt), tests * len(references)))
+            except Untestable:
+                if not found:
+                    raise
+            if found[-1].proves:
+                break
+        return max(found, key=lambda evidence: evidence.z)
+
+
+def ask(suspect: Suspect, probes: Probes, noise: Noise, tests: int) -> ScoresEvidence:
+    ways = list(_ways(suspect, probes))
+    if len(probes.images) < FEWEST_IMAGES:
+        raise Untestable(f"It needs {FEWEST_IMAGES} images, and --data has {len(probes.images)}.")
+    if suspect.queries_left < (needed := FEWEST_IMAGES + _GLANCE * len(ways)):
+        raise Untestable(f"It needs at least {needed} queries, more than --max-queries leaves.")
+    before, (fed_as, respond) = suspect.asked, _likest(ways, probes)
+    most = int(min(len(probes.images), suspect.queries_left))
+    replies, asked = [], 0
+    with progress("scores", most, brief=True) as advance:
+        for count in sorted({min(look, most) for look in LOOKS}):
+            replies.append(respond(probes.images[asked:count]))
+            advance(count - asked)
+            asked, scores = count, Reply.join(replies).scores
+            if scores is None:
+                raise Untestable("The suspect gives no scores.")
+            logits = as_logits(scores)
+            parts = [(HEAD, residual(logits, probes.outputs(count), probes.tilt))]
+            evidence = ScoresEvidence.of(parts, noise).among(tests * len(ways) * len(LOOKS))
+            if evidence.proves:
+                break
+    usable = int(((~logits.isnan()).sum(1) > 1).sum())
+    doubts = (f"Only {usable} of its answers have two scores or more.",) * (usable < min(most, LOOKS[0]) / 2)
+    return replace(evidence, doubts=doubts, queries=suspect.asked - before, fed_as=fed_as, ways=len(ways))
+
+
+def _ways(suspect: Suspect, probes: Probes) -> Iterator[tuple[InputFormat, Responder]]:
+    # A stamp is a secret, so only a model in hand gets it. A service that works has its own.
+    changes: list[Callable[[Tensor], Tensor]] = [probes.stamped if suspect.in_hand else Tensor.float]
+    if not suspect.in_hand and probes.framing.side > probes.framing.size:
+        changes.append(lambda images: with_margin(images.float(), probes.framing))  # For it to crop off again.
+    for change in changes:
+        for fed_as in suspect.input_formats():
+            yield fed_as, _behind(change, suspect.answers(fed_as))
+
+
+def _behind(change: Callable[[Tensor], Tensor], respond: Responder) -> Responder:
+    return lambda images: Reply.join([respond(change(batch)) for batch in images.split(128)])
+
+
+def _likest(ways: list[tuple[InputFormat, Responder]], probes: Probes) -> tuple[InputFormat, Responder]:
+    """The way in which the suspect finds the same images alike as the reference does, whatever its classes."""
+    likeness: list[float] = []
+    ours = _similarities(probes.outputs(_GLANCE).logits)
+    for _, respond in ways:
+        try:
+            labels, scores = respond(probes.images[:_GLANCE])
+        except Exception:
+            if not likeness:
+                raise
+            break  # It works in the first way, and takes no other size.
+        if scores is None and (labels >= 0).any():
+            raise Untestable("The suspect gives labels only.")
+        logits = None if scores is None else as_logits(scores)
+        likeness.append(0 if logits is None else float(F.cosine_similarity(_similarities(logits), ours, 0)))
+        if likeness[-1] > _SAME:
+            break
+    return ways[likeness.index(max(likeness))]
+
+
+def _similarities(logits: Tensor) -> Tensor:
+    rows = _filled(logits)
+    rows = rows - rows.mean(0)
+    return (rows @ rows.T).flatten()
+
+
+def _filled(logits: Tensor) -> Tensor:
+    """Centred, with each score that is not given as low as the lowest that is."""
+    lowest = logits.nan_to_num(torch.inf).amin(1, keepdim=True).nan_to_num(0, 0)
+    rows = torch.where(logits.isnan(), lowest, logits).double()
+    return rows - rows.mean(1, keepdim=True)
+
+
+def residual(theirs: Tensor, ours: Outputs, tilt: Tilt) -> Tensor:
+    """`r`: how the part of their logits that ours do not explain varies with each direction. No key comes in here."""
+    usable = (~theirs.isnan()).sum(1) > 1
+    if usable.sum() < 2:
+        return torch.zeros(tilt.shape)
+    logits, components = ours.logits[usable].double(), tilt.components.double()
+    leaning = _completed(_in_our_order(theirs[usable].double(), logits), logits) @ components
+    # A student bends its teacher's logits, which the probabilities help to explain.
+    known = torch.cat([logits @ components, logits.softmax(1) @ components, torch.ones(len(logits), 1)], 1)
+    weights = torch.ones(len(logits), 1, dtype=torch.float64)
+    for _ in range(2):  # An image on which the two disagree says little.
+        fit = torch.linalg.lstsq(known * weights.sqrt(), leaning * weights.sqrt(), driver="gelsd").solution
+        left = leaning - known @ fit
+        errors = left.square().mean(1, keepdim=True)
+        weights = 1 / (errors + 0.3 * errors.median() + 1e-12)
+    if left.abs().max() <= _ROUNDING * logits.abs().max():  # It is the reference itself.
+        return torch.zeros(tilt.shape)
+    along = ours.features[usable].double() @ tilt.directions.double()
+    # The directions were made white on the owner's images, and these may be others.
+    spread = (along * weights).T @ along
+    spread = spread / spread.diagonal().mean().clamp(min=1e-300) + 0.3 * torch.eye(len(spread))
+    return torch.linalg.solve(spread, along.T @ (left * weights)).float()
+
+
+def _in_our_order(theirs: Tensor, ours: Tensor) -> Tensor:
+    """A thief can reorder the classes, or serve only some."""
+    from scipy.optimize import linear_sum_assignment
+
+    answers, likeliest = _filled(theirs).argmax(1), ours.argmax(1)
+    if theirs.shape == ours.shape and (answers == likeliest).double().mean() > 0.7:
+        return theirs
+    columns = (F.normalize((it - it.mean(0)).float(), dim=0) for it in (_filled(ours), _filled(theirs)))
+    here, there = linear_sum_assignment((next(columns).T @ next(columns)).numpy(), maximize=True)
+    ordered = torch.full_like(ours, torch.nan)
+    ordered[:, here] = theirs[:, there]
+    agreement = (_filled(ordered).argmax(1) == likeliest).sum()
+    return theirs if theirs.shape == ours.shape and (answers == likeliest).sum() >= agreement else ordered
+
+
+def _completed(theirs: Tensor, ours: Tensor) -> Tensor:
+    """Where only the top few are given, the rest are what our logits predict, and so say nothing."""
+    given = ~theirs.isnan()
+    offset = torch.where(given, ours, torch.nan).nanmean(1, keepdim=True).nan_to_num()
+    theirs, ours = (theirs - theirs.nanmean(1, keepdim=True)).nan_to_num(), ours - offset
+    slope = (theirs * ours).sum() / (given * ours.square()).sum().clamp(min=1e-300)
+    completed = torch.where(given, theirs, slope * ours)
+    return completed - completed.mean(1, keepdim=True)

@@ -1,0 +1,98 @@
+"""The test on tensors: whether the suspect differs from the reference in the direction of the key's noise."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ntlguard.keys.key import Key
+from ntlguard.keys.noise import Noise
+from ntlguard.ownership.evidence.alignment import Layer, align, inverse
+from ntlguard.ownership.evidence.base import Case, OwnershipTest
+from ntlguard.ownership.evidence.correlation import NoiseEvidence
+from ntlguard.ownership.reference import Reference
+from ntlguard.ownership.suspects.base import Access
+
+# Fixed, and not the mark's own strength: that was found with the noise in place, so it depends on it.
+_FLOOR = 0.01
+_ROUNDING = 1e-5
+_ROWS, _COLUMNS = (1, 2), (0, 2)
+_WIDEST_WHITENED = 1024
+_SHRINKAGE = 0.2
+
+
+@dataclass(frozen=True, kw_only=True)
+class WeightsEvidence(NoiseEvidence):
+    kind = "weights"
+    owned_p = 1e-40
+    found = "The suspect's weights carry this key's secret noise."
+    not_found = "The suspect's weights show nothing of this key's noise."
+
+
+class WeightsTest(OwnershipTest):
+    needs = Access.TENSORS
+    rule = f"p <= {WeightsEvidence.owned_p:g}"
+
+    def run(self, case: Case, tests: int) -> WeightsEvidence:
+        assert case.suspect.tensors is not None
+        found = []
+        for reference in case.references:
+            found.append(weigh(case.suspect.tensors, reference, case.key).among(tests * len(case.references)))
+            if found[-1].proves:
+                break
+        return max(found, key=lambda evidence: evidence.z)
+
+
+def weigh(suspect: Mapping[str, Tensor], reference: Reference, key: Key) -> WeightsEvidence:
+    return WeightsEvidence.of(residuals(suspect, reference), Noise.of(key, reference.salt))
+
+
+def residuals(suspect: Mapping[str, Tensor], reference: Reference) -> Iterator[tuple[str, Tensor]]:
+    """`r`, tensor by tensor. No key comes in here."""
+    matches = align(suspect, reference.tensors)
+    for name in reference.about.marked:
+        if partners := [match for match in matches if match.name == name]:
+            ours = Layer(reference.tensors[name]).values()
+            yield name, torch.stack([_residual(match.aligned(), ours) for match in partners]).sum(0)
+
+
+def _residual(theirs: Tensor, ours: Tensor) -> Tensor:
+    """What rescaling channels cannot explain, weighted by the inverse of how far each part has moved."""
+    kept = ((theirs != 0) & (ours != 0)).float()  # A pruned weight has lost its noise, and a zero never had any.
+    ours = ours * inverse(_square(ours, _ROWS) / ours[0].numel()).sqrt() * kept
+    theirs = theirs * kept
+    in_rows, in_columns = inverse(kept.sum(_ROWS, keepdim=True)), kept.sum(_COLUMNS, keepdim=True)
+    rows, columns = _square(ours, _ROWS), _square(ours, _COLUMNS)
+    for _ in range(3):
+        theirs *= ((columns + _FLOOR**2 * in_columns) * inverse(_square(theirs, _COLUMNS))).sqrt()
+        theirs *= (rows * inverse(_square(theirs, _ROWS))).sqrt()
+    left = theirs.sub_(ours)
+    for dims, square in ((_ROWS, rows), (_COLUMNS, columns), (_ROWS, rows)):
+        left.addcmul_(ours, (left * ours).sum(dims, keepdim=True) * inverse(square), value=-1)
+    left.addcmul_(kept, left.sum(_ROWS, keepdim=True) * in_rows, value=-1)  # A quantised row's zero point.
+    moved = _square(left, _ROWS) * in_rows
+    left *= moved > _ROUNDING**2
+    moved = (moved + _FLOOR**2).sqrt()
+    left /= moved
+    if moved.median() > 2 * _FLOOR:
+        left = _whitened(left) * kept
+    return left / moved
+
+
+def _whitened(values: Tensor) -> Tensor:
+    """Training moves a tensor along a few directions, and the noise lies in all alike. So mute the loud ones."""
+    weighted = values
+    for dim, length in enumerate(values.shape):
+        if 1 < length <= _WIDEST_WHITENED:
+            flat = values.movedim(dim, 0).flatten(1)
+            spread = (flat @ flat.T).double()
+            spread = spread * inverse(spread.diagonal().mean()) + (_SHRINKAGE + length / flat.shape[1]) * torch.eye(
+                length
+            )
+            weighted = torch.tensordot(torch.linalg.inv(spread).float(), weighted, ([1], [dim])).movedim(0, dim)
+    return weighted
+
+
+def _square(values: Tensor, dims: tuple[int, int]) -> Tensor:
+    return values.square().sum(dims, keepdim=True)

@@ -1,0 +1,1 @@
+"""Adding the `weights` and `scores` evidence to a model."""

@@ -1,0 +1,179 @@
+"""Add the `weights` and `scores` noise to a model's tensors, as strongly as the budget allows."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from ntlguard.core.progress import progress
+from ntlguard.keys.key import Key
+from ntlguard.keys.noise import Noise
+from ntlguard.models.io.weights import Tensors
+from ntlguard.models.runners import Outputs, Runner
+from ntlguard.ownership.evidence.alignment import inverse
+from ntlguard.ownership.evidence.scores import FEWEST_IMAGES, HEAD, LOOKS, ScoresEvidence, residual
+from ntlguard.ownership.evidence.weights import WeightsEvidence
+from ntlguard.ownership.marking.budget import Allowance, changed_share, warped
+from ntlguard.ownership.marking.sample import Sample
+from ntlguard.ownership.reference import Reference
+from ntlguard.ownership.tilt import DIRECTIONS, MOST_COMPONENTS, SHORTEST_NOISE, Tilt, find_tilt
+
+# What an attack leaves of z grows with the strength times the root of the number of weights.
+_CAUTIOUS, _CAUTIOUS_RANGE = 12, (0.003, 0.02)
+# Beside a tilt, the weights get this share of the budget, and at most this many times their cautious strength.
+_WEIGHTS_SHARE, _BESIDE_A_TILT = 0.75, 3
+_STRONGEST = 0.2
+# Of the logits' own spread. Scores are an output too, even where no answer changes.
+_STEEPEST_TILT = 0.3
+_BACK_OFF = 0.8
+_CHANCES = 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class Marking:
+    reference: Reference
+    changes: Tensors
+    strengths: dict[str, float]
+    """By the kinds of evidence that were added."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """The others, and why."""
+    images: int = 0
+    changed_answers: float | None = None
+    changed_held_out: float | None = None
+    counted: bool = False
+    """Whether there were enough images to count changes, and so to leave caution behind."""
+
+
+def cautious_strength(reference: Reference) -> float:
+    count = sum(reference.tensors[name].numel() for name in reference.about.marked)
+    return min(max(_CAUTIOUS / math.sqrt(count), _CAUTIOUS_RANGE[0]), _CAUTIOUS_RANGE[1])
+
+
+def noised(reference: Reference, noise: Noise, strength: float) -> Tensors:
+    """Each in its own dtype. A weight that is zero stays so, as in a pruned model."""
+    changes = {}
+    for name in reference.about.marked:
+        stored = reference.tensors[name]
+        rows = stored.flatten(1).to(torch.promote_types(stored.dtype, torch.float32))
+        scales = strength * rows.square().mean(1, keepdim=True).sqrt() * (rows != 0)
+        moved = rows + scales * noise.draw(WeightsEvidence.kind, name, *rows.shape)
+        changes[name] = moved.to(stored.dtype).view(stored.shape)
+    return changes
+
+
+def mark_blindly(reference: Reference, key: Key, why: str) -> Marking:
+    """`why` says why the model is not run."""
+    strength = cautious_strength(reference)
+    changes = noised(reference, Noise.of(key, reference.salt), strength)
+    return Marking(reference=reference, changes=changes, strengths={"weights": strength}, left_out={"scores": why})
+
+
+def mark_within(reference: Reference, key: Key, runner: Runner, sample: Sample, budget: float) -> Marking:
+    """The reference gains its tilt before any noise is drawn, so the salt covers that too."""
+    images = torch.cat([sample.stamped(sample.choosing), sample.stamped(warped(sample.choosing))])
+    before = _passed(runner.with_changes({}), images, "unmarked")
+    tilt = _tilt(before, runner, sample)
+    reference = replace(reference, tilt=None if isinstance(tilt, str) else tilt)
+    noise, allowance = Noise.of(key, reference.salt), Allowance(before.logits, budget)
+
+    strength, after = _weights(reference, noise, runner, images, allowance)
+    changes, logits, strengths, left_out = noised(reference, noise, strength), after.logits, {"weights": strength}, {}
+    if isinstance(tilt, str):
+        left_out["scores"] = tilt
+    else:
+        steepness, head, tilted = _scores(tilt, noise, reference.tensors[runner.head], after, allowance)
+        count = min(len(sample.kept), len(sample.choosing), LOOKS[1])
+        shown = [(HEAD, residual(tilted[:count], Outputs(*(it[:count] for it in before)), tilt))]
+        if steepness and ScoresEvidence.of(shown, noise).among(_CHANCES).proves:
+            changes[runner.head], logits, strengths["scores"] = head, tilted, steepness
+        else:
+            left_out["scores"] = "It would not show, even on a copy. Give more images, or a larger --budget."
+    count, held_out = len(sample.choosing), None
+    if len(sample.held_out):
+        unseen = sample.stamped(sample.held_out)
+        held_out = changed_share(*(runner.with_changes(it)(unseen).logits for it in ({}, changes)))
+    return Marking(
+        reference=reference,
+        changes=changes,
+        strengths=strengths,
+        left_out=left_out,
+        images=count,
+        changed_answers=changed_share(before.logits[:count], logits[:count]),
+        changed_held_out=held_out,
+        counted=allowance.counts,
+    )
+
+
+def _passed(run: Callable[[Tensor], Outputs], images: Tensor, label: str) -> Outputs:
+    parts = []
+    with progress(label, len(images), brief=True) as advance:
+        for batch in images.split(128):
+            parts.append(run(batch))
+            advance(len(batch))
+    return Outputs.join(parts)
+
+
+def _tilt(before: Outputs, runner: Runner, sample: Sample) -> Tilt | str:
+    """Or why there can be none."""
+    head, classes = runner.tensors[runner.head], before.logits.shape[1]
+    if DIRECTIONS * min(classes - 1, MOST_COMPONENTS) < SHORTEST_NOISE:
+        return f"With {classes} classes, too few, the test could never reach 'owned'."
+    if min(len(sample.choosing), len(sample.kept)) < FEWEST_IMAGES:
+        return f"It needs {FEWEST_IMAGES} images or more."
+    if not head.is_floating_point() or not _is_linear(head.flatten(1).float(), before):
+        return "The model's scores do not come straight from its last layer."
+    return find_tilt(*before) or "The model has too few classes and features, or --data too few different images."
+
+
+def _is_linear(head: Tensor, outputs: Outputs) -> bool:
+    if head.shape[1] != outputs.features.shape[1]:
+        return False
+    rest = outputs.logits - outputs.features @ head.T
+    rest = rest - rest.mean(1, keepdim=True)  # A softmax shifts each row.
+    return bool(rest.std(0).median() <= 0.02 * outputs.logits.std(0).median())
+
+
+def _weights(
+    reference: Reference, noise: Noise, runner: Runner, images: Tensor, allowance: Allowance
+) -> tuple[float, Outputs]:
+    def at(strength: float) -> Outputs:
+        return _passed(runner.with_changes(noised(reference, noise, strength)), images, "marked")
+
+    cautious, share = cautious_strength(reference), _WEIGHTS_SHARE if reference.tilt else 1
+    most = cautious if not allowance.counts else _BESIDE_A_TILT * cautious if reference.tilt else _STRONGEST
+    # Any fainter, and rounding would take it away.
+    least = max(1e-4, *(torch.finfo(reference.tensors[name].dtype).eps / 4 for name in reference.about.marked))
+    # So faint a change of the weights moves the logits in proportion, so one pass shows nearly every strength.
+    after = at(cautious)
+    step = (after.logits - allowance.logits) / cautious
+    strength = max(least, allowance.largest(allowance.logits, step, most, share))
+    if not math.isclose(strength, cautious):
+        after = at(strength)
+    while strength > least and not allowance.allows(after.logits):
+        strength = max(least, _BACK_OFF * min(strength, _drawn_back(allowance, after, strength, share)))
+        after = at(strength)
+    return strength, after
+
+
+def _drawn_back(allowance: Allowance, after: Outputs, strength: float, share: float) -> float:
+    return allowance.largest(allowance.logits, (after.logits - allowance.logits) / strength, strength, share)
+
+
+def _scores(
+    tilt: Tilt, noise: Noise, head: Tensor, after: Outputs, allowance: Allowance
+) -> tuple[float, Tensor, Tensor]:
+    """The strength, the tilted head and its logits. The head is linear, so no pass is needed."""
+    change = tilt.of_head(noise.draw(ScoresEvidence.kind, HEAD, *tilt.shape))
+    step, logits = after.features @ change.T, allowance.logits
+    spread = (logits - logits.mean(1, keepdim=True)).std(0).square().mean()
+    steepness = allowance.largest(
+        after.logits, step, _STEEPEST_TILT * float(spread * inverse(step.square().mean())) ** 0.5
+    )
+    while True:
+        rounded = (head.double() + steepness * change.view(head.shape)).to(head.dtype)
+        tilted = after.logits + after.features @ (rounded.double() - head.double()).flatten(1).float().T
+        if not steepness or allowance.allows(tilted):
+            return steepness, rounded, tilted
+        steepness = _BACK_OFF * steepness if steepness > 1e-9 else 0

@@ -1,0 +1,54 @@
+"""The images of a marking: those that choose its strength, those that check it, and those that are kept."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ntlguard.data.dataset import Dataset
+from ntlguard.data.pixels import Labelled, prepare
+from ntlguard.keys.patterns import add_patch
+from ntlguard.ownership.evidence.scores import LOOKS
+from ntlguard.ownership.images import ordinary_images
+from ntlguard.ownership.marking.budget import most_changes
+
+MOST_IMAGES = 4000
+_MOST_LARGE_IMAGES, _SMALL_SIDE = 2000, 32
+# Where there are too few to count changes, more than this add only time.
+_ENOUGH_FOR_CAUTION = 500
+_KEPT_BYTES = 2**26
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample:
+    choosing: Tensor
+    held_out: Tensor
+    """They choose nothing."""
+    kept: Labelled
+    """For the reference."""
+    stamp: Tensor | None = None
+
+    @classmethod
+    def of(cls, data: Dataset, size: int, budget: float, stamp: Tensor | None = None) -> "Sample":
+        """From data that is framed already. If it has no training split, its other one has to choose."""
+        choosing, held_out = (data.train, data.test) if len(data.train) else (data.test, data.train)
+        most = MOST_IMAGES if size <= _SMALL_SIDE else _MOST_LARGE_IMAGES
+        if most_changes(min(most, len(choosing)), budget) is None and size > _SMALL_SIDE:
+            most = _ENOUGH_FOR_CAUTION
+        return cls(
+            choosing=prepare(choosing.sample(most), size).images,
+            held_out=prepare(held_out.sample(most // 2), size).images,
+            kept=images_to_keep(data, size),
+            stamp=stamp,
+        )
+
+    def stamped(self, images: Tensor) -> Tensor:
+        if self.stamp is None:
+            return images
+        return torch.cat([add_patch(batch, self.stamp).byte() for batch in images.split(64)])
+
+
+def images_to_keep(data: Dataset, size: int) -> Labelled:
+    kept = ordinary_images(data, size, min(LOOKS[-1], max(LOOKS[0], _KEPT_BYTES // (3 * size**2))))
+    is_grey = bool((kept.images == kept.images[:, :1]).all())
+    return Labelled(kept.images[:, :1].contiguous(), kept.labels) if is_grey else kept

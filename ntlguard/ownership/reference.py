@@ -1,0 +1,111 @@
+"""The reference: the model before its noise, and all else on the owner's side that the tests are built from.
+
+Its digest is the noise's salt. So none of it can be made up once the noise is known, to frame somebody.
+"""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import safetensors.torch
+import torch
+from pydantic import BaseModel
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from ntlguard.core.errors import InputError
+from ntlguard.core.files import canonical_json, parse_document
+from ntlguard.core.spec import ModelSpec
+from ntlguard.data.pixels import Labelled
+from ntlguard.models.io.onnx_graph import OnnxGraph
+from ntlguard.models.io.weights import Tensors
+from ntlguard.models.runners import OnnxRunner, Runner, TorchRunner
+from ntlguard.models.tensors import tensor_digest
+from ntlguard.ownership.tilt import Tilt
+
+FORMAT_VERSION = 1
+_METADATA_KEY = "ntlguard-reference"
+_MODEL = "model/"
+_RESTORE = "Restore the private folder from your backup. Without the reference, only --evidence patches can be tested."
+
+
+class About(BaseModel, frozen=True):
+    format_version: Literal[1] = 1
+    marked: tuple[str, ...]
+    """The tensors that take the `weights` noise."""
+    spec: ModelSpec | None = None
+    """None for an architecture that is unknown."""
+    data: str | None = None
+    """Where the images came from."""
+    labelled: bool = False
+    """False where the model's own answers stand in for their labels."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reference:
+    about: About
+    tensors: Tensors
+    tilt: Tilt | None = None
+    images: Labelled | None = None
+    """Ordinary ones, as the model sees them, so that the private folder is enough to verify."""
+    stamp: Tensor | None = None
+    """What a locked model needs on its input."""
+    graph: bytes | None = None
+    """An ONNX model, less its layers' weights."""
+
+    def _parts(self) -> Tensors:
+        parts = {_MODEL + name: tensor for name, tensor in self.tensors.items()}
+        if self.tilt:
+            parts |= {"directions": self.tilt.directions, "components": self.tilt.components}
+        if self.images:
+            parts |= {"images": self.images.images, "labels": self.images.labels}
+        if self.stamp is not None:
+            parts["stamp"] = self.stamp
+        if self.graph:
+            parts["graph"] = torch.frombuffer(bytearray(self.graph), dtype=torch.uint8)
+        return {name: tensor.contiguous() for name, tensor in parts.items()}
+
+    @cached_property
+    def salt(self) -> str:
+        return _salt(canonical_json(self.about.model_dump()), self._parts())
+
+    def serialise(self) -> bytes:
+        return safetensors.torch.save(self._parts(), {_METADATA_KEY: canonical_json(self.about.model_dump())})
+
+    def runner(self, device: torch.device) -> Runner:
+        assert self.about.spec is not None
+        if self.graph:
+            return OnnxRunner(self.about.spec, self.tensors, OnnxGraph.parse(self.graph), Path("The reference"))
+        return TorchRunner(self.about.spec, self.tensors, device)
+
+
+def read_reference(path: Path, salt: str) -> Reference:
+    """Only the one that this salt was made from."""
+    if not os.path.isfile(path):
+        raise InputError(f"{path}: the reference, which the claim commits to, is missing.", _RESTORE)
+    altered = InputError(f"{path}: the reference is damaged or was altered: it is not the claimed one.", _RESTORE)
+    try:
+        with safe_open(path, "pt") as file:
+            parts = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            about = (file.metadata() or {}).get(_METADATA_KEY, "")
+    except (SafetensorError, OSError):
+        raise altered from None
+    if _salt(about, parts) != salt:
+        raise altered
+    reference = Reference(
+        about=parse_document(about, About, path=path, kind="reference", newest=FORMAT_VERSION, remedy=_RESTORE),
+        tensors={name.removeprefix(_MODEL): it for name, it in parts.items() if name.startswith(_MODEL)},
+        tilt=Tilt(parts["directions"], parts["components"]) if "directions" in parts else None,
+        images=Labelled(parts["images"], parts["labels"]) if "images" in parts else None,
+        stamp=parts.get("stamp"),
+        graph=parts["graph"].numpy().tobytes() if "graph" in parts else None,
+    )
+    vars(reference)["salt"] = salt  # As the file spells it, whatever fields a later release adds.
+    return reference
+
+
+def _salt(about: str, parts: Tensors) -> str:
+    return hashlib.sha256(f"ntlguard/reference/1\0{about}\0{tensor_digest(parts)}".encode()).hexdigest()

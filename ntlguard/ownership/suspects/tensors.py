@@ -1,0 +1,26 @@
+"""A file that is not run, or cannot be, as a suspect."""
+
+from pathlib import Path
+
+from ntlguard.models.io.stored import OnnxFile, open_stored
+from ntlguard.ownership.suspects.base import Access, Hints, Suspect
+
+
+class BareTensors(Suspect):
+    """It is not in `SUSPECTS`, because `verify` falls back on it."""
+
+    access = Access.TENSORS
+    in_hand = True
+
+    @classmethod
+    def accepts(cls, given: object) -> bool:
+        return isinstance(given, Path)
+
+    def __init__(self, given: Path, hints: Hints, why: str = "") -> None:
+        super().__init__(given, hints)
+        stored = open_stored(given)
+        self.name, self.tensors, self.has_own_names = str(given), stored.tensors, isinstance(stored, OnnxFile)
+        self.why = why
+
+    def lacks(self, needed: Access) -> str | None:
+        return None if needed in self.access else f"The suspect cannot be run. {self.why}"

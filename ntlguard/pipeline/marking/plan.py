@@ -1,0 +1,136 @@
+"""Everything about `mark` that can be checked before it starts."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from ntlguard.core.errors import InputError
+from ntlguard.core.files import PathLike, require_free
+from ntlguard.core.limits import MAX_SIZE, MIN_SIZE
+from ntlguard.core.spec import ModelSpec
+from ntlguard.keys.claim import MAX_OWNER_LENGTH
+from ntlguard.keys.key import DEFAULT_PATCH, Key, new_key, read_ownership_key
+from ntlguard.models.description import Description
+from ntlguard.models.io.stored import StoredModel
+from ntlguard.ownership.evidence.weights import weigh
+from ntlguard.ownership.holdings import Holding
+from ntlguard.ownership.marking.budget import MAX_BUDGET
+from ntlguard.ownership.marking.layers import FEWEST_WEIGHTS, layers_to_mark
+from ntlguard.workspace.folder import Workspace
+
+_USUAL_SIZE = 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class MarkRequest:
+    model: Path
+    data: PathLike | None
+    key: Path | None
+    lock_key: Path | None
+    owner: str | None
+    budget: float | None
+    out: Path | None
+    described: Description
+    device: torch.device
+    force: bool
+
+
+def check_flags(request: MarkRequest) -> None:
+    budget, owner = request.budget, request.owner
+    if budget is not None and not 0 < budget <= MAX_BUDGET:
+        raise InputError(
+            f"--budget: {budget:g} is out of range.",
+            f"Give the share of answers that may change, over 0 and up to {MAX_BUDGET}: 0.005 is half a percent.",
+        )
+    if request.data is None and (budget is not None or request.lock_key):
+        flag = "--lock-key" if budget is None else "--budget"
+        raise InputError(f"{flag}: it applies only with --data.", "Add some images of the model's domain, or drop it.")
+    if owner is not None and not (owner.strip() and owner.isprintable() and len(owner) <= MAX_OWNER_LENGTH):
+        raise InputError("--owner: this is no name.", f"Give one line of up to {MAX_OWNER_LENGTH} characters.")
+    if not os.path.exists(request.model):
+        raise InputError(f"{request.model}: no such file or folder.", "Check the path.")
+
+
+def output_of(request: MarkRequest, stored: StoredModel) -> Workspace:
+    out = request.out or Path("marked" + "".join(stored.suffixes[:1]))
+    # This also keeps --force away from keys and data sets.
+    if stored.suffixes and out.suffix not in stored.suffixes:
+        raise InputError(
+            f"--out {out}: a marked model keeps the form that it came in.",
+            f"Give a name that ends in {stored.suffixes[0]}.",
+        )
+    targets = stored.targets(out)
+    if out.resolve() == request.model.resolve() or any(map(_same_files(stored.targets(request.model)), targets)):
+        raise InputError(f"--out {out}: this is the model itself, which is never changed.", "Choose another name.")
+    if not stored.suffixes:
+        _require_own_folder(out, targets)
+    for file in (*targets, Workspace(out).claim):
+        require_free(file, "--out", force=request.force)
+    return Workspace(out)
+
+
+def _same_files(inputs: list[Path]) -> Callable[[Path], bool]:
+    return lambda target: target.exists() and any(it.exists() and target.samefile(it) for it in inputs)
+
+
+def _require_own_folder(out: Path, targets: list[Path]) -> None:
+    if out.name in ("", "..") or (os.path.lexists(out) and not out.is_dir()):
+        raise InputError(f"--out {out}: a folder is marked into a new folder.", "Choose another name.")
+    if others := sorted(it.name for it in out.glob("*") if it not in targets and not it.name.startswith(".")):
+        raise InputError(
+            f"--out {out}: this folder holds other files, such as {others[0]}, which would ship with the model.",
+            "Give a new or empty folder.",
+        )
+
+
+def key_for(request: MarkRequest, workspace: Workspace, spec: ModelSpec | None) -> Key:
+    """The one that was given, or that the output's folder holds, or else a new one."""
+    kept = None
+    if os.path.lexists(workspace.key):
+        kept = read_ownership_key(workspace.key, "Keys are never overwritten, so choose another --out.")
+    key = kept
+    if request.key:
+        key = read_ownership_key(request.key, "Licensees hold it too. Give it as --lock-key, and drop --key.")
+    if kept and key != kept:
+        raise InputError(
+            f"--key {request.key}: {workspace.key} holds a different key, and keys are never overwritten.",
+            "Choose another --out.",
+        )
+    if key and key.pattern != "keyed":
+        raise InputError(f"{request.key or workspace.key}: this is a key of the public grid.", "Mark with a new key.")
+    size = min(max(spec.preprocessing.size, MIN_SIZE), MAX_SIZE) if spec else _USUAL_SIZE
+    return key or new_key(purpose="ownership", pattern="keyed", patch=DEFAULT_PATCH, size=size)
+
+
+def layers_of(stored: StoredModel, head: str | None) -> tuple[str, ...]:
+    names = layers_to_mark(stored.tensors, head)
+    count = sum(int(stored.tensors[name].count_nonzero()) for name in names)
+    if count >= FEWEST_WEIGHTS:
+        return names
+    coarse = (it for it in stored.tensors.values() if it.ndim > 1 and (it.itemsize < 2 or not it.is_floating_point()))
+    if sum(tensor.numel() for tensor in coarse) >= FEWEST_WEIGHTS:
+        raise InputError(
+            f"{stored.path}: its weights are integers or 8-bit floats, too coarse to hold the noise.",
+            "Mark the model before it is quantised. The mark outlasts that.",
+        )
+    raise InputError(
+        f"{stored.path}: it has too few weights: {count:,} can be marked, and a proof needs {FEWEST_WEIGHTS:,}. "
+        "The first layer, the head, biases and normalisation do not count.",
+        "Mark a larger model, or use 'ntlguard train --patch'.",
+    )
+
+
+def require_unmarked(stored: StoredModel, digest: str, key: Key, holdings: list[Holding]) -> None:
+    for holding in (it for it in holdings if it.claim.salt):
+        try:
+            marked = holding.claim.tensor_digest == digest or weigh(stored.tensors, holding.reference(), key).proves
+        except InputError:  # A lost reference of another model is no reason to stop.
+            continue
+        if marked:
+            raise InputError(
+                f"{stored.path}: it is already marked with this key ({holding.home.private} says so).",
+                "Ship it as it is. For another strength, mark the original again.",
+            )

@@ -1,0 +1,77 @@
+"""`mark` on a model that is protected already, which it must leave so.
+
+A model's file never says how it is protected, so this goes by `--lock-key` and the private folders near it.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ntlguard.config.settings import Settings
+from ntlguard.core.kinds import Kind
+from ntlguard.core.spec import ModelSpec
+from ntlguard.data.dataset import Dataset
+from ntlguard.data.domains import matched
+from ntlguard.keys.key import Key, read_authorization_key, read_key
+from ntlguard.models.evaluation import Predictor
+from ntlguard.models.runners import Runner
+from ntlguard.protections import PROTECTIONS
+from ntlguard.protections.base import Protection
+from ntlguard.protections.lock import Lock
+from ntlguard.protections.streams import RunInputs
+from ntlguard.results.training import Check
+from ntlguard.runtime import Runtime, seeded
+from ntlguard.workspace.folder import Workspace
+from ntlguard.workspace.record import RunRecord
+
+_CHECKED_IMAGES = 1000
+
+
+@dataclass(frozen=True)
+class Protected:
+    protection: type[Protection]
+    key: Key | None
+    key_path: Path | None
+    record: RunRecord | None = None
+
+    def recorded(self, role: str, spec: ModelSpec) -> Dataset:
+        assert self.record is not None
+        return matched(self.record.data[role].name, f"The run's {role}", spec.classes, spec.preprocessing)
+
+    def checks(self, runner: Runner, changes: Mapping[str, Tensor], source: Dataset) -> list[Check]:
+        """The run's own measurements, before and after."""
+        settings = self.record.settings if self.record else Settings(size=runner.spec.preprocessing.size)
+        if self.record and self.record.pool:
+            pool = settings.pool.model_copy(update={"operations": self.record.pool, "size": None})
+            settings = settings.model_copy(update={"pool": pool})
+        domains = [source, *([self.recorded("target", runner.spec)] if self.protection.takes_target else [])]
+        domains = [replace(it, train=it.test.sample(2), test=it.test.sample(_CHECKED_IMAGES)) for it in domains]
+        cpu = torch.device("cpu")
+        with seeded(settings.seed, cpu):
+            protection = self.protection(
+                RunInputs(settings=settings, domains=domains, key=self.key), Runtime(device=cpu)
+            )
+            return protection.still_holds(_labels(runner, {}), _labels(runner, changes))
+
+
+def _labels(runner: Runner, changes: Mapping[str, Tensor]) -> Predictor:
+    run = runner.with_changes(changes)
+    return lambda images: run(images).logits.argmax(1)
+
+
+def find_protection(model: Path, digest: str, near: Iterable[Workspace], lock_key: Path | None) -> Protected | None:
+    own = Workspace(model)
+    for home in (own, *near, *map(Workspace.of_private, sorted(model.parent.glob("*.private")))):
+        record = home.record()
+        # The records of early releases have no digest, so they speak only for the model beside them.
+        if record is None or record.tensor_digest not in ((digest, None) if home is own else (digest,)):
+            continue
+        protection = PROTECTIONS.get(record.task)
+        method = protection.methods.get(record.settings.method) if protection else None
+        if protection and protection.kind is not Kind.NONE and (method is None or method.protects):
+            path = lock_key if lock_key and protection is Lock else home.key
+            return Protected(protection, read_key(path) if protection.purpose else None, path, record)
+    return Protected(Lock, read_authorization_key(lock_key), lock_key) if lock_key else None

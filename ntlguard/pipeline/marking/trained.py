@@ -1,0 +1,44 @@
+"""The noise on a model that `train --patch` has just trained."""
+
+import torch
+
+from ntlguard.core.progress import note
+from ntlguard.data.dataset import Dataset
+from ntlguard.keys.key import Key
+from ntlguard.models.classifier import Classifier
+from ntlguard.models.runners import TorchRunner
+from ntlguard.models.tensors import tensors_of
+from ntlguard.ownership.marking.budget import CONFIDENCE, DEFAULT_BUDGET
+from ntlguard.ownership.marking.embed import Marking, mark_within
+from ntlguard.ownership.marking.layers import FEWEST_WEIGHTS, layers_to_mark
+from ntlguard.ownership.marking.sample import Sample
+from ntlguard.ownership.reference import About, Reference
+
+
+def add_noise(model: Classifier, key: Key, data: Dataset, device: torch.device) -> tuple[Marking | None, list[str]]:
+    """Changes the model. Returns what was added, and warnings."""
+    tensors = tensors_of(model.network)
+    runner = TorchRunner(model.spec, tensors, device)
+    marked = layers_to_mark(tensors, runner.head)
+    if sum(tensors[name].numel() for name in marked) < FEWEST_WEIGHTS:
+        return None, ["The model has too few weights for the weights and scores evidence."]
+    note("Adding the weights and scores evidence.")
+    sample = Sample.of(data, model.spec.preprocessing.size, DEFAULT_BUDGET)
+    about = About(marked=marked, spec=model.spec, data=data.name, labelled=True)
+    marking = mark_within(
+        Reference(about=about, tensors=tensors, images=sample.kept), key, runner, sample, DEFAULT_BUDGET
+    )
+    model.network.load_state_dict(marking.changes, strict=False)
+    return marking, doubts_about_cost(marking, sample, DEFAULT_BUDGET)
+
+
+def doubts_about_cost(marking: Marking, sample: Sample, budget: float) -> list[str]:
+    """Held-out images choose nothing, but they can show that the others were too easy."""
+    from scipy.stats import binom
+
+    if (marking.changed_answers or 0) > budget:
+        return [f"Even the faintest mark changes {marking.changed_answers:.2%} of the answers, over the budget."]
+    share, count = marking.changed_held_out, len(sample.held_out)
+    if share and round(share * count) > binom.ppf(CONFIDENCE, count, budget):
+        return [f"The noise changes {share:.2%} of the answers on held-out images, over the budget of {budget:.2%}."]
+    return []
