@@ -7,10 +7,10 @@ from dataclasses import asdict
 from ntlguard.attacks.base import Skipped
 from ntlguard.attacks.context import audit_context
 from ntlguard.attacks.judges import BarrierJudge, judge_for
-from ntlguard.attacks.plan import plan_audit, suite_for
+from ntlguard.attacks.plan import check_suite, plan_audit, suite_for
 from ntlguard.attacks.runner import cheapest, run_attacks
 from ntlguard.attacks.suite import MAX_COST
-from ntlguard.attacks.summary import doubts_about_rows, headline
+from ntlguard.attacks.summary import by_access, doubts_about_rows, headline
 from ntlguard.core.files import PathLike, as_path, optional_path
 from ntlguard.core.memory import reporting_memory
 from ntlguard.core.progress import note
@@ -35,10 +35,11 @@ def audit(
     device: str = "auto",
     report: PathLike | None = None,
     force: bool = False,
+    suite: str | None = None,
 ) -> AuditResult:
     """Attack a copy of your own model, and report how well its protection holds.
 
-    The suite is `standard-v1`. With `quick`, `attacks`, `steps` or `seed` it is called `custom`.
+    With `quick`, `attacks`, `steps` or `seed` the suite is called `custom`.
 
     Args:
         model: The model's file, which is only read.
@@ -52,6 +53,7 @@ def audit(
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         report: Where the web page goes. None: into the private folder.
         force: Replace an existing `report`.
+        suite: `standard-v1` or `standard-v2`. None: the second for a model with the `weights` evidence.
 
     Returns:
         A row for each attack, and the cheapest one that worked.
@@ -61,15 +63,17 @@ def audit(
         >>> print(found.headline)
     """
     started = time.monotonic()
-    suite = suite_for([attacks] if isinstance(attacks, str) else attacks, steps, seed, quick=quick)
+    names = [attacks] if isinstance(attacks, str) else attacks
+    check_suite(suite, names, steps, seed)
     place = pick_device(device)
     workspace, key_path = Workspace(as_path(model)), optional_path(key)
     page = Destination.checked("audit", report, force=force)
-    plan = plan_audit(workspace, key_path, data, target, suite)
+    plan = plan_audit(workspace, key_path, data, target, seed or 0)
+    chosen = suite_for(plan, suite, names, steps, seed, quick=quick)
     runtime = plan.model.source.runtime(place)
-    context = audit_context(plan.model, plan.key, plan.source, plan.target, plan.fresh, suite, runtime)
+    context = audit_context(plan.model, plan.key, plan.source, plan.target, plan.fresh, chosen, runtime, plan.claimed)
 
-    note(f"Auditing the {context.thief.protection} of {workspace.model} (suite {suite.name}, {place}).")
+    note(f"Auditing the {context.thief.protection} of {workspace.model} (suite {chosen.name}, {place}).")
     judge = judge_for(context)
     unattacked = judge.measure(context.thief.model)
     before, evidence = unattacked.finding, unattacked.evidence
@@ -78,23 +82,27 @@ def audit(
     rows = [row for row in found if isinstance(row, AttackResult)]
     limit = judge.limit if isinstance(judge, BarrierJudge) else None
     first = cheapest(rows) if before.outcome == "held" else None
+    each, without_patches = by_access(before, rows) if before.z else {}, "patches" not in plan.claimed.tests
     result = AuditResult(
-        suite=suite.name,
+        suite=chosen.name,
+        based_on=chosen.standard,
         quick=quick,
         model=workspace.model,
         protection=context.thief.protection.value,
         data=plan.source.name,
         target=plan.target.name if plan.target else None,
-        headline=headline(before, first, len(rows)),
+        headline=each["labels"].headline if without_patches else headline(before.outcome == "held", first, len(rows)),
+        evidence=list(plan.claimed.tests) if before.verdicts else [],
+        by_access=each,
         cheapest=first.name if first else None,
         before=before,
         attacks=rows,
         skipped={row.name: row.reason for row in found if isinstance(row, Skipped)},
-        warnings=[*plan.warnings, *doubts_about_rows(rows, suite, limit)],
+        warnings=[*plan.warnings, *doubts_about_rows(rows, chosen, limit)],
         max_cost=MAX_COST,
         max_recovered=limit,
         images=len((judge.blocked if isinstance(judge, BarrierJudge) else context.allowed).test),
-        settings=asdict(suite),
+        settings=asdict(chosen),
         seconds=time.monotonic() - started,
     )
     file = page.write(lambda: audit_page(result, evidence, plan.digest), existing_home(key_path, None) or workspace)

@@ -2,11 +2,21 @@
 
 from collections.abc import Callable, Iterable
 
+from ntlguard.attacks import chain
 from ntlguard.attacks.base import Attack, Skipped, Thief
-from ntlguard.attacks.inputs import blur, crop, halve, jpeg, mirror, noise, shift
-from ntlguard.attacks.labelled import finetune, patch, transntl
-from ntlguard.attacks.unlabelled import batch_norm, distil, least_likely, nci, shot, standardise
-from ntlguard.attacks.weights import prune, quantise
+from ntlguard.attacks.inputs import abstain, bgr, blur, crop, grey, halve, jam, jpeg, mirror, noise, notch, shift
+from ntlguard.attacks.labelled import finetune, new_task, patch, restore, transntl
+from ntlguard.attacks.unlabelled import (
+    batch_norm,
+    distil,
+    distil_labels,
+    least_likely,
+    nci,
+    shot,
+    stamp_search,
+    standardise,
+)
+from ntlguard.attacks.weights import four_bits, prune, quantise, remark, reparametrise, weight_noise
 
 ATTACKS: dict[str, Callable[[Thief], Iterable[Attack | Skipped]]] = {
     "jpeg": jpeg.attacks,
@@ -27,4 +37,18 @@ ATTACKS: dict[str, Callable[[Thief], Iterable[Attack | Skipped]]] = {
     "finetune": finetune.attacks,
     "patch": patch.attacks,
     "transntl": transntl.attacks,
+    "bgr": bgr.attacks,
+    "grey": grey.attacks,
+    "notch": notch.attacks,
+    "jam": jam.attacks,
+    "abstain": abstain.attacks,
+    "stamp-search": stamp_search.attacks,
+    "reparametrise": reparametrise.attacks,
+    "weight-noise": weight_noise.attacks,
+    "4-bit": four_bits.attacks,
+    "remark": remark.attacks,
+    "new-task": new_task.attacks,
+    "restore": restore.attacks,
+    "distil-labels": distil_labels.attacks,
+    "chain": chain.attacks,
 }

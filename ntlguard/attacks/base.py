@@ -70,6 +70,8 @@ class LabelBudget:
     domain: str
     images: Labelled
     steps: int
+    task: Callable[[Labelled], Labelled] | None = None
+    """Turns the domain's images into those of another task, on which the thief is then judged."""
 
     @property
     def budget(self) -> Budget:
@@ -87,6 +89,10 @@ class Attack:
     budget: Budget = field(default_factory=Budget)
     label_budget: LabelBudget | None = None
     """For a labelled attack: what a model of the thief's own would learn from instead."""
+    budgets: Mapping[str, Budget] = field(default_factory=dict)
+    """For the settings that need another."""
+    until_one_wins: bool = False
+    """The attempts are in order of price, and the first that beats every kind of evidence is taken."""
 
 
 @dataclass(frozen=True)

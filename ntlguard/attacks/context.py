@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ntlguard.attacks.access import Claimed
 from ntlguard.attacks.base import Apply, AttackerData, Thief
 from ntlguard.attacks.suite import Suite
 from ntlguard.core.kinds import Kind
@@ -41,6 +42,7 @@ class AuditContext:
     """Where the model is meant to work."""
     other: EvalSplits | None
     """Where it is meant to fail; for a mark, another domain that the thief may move it to."""
+    claimed: Claimed
 
 
 def audit_context(
@@ -51,19 +53,21 @@ def audit_context(
     fresh: Callable[[], Classifier],
     suite: Suite,
     runtime: Runtime,
+    claimed: Claimed | None = None,
 ) -> AuditContext:
     """Both data sets are numbered by the model's classes."""
     model, size = copy.deepcopy(model), model.spec.preprocessing.size
     own, allowed = _partition("source", source, size, suite)
     theirs, other = _partition("target", target, size, suite) if target else (None, None)
     protection, working = kind_to_audit(key, targeted=target is not None), own.unlabelled
-    if key and protection is Kind.LOCK:
+    claimed = claimed or Claimed()
+    if protection is Kind.MARK and claimed.reference and claimed.reference.stamp is not None:
+        _build_in(claimed.reference.stamp.to(runtime.device), model)  # Whoever serves a locked model has its stamp.
+    elif key and protection is Kind.LOCK:
         stamp = _adding(stamp_patch(key))
         other, allowed, working = allowed, _splits_under(allowed, stamp), stamp(working)
     elif key and protection is Kind.LICENCE:
-        # A licensee stamps whatever goes in. Not rounding lets gradients through.
-        patch = stamp_patch(key).to(runtime.device)
-        model.normalise = nn.Sequential(Apply(lambda images: (images + patch).clamp(0, 255)), model.normalise)
+        _build_in(stamp_patch(key).to(runtime.device), model)
     elif key and protection is Kind.GRID:
         grid = _adding(marks(key)[0])
         other = _splits_under(allowed, grid)
@@ -81,7 +85,12 @@ def audit_context(
         suite=suite,
         runtime=runtime,
     )
-    return AuditContext(thief=thief, key=key, allowed=allowed, other=other)
+    return AuditContext(thief=thief, key=key, allowed=allowed, other=other, claimed=claimed)
+
+
+def _build_in(stamp: Tensor, model: Classifier) -> None:
+    """A licensee stamps whatever goes in. Not rounding lets gradients through."""
+    model.normalise = nn.Sequential(Apply(lambda images: (images + stamp).clamp(0, 255)), model.normalise)
 
 
 def kind_to_audit(key: Key | None, *, targeted: bool) -> Kind:

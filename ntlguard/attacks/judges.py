@@ -2,11 +2,13 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
+from ntlguard.attacks.access import NoiseTests, verdicts
 from ntlguard.attacks.base import Attack, LabelBudget, at_rates
 from ntlguard.attacks.context import AuditContext, EvalSplits
 from ntlguard.attacks.fitting import learn
@@ -14,15 +16,19 @@ from ntlguard.attacks.suite import MAX_COST, MOST_RECOVERED
 from ntlguard.core.errors import DivergedError
 from ntlguard.core.kinds import Kind
 from ntlguard.data.pixels import Labelled
-from ntlguard.models.evaluation import Predictor, predictor
+from ntlguard.models.evaluation import Predictor
 from ntlguard.models.metrics import Scored
+from ntlguard.ownership.evidence.base import Evidence
 from ntlguard.ownership.evidence.combine import decide
-from ntlguard.ownership.evidence.patches import PatchEvidence, score_answers
-from ntlguard.ownership.queries import PROBES, query_suspect
-from ntlguard.results.audit import Attempt, Finding
+from ntlguard.ownership.evidence.patches import PROMISING_P, PatchEvidence, score_answers
+from ntlguard.ownership.evidence.scores import LOOKS
+from ntlguard.ownership.queries import PROBES, Answers, query_suspect
+from ntlguard.ownership.replies import Reply, Responder, responder_of
+from ntlguard.results.audit import Attempt, Finding, Verdicts
 from ntlguard.runtime import seeded
 
 Rank = tuple[float, ...]
+EVERY_ACCESS = len(Verdicts.model_fields)
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,13 @@ class Judge(ABC):
             attempts.append(attempt)
             if top is None or rank > top[0]:
                 top = rank, setting, model
+            if attack.until_one_wins and self.wins(rank):
+                break
         return (top[1], top[2], attempts) if top else None
+
+    def wins(self, rank: Rank) -> bool:
+        """Whether an attempt of this rank leaves the thief nothing to wish for."""
+        return False
 
     @abstractmethod
     def trial(self, attack: Attack, setting: str, model: nn.Module) -> tuple[Attempt, Rank]:
@@ -65,7 +77,8 @@ class Judge(ABC):
         """On held-out images."""
 
     def _answers(self, model: nn.Module) -> Predictor:
-        return predictor(model, self.size, self.thief.runtime.device)
+        respond = responder_of(model, self.size, self.thief.runtime.device)
+        return lambda images: respond(images).labels
 
     def _scored(self, model: nn.Module, data: Labelled) -> Scored:
         return Scored.of(self._answers(model), data)
@@ -76,49 +89,90 @@ class MarkJudge(Judge):
 
     def __init__(self, context: AuditContext) -> None:
         super().__init__(context)
-        self._validated = self._scored(self.thief.model, context.allowed.validation).accuracy
+        assert context.key is not None
+        self._key, allowed, device = context.key, context.allowed, self.thief.runtime.device
+        self._validated = self._scored(self.thief.model, allowed.validation).accuracy
+        spare = self.thief.source.unlabelled
+        for_trials = torch.cat([allowed.validation.images, spare])[: LOOKS[1]]
+        self._on_trial = NoiseTests(context.claimed, self._key, for_trials, device)
+        for_results = torch.cat([allowed.test.images, spare])[: LOOKS[-1]]
+        self._for_real = NoiseTests(context.claimed, self._key, for_results, device)
 
     def trial(self, attack: Attack, setting: str, model: nn.Module) -> tuple[Attempt, Rank]:
         found = self._scored(model, self._splits(attack.label_budget).validation).accuracy
-        evidence = self._evidence(model, self.context.allowed.validation, trial=True)
-        verdict = decide(evidence, does_the_task=True)[0]
+        evidence, by_scores = self._patches(model, self.context.allowed.validation, trial=True)
+        verdict = decide(evidence, does_the_task=True)[0] if evidence else "no-evidence"
+        usable = found >= self._validated - MAX_COST or bool(attack.label_budget and attack.label_budget.task)
         # A narrow loss may not repeat on other probes, so a clear one that keeps the model's use goes first.
         clear = verdict == "no-evidence" and found >= self._validated - MAX_COST
-        rank = (1 + clear, found) if verdict != "owned" else (0, math.log(evidence.p_value), -evidence.effect)
-        return Attempt(setting=setting, accuracy=found, verdict=verdict), rank
+        rank = (0, evidence.log10_p, -evidence.effect) if evidence and verdict == "owned" else (1 + clear, found)
+        if not self.thief.suite.weighs_all_evidence:
+            return Attempt(setting=setting, accuracy=found, verdict=verdict), rank
+        noise = self._on_trial.run(model)
+        each = verdicts({**noise, **by_scores}, evidence, does_the_task=True)
+        escapes = sum(it != "owned" for _, it in each) if usable else 0
+        # Where the weights outlast every setting, the one that weakens them most says most.
+        faintness = -noise["weights"].z if usable and "weights" in noise and 0 < escapes < EVERY_ACCESS else -math.inf
+        return Attempt(setting=setting, accuracy=found, verdict=verdict, verdicts=each), (escapes, faintness, *rank)
+
+    def wins(self, rank: Rank) -> bool:
+        return self.thief.suite.weighs_all_evidence and rank[0] == EVERY_ACCESS
 
     def measure(self, model: nn.Module, label_budget: LabelBudget | None = None) -> Measurement:
         own, used = self.context.allowed.test, self._splits(label_budget).test
-        clean, evidence = self._scored(model, own), self._evidence(model, own)
-        verdict = decide(evidence, does_the_task=clean.does_the_task)[0]
+        clean, (evidence, by_scores) = self._scored(model, own), self._patches(model, own)
+        noise = self._for_real.run(model)
+        each = verdicts({**noise, **by_scores}, evidence, does_the_task=clean.does_the_task)
         before = self.clean
-        if used is not own:  # A thief who moves the model to another domain cares for that one alone.
-            clean, before = self._scored(model, used), self._scored(self.thief.model, used).accuracy
+        if used is not own:  # A thief who moves the model to another domain or task cares for that one alone.
+            clean = self._scored(model, used)
+            is_new = label_budget and label_budget.task
+            before = clean.accuracy if is_new else self._scored(self.thief.model, used).accuracy
         ruined = round(before - clean.accuracy, 9) > MAX_COST or not clean.does_the_task
         finding = Finding(
-            outcome="held" if verdict == "owned" else "ruined" if ruined else "broken",
+            outcome="held" if each.labels == "owned" else "ruined" if ruined else "broken",
             clean_accuracy=clean.accuracy,
             clean_cost=before - clean.accuracy,
-            verdict=verdict,
-            p_value=evidence.p_value,
-            effect=evidence.effect,
+            verdict=each.labels,
+            p_value=evidence.p_value if evidence else 1,
+            effect=evidence.effect if evidence else 0,
+            verdicts=each,
+            z={kind: it.z for kind, it in noise.items()},
+            usable=not ruined,
         )
         return Measurement(finding, evidence)
 
     def _splits(self, label_budget: LabelBudget | None) -> EvalSplits:
-        return (
-            self.context.other
-            if self.context.other and label_budget and label_budget.domain == "target"
-            else self.context.allowed
-        )
+        allowed, other = self.context.allowed, self.context.other
+        if label_budget and (task := label_budget.task):
+            return EvalSplits(validation=task(allowed.validation), test=task(allowed.test))
+        return other if other and label_budget and label_budget.domain == "target" else allowed
 
-    def _evidence(self, model: nn.Module, data: Labelled, *, trial: bool = False) -> PatchEvidence:
-        """In a fixed order, so that an audit repeats. A model in hand does not drift."""
-        key = self.context.key
-        assert key is not None
-        return score_answers(
-            query_suspect(self._answers(model), key, data.images[:PROBES], trial=trial, shuffled=False)
-        )
+    def _patches(
+        self, model: nn.Module, data: Labelled, *, trial: bool = False
+    ) -> tuple[PatchEvidence | None, dict[str, Evidence]]:
+        """By labels, and by scores too where the claim allows that.
+
+        In a fixed order, so that an audit repeats. A model in hand does not drift.
+        """
+        claimed, respond = self.context.claimed, responder_of(model, self.size, self.thief.runtime.device)
+        if "patches" not in claimed.tests:
+            return None, {}
+
+        def ask(way: Responder, *, trial: bool) -> Answers:
+            return query_suspect(way, self._key, data.images[:PROBES], trial=trial, shuffled=False)
+
+        def swapped(images: Tensor) -> Reply:
+            return respond(images.flip(1))
+
+        ways = [ask(respond, trial=trial)]
+        by_labels = [score_answers(replace(ways[0], lead_lost=None))]
+        tries_bgr = self.thief.suite.weighs_all_evidence and not trial and not by_labels[0].proves
+        if tries_bgr and score_answers(ask(swapped, trial=True)).p_value <= PROMISING_P:
+            ways.append(ask(swapped, trial=False))
+            by_labels.append(score_answers(replace(ways[1], lead_lost=None)))
+        best = partial(max, key=lambda evidence: (evidence.proves, -evidence.p_value))
+        return best(by_labels), {"patches": best(map(score_answers, ways))} if claimed.reference else {}
 
 
 class BarrierJudge(Judge):

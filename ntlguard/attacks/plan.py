@@ -9,8 +9,9 @@ from pathlib import Path
 import torch
 
 from ntlguard.attacks import ATTACKS
+from ntlguard.attacks.access import Claimed
 from ntlguard.attacks.context import LEAST_TRAINING_IMAGES, kind_to_audit
-from ntlguard.attacks.suite import Suite
+from ntlguard.attacks.suite import SUITES, Suite, SuiteV2
 from ntlguard.core.errors import InputError, NtlguardError, require_choice, require_range
 from ntlguard.core.files import PathLike
 from ntlguard.core.kinds import Kind
@@ -20,11 +21,16 @@ from ntlguard.data.domains import matched, require_other_data
 from ntlguard.keys.key import Key, read_key
 from ntlguard.models.backbones import new_classifier
 from ntlguard.models.classifier import Classifier
+from ntlguard.models.description import Description
 from ntlguard.models.io.keyed import require_same_size
 from ntlguard.models.io.load import load_model
+from ntlguard.models.io.onnx_graph import is_onnx
+from ntlguard.models.io.stored import open_stored
 from ntlguard.models.sources.base import architecture_of
 from ntlguard.models.tensors import tensor_digest, tensors_of
+from ntlguard.ownership.holdings import Holding, claims_in, holdings_of, homes_near
 from ntlguard.ownership.queries import require_probes
+from ntlguard.ownership.reference import Reference
 from ntlguard.protections import PROTECTIONS
 from ntlguard.protections.base import Protection
 from ntlguard.results.training import TrainResult
@@ -42,44 +48,74 @@ class AuditPlan:
     target: Dataset | None
     fresh: Callable[[], Classifier]
     warnings: list[str]
+    claimed: Claimed
+    has_noise: bool
+    """Whether the model has the `weights` evidence, also where its lock is what is audited."""
 
 
 def plan_audit(
-    workspace: Workspace, key: Path | None, data: PathLike | None, target: PathLike | None, suite: Suite
+    workspace: Workspace, key: Path | None, data: PathLike | None, target: PathLike | None, seed: int
 ) -> AuditPlan:
-    model, record = load_model(workspace.model), workspace.record(key)
+    record = workspace.record(key)
     recorded = PROTECTIONS.get(record.task) if record else None
     # A folder keeps its key for ever, even once it has gone on to hold a model without one.
     if key is None and (recorded.purpose if recorded else os.path.lexists(workspace.key)):
         key = workspace.key
     secret = None if key is None else read_key(key)
-    if secret and key:
+    holding = _holding(workspace, secret, key)
+    reference = holding.reference() if holding and holding.claim.salt else None
+    claimed = Claimed(tuple(holding.claim.tests), reference) if holding and reference else Claimed()
+    model = _open(workspace.model, reference)
+    if secret and key and "patches" in claimed.tests:
         require_same_size(secret, key, model, workspace.model)
-    elif target is None:
+    elif target is None and not secret:
         target = _recorded_target(workspace, record, recorded)
     protection = kind_to_audit(secret, targeted=target is not None)
     if protection is Kind.GRID and target is not None:
         raise InputError(
             "--target: a model with the grid is audited on its own images under the grid.", "Drop the flag."
         )
-    data = workspace.recorded_source(key) if data is None else data
+    if data is None:
+        data = reference.data if reference and reference.data and not record else workspace.recorded_source(key)
     if target is not None:
         require_other_data(target, "--target", data, "--data")
 
     source = _usable(data, "--data", model)
-    if protection is Kind.MARK:
+    if protection is Kind.MARK and "patches" in claimed.tests:
         require_probes(source.test, f"--data {source.name}")
     other = None if target is None else _usable(target, "--target", model)
-    start, warnings = _public_start(model, record, suite)
+    start, warnings = _public_start(model, record, seed)
+    digest = tensor_digest(tensors_of(model.network))
     return AuditPlan(
         model=model,
-        digest=tensor_digest(tensors_of(model.network)),
+        digest=digest,
         key=secret,
         source=source,
         target=other,
         fresh=lambda: copy.deepcopy(start),
         warnings=warnings,
+        claimed=claimed,
+        has_noise=bool(reference) or any(it.salt and it.tensor_digest == digest for it in claims_in(workspace)),
     )
+
+
+def _holding(workspace: Workspace, key: Key | None, path: Path | None) -> Holding | None:
+    """The claim to this very model, or else the key's newest."""
+    holdings = holdings_of(key, homes_near(path, workspace)) if key and path else []
+    digest = tensor_digest(open_stored(workspace.model).tensors) if len(holdings) > 1 else None
+    return max(holdings, key=lambda holding: holding.claim.tensor_digest == digest, default=None)
+
+
+def _open(path: Path, reference: Reference | None) -> Classifier:
+    """`mark` leaves a model in its own form, which may say nothing of its architecture."""
+    if reference is None:
+        return load_model(path)
+    if reference.about.spec is None or reference.graph or is_onnx(path):
+        raise InputError(
+            f"{path}: the attacks need a PyTorch network, and this is an ONNX file or one of an unknown architecture.",
+            "Audit weights that were marked with --data or --backbone.",
+        )
+    return load_model(path, Description.of(reference.about.spec), pickles=True)
 
 
 def _recorded_target(workspace: Workspace, record: RunRecord | None, protection: type[Protection] | None) -> str:
@@ -113,14 +149,14 @@ def _usable(name: PathLike, flag: str, model: Classifier) -> Dataset:
     return data
 
 
-def _public_start(model: Classifier, record: RunRecord | None, suite: Suite) -> tuple[Classifier, list[str]]:
+def _public_start(model: Classifier, record: RunRecord | None, seed: int) -> tuple[Classifier, list[str]]:
     """The network that a thief could have without stealing: with published weights, unless the run did without."""
     spec = model.spec
     warnings: list[str] = []
     settings = record.settings if record else None
     same = settings and architecture_of(settings.backbone) == spec.architecture
     backbone = settings.backbone if settings and same else spec.architecture
-    with seeded(suite.seed, torch.device("cpu")):
+    with seeded(seed, torch.device("cpu")):
         if settings is None or settings.pretrained:
             try:
                 return new_classifier(backbone, spec.classes, spec.preprocessing.size, pretrained=True), warnings
@@ -132,12 +168,20 @@ def _public_start(model: Classifier, record: RunRecord | None, suite: Suite) -> 
         return new_classifier(backbone, spec.classes, spec.preprocessing.size, pretrained=False), warnings
 
 
-def suite_for(attacks: Sequence[str], steps: int | None, seed: int | None, *, quick: bool) -> Suite:
+def check_suite(name: str | None, attacks: Sequence[str], steps: int | None, seed: int | None) -> None:
     require_range("--steps", steps, 1, MAX_STEPS, "the most steps per attempt")
     require_range("--seed", seed, 0, MAX_SEED, "the seed")
-    for name in attacks:
-        require_choice("--attack", name, ATTACKS)
-    suite = Suite().quick() if quick else Suite()
+    if name is not None:
+        require_choice("--suite", name, SUITES)
+    for attack in attacks:
+        require_choice("--attack", attack, ATTACKS)
+
+
+def suite_for(
+    plan: AuditPlan, name: str | None, attacks: Sequence[str], steps: int | None, seed: int | None, *, quick: bool
+) -> Suite:
+    suite = SUITES[name]() if name else SuiteV2() if plan.has_noise else Suite()
+    suite = suite.quick() if quick else suite
     if attacks:
         suite = replace(suite, attacks=tuple(name for name in ATTACKS if name in attacks))
     return replace(suite.capped(steps) if steps else suite, seed=suite.seed if seed is None else seed)

@@ -35,21 +35,15 @@ def _run(family: str, attack: Attack, judge: Judge) -> AttackResult | Skipped:
         survived=finding.outcome != "broken",
         attempts=attempts,
         seconds=time.monotonic() - started,
-        **attack.budget.model_dump(),
+        **attack.budgets.get(setting, attack.budget).model_dump(),
         **finding.model_dump(),
     )
 
 
-def cheapest(rows: list[AttackResult]) -> AttackResult | None:
-    """Of those that worked. Stamped images are dearest, then labels, then gradient steps, then unlabelled images."""
+def cheapest(rows: list[AttackResult], access: str | None = None) -> AttackResult | None:
+    """Of those that worked: against the verdict for this kind of access, or else against the protection."""
     return min(
-        (row for row in rows if not row.survived),
-        key=lambda row: (
-            row.stamped_images > 0,
-            row.labelled_images,
-            row.steps,
-            row.unlabelled_images,
-            row.clean_cost if row.recovered is None else -row.recovered,
-        ),
+        (row for row in rows if (row.escapes(access) if access else not row.survived)),
+        key=lambda row: (*row.price, row.clean_cost if row.recovered is None else -row.recovered),
         default=None,
     )

@@ -1,12 +1,15 @@
 """`ntlguard audit`."""
 
 from collections.abc import Iterator
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 import ntlguard
 from ntlguard.cli.common import Data, Device, Json, Model, ReplaceReport, Report, row, run
+
+if TYPE_CHECKING:
+    from ntlguard.results.audit import AttackResult
 
 
 def audit(
@@ -17,6 +20,10 @@ def audit(
     data: Data = None,
     target: Annotated[
         str | None, Option(metavar="DATA", help="The domain that the thief wants. Default: the one the run recorded.")
+    ] = None,
+    suite: Annotated[
+        str | None,
+        Option(metavar="NAME", help="standard-v1 or standard-v2. Default: v2 for weights evidence, else v1."),
     ] = None,
     quick: Annotated[bool, Option("--quick", help="Every attack, but with less training and fewer images.")] = False,
     attack: Annotated[list[str] | None, Option(metavar="NAME", help="Run only this attack. May be repeated.")] = None,
@@ -29,7 +36,7 @@ def audit(
 ) -> None:
     """Attack a copy of your model, and see how well its protection holds.
 
-    The suite is standard-v1. With --quick, --attack, --steps or --seed it is called custom.
+    With --quick, --attack, --steps or --seed the suite is called custom.
     """
     run(
         lambda: ntlguard.audit(
@@ -44,6 +51,7 @@ def audit(
             device=device,
             report=report,
             force=force,
+            suite=suite,
         ),
         describe,
         as_json=as_json,
@@ -51,6 +59,40 @@ def audit(
 
 
 def describe(result: "ntlguard.AuditResult") -> Iterator[str]:
+    yield from _by_access(result) if result.by_access else _by_outcome(result)
+    yield from (row("skipped", f"{name}: {reason}") for name, reason in result.skipped.items())
+    yield from (row("warning", warning) for warning in result.warnings)
+    if result.report:
+        yield row("report", result.report)
+    yield "An attack that was not tried may still work."
+
+
+def _budget(it: "AttackResult") -> str:
+    return (
+        f"{it.labelled_images:7,}{it.unlabelled_images + it.stamped_images:8,}{it.steps:7,}{100 * it.clean_cost:z7.1f}"
+    )
+
+
+def _by_access(result: "ntlguard.AuditResult") -> Iterator[str]:
+    from ntlguard.report.audit import GIVES
+
+    yield from (f"If the thief {GIVES[access]}: {it.headline}" for access, it in result.by_access.items())
+    yield f"Suite {result.suite}{f' (from {result.based_on})' * (result.suite != result.based_on)}."
+    yield f"Before any attack: {result.before.summary}"
+    yield ""
+    width = max((len(attack.name) for attack in result.attacks), default=6) + 2
+    accesses = "".join(f"{name:>14}" for name in ("by file", "by scores", "by labels"))
+    yield f"{'attack':<{width}}{'labels':>7}{'images':>8}{'steps':>7}{'cost':>7}{accesses}"
+    for it in result.attacks:
+        shown = (verdict.upper() if it.escapes(access) else verdict for access, verdict in it.verdicts or ())
+        yield f"{it.name:<{width}}{_budget(it)}{''.join(f'{verdict:>14}' for verdict in shown)}"
+    yield ""
+    yield row("images", "those without labels")
+    yield row("cost", "points of clean accuracy lost")
+    yield row("CAPITALS", f"the thief gets away, at a cost of {100 * result.max_cost:.0f} points or less")
+
+
+def _by_outcome(result: "ntlguard.AuditResult") -> Iterator[str]:
     marked = result.protection == "mark"
     worked = sum(not attack.survived for attack in result.attacks)
     yield result.headline
@@ -63,9 +105,8 @@ def describe(result: "ntlguard.AuditResult") -> Iterator[str]:
     for it in result.attacks:
         alone = "" if it.without_model is None else f"{it.without_model:.1%}"
         last = f"{it.verdict:>14}{it.p_value:8.0e}" if marked else f"{it.recovered:11.1%}{alone:>10}"
-        budget = f"{it.labelled_images:7,}{it.unlabelled_images + it.stamped_images:8,}{it.steps:7,}"
         outcome = it.outcome if it.survived else it.outcome.upper()
-        yield f"{it.name:<{width}}{outcome:<8}{budget}{100 * it.clean_cost:7.1f}{last}"
+        yield f"{it.name:<{width}}{outcome:<8}{_budget(it)}{last}"
     yield ""
     yield row("images", "those without labels")
     yield row("cost", "points of clean accuracy lost")
@@ -74,8 +115,3 @@ def describe(result: "ntlguard.AuditResult") -> Iterator[str]:
     else:
         yield row("BROKEN", f"over {result.max_recovered:.1%} recovered")
         yield row("no model", "what the same budget buys without your model")
-    yield from (row("skipped", f"{name}: {reason}") for name, reason in result.skipped.items())
-    yield from (row("warning", warning) for warning in result.warnings)
-    if result.report:
-        yield row("report", result.report)
-    yield "An attack that was not tried may still work."

@@ -56,9 +56,14 @@ def _balanced_signs(draws: Tensor) -> Tensor:
     return torch.where(ranks < TILE**2 // 2, 1.0, -1.0).unflatten(-1, (TILE, TILE))
 
 
+def cell_of_each_pixel(size: int, device: torch.device) -> Tensor:
+    """Along one side."""
+    return torch.arange(size, device=device) * CELLS_PER_SIDE // size % TILE
+
+
 def render(tiles: Tensor, size: int, value: float) -> Tensor:
     """Repeat tiles over an image, at +-value / 2: the energy of the grid of that value."""
-    cell = torch.arange(size, device=tiles.device) * CELLS_PER_SIDE // size % TILE
+    cell = cell_of_each_pixel(size, tiles.device)
     return (tiles * (value / 2))[..., cell].index_select(-2, cell)
 
 

@@ -70,7 +70,10 @@ class TestImages:
         if self._data is None:
             return reference.images.images.expand(-1, 3, -1, -1)
         framing = reference.about.spec.preprocessing
-        return ordinary_images(framed(self.found, framing, most_training=most), framing.size, most).images
+        data = framed(self.found, framing, most_training=most)
+        test = data.test.sample(most)
+        splits = test, data.train.sample(most - len(test))
+        return torch.cat([prepare(split, framing.size).images for split in splits if len(split)])
 
     def dataset(self, suspect: Suspect) -> Dataset:
         """For the patch test and the accuracies, as the suspect sees them at the key's size."""
@@ -99,10 +102,3 @@ class TestImages:
 def as_dataset(images: Labelled, name: str, classes: tuple[str, ...]) -> Dataset:
     split = Split(images.images.permute(0, 2, 3, 1).numpy(), images.labels.numpy())
     return Dataset(name=name, classes=classes, train=split.take(slice(0)), test=split)
-
-
-def ordinary_images(data: Dataset, size: int, most: int) -> Labelled:
-    """Held-out images, and training images where those are too few."""
-    test = data.test.sample(most)
-    parts = [prepare(split, size) for split in (test, data.train.sample(most - len(test))) if len(split)]
-    return Labelled(torch.cat([part.images for part in parts]), torch.cat([part.labels for part in parts]))

@@ -4,6 +4,7 @@ Its digest is the noise's salt. So none of it can be made up once the noise is k
 """
 
 import hashlib
+import json
 import os
 from dataclasses import dataclass
 from functools import cached_property
@@ -38,8 +39,6 @@ class About(BaseModel, frozen=True):
     """The tensors that take the `weights` noise."""
     spec: ModelSpec | None = None
     """None for an architecture that is unknown."""
-    data: str | None = None
-    """Where the images came from."""
     labelled: bool = False
     """False where the model's own answers stand in for their labels."""
 
@@ -51,6 +50,8 @@ class Reference:
     tilt: Tilt | None = None
     images: Labelled | None = None
     """Ordinary ones, as the model sees them, so that the private folder is enough to verify."""
+    data: str | None = None
+    """Where they came from. No test depends on that, so the salt leaves it out."""
     stamp: Tensor | None = None
     """What a locked model needs on its input."""
     graph: bytes | None = None
@@ -73,7 +74,8 @@ class Reference:
         return _salt(canonical_json(self.about.model_dump()), self._parts())
 
     def serialise(self) -> bytes:
-        return safetensors.torch.save(self._parts(), {_METADATA_KEY: canonical_json(self.about.model_dump())})
+        metadata = {_METADATA_KEY: canonical_json(self.about.model_dump()), "data": json.dumps(self.data)}
+        return safetensors.torch.save(self._parts(), metadata)
 
     def runner(self, device: torch.device) -> Runner:
         assert self.about.spec is not None
@@ -90,8 +92,8 @@ def read_reference(path: Path, salt: str) -> Reference:
     try:
         with safe_open(path, "pt") as file:
             parts = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            about = (file.metadata() or {}).get(_METADATA_KEY, "")
-    except (SafetensorError, OSError):
+            about, data = file.metadata()[_METADATA_KEY], json.loads(file.metadata()["data"])
+    except (SafetensorError, OSError, KeyError, TypeError, ValueError):
         raise altered from None
     if _salt(about, parts) != salt:
         raise altered
@@ -100,6 +102,7 @@ def read_reference(path: Path, salt: str) -> Reference:
         tensors={name.removeprefix(_MODEL): it for name, it in parts.items() if name.startswith(_MODEL)},
         tilt=Tilt(parts["directions"], parts["components"]) if "directions" in parts else None,
         images=Labelled(parts["images"], parts["labels"]) if "images" in parts else None,
+        data=data,
         stamp=parts.get("stamp"),
         graph=parts["graph"].numpy().tobytes() if "graph" in parts else None,
     )

@@ -18,7 +18,7 @@ _FAINTEST_VARIANCE = 1e-6
 @dataclass(frozen=True)
 class Tilt:
     directions: Tensor
-    """Features x directions. Along each, the head's input has mean 0 and deviation 1."""
+    """Features x directions. Along each, the head's input has mean 0 and a deviation of at most 1."""
     components: Tensor
     """Classes x components: the logits' leading ones, orthonormal."""
 
@@ -37,8 +37,11 @@ def margins(logits: Tensor) -> Tensor:
     return first - second
 
 
-def find_tilt(features: Tensor, logits: Tensor) -> Tilt | None:
-    """From the unmarked model alone. None if its classes and features leave too little room."""
+def find_tilt(features: Tensor, logits: Tensor, blocked: Tensor | None = None) -> Tilt | None:
+    """From the unmarked model alone. None if its classes and features leave too little room.
+
+    `blocked` are the features of images on which a protected model must go on failing.
+    """
     features, centred = features.double(), (logits - logits.mean(1, keepdim=True)).double()
     centred = centred - centred.mean(0)
     count = min(logits.shape[1] - 1, MOST_COMPONENTS, len(logits))
@@ -57,4 +60,9 @@ def find_tilt(features: Tensor, logits: Tensor) -> Tilt | None:
     # Answers change where the model is in doubt, so take the directions that are quietest there.
     doubtful = white[margins(logits).argsort()[: max(1, int(_DOUBTFUL_SHARE * len(logits)))]] @ free
     quietest = torch.linalg.eigh(doubtful.T @ doubtful).eigenvectors[:, :DIRECTIONS]
-    return Tilt((whiten @ free @ quietest).float().contiguous(), components.float().contiguous())
+    directions = whiten @ free @ quietest
+    if blocked is not None:  # They lie far from the others, where whitening would make the tilt steep.
+        along = blocked.double() @ directions
+        loudness, axes = torch.linalg.eigh(along.T @ along / len(along))
+        directions = directions @ axes / (1 + loudness.clamp(min=0)).sqrt()
+    return Tilt(directions.float().contiguous(), components.float().contiguous())

@@ -87,9 +87,7 @@ def run_training(request: Request, options: Options) -> RunResult:
         phases = loop.run(method.phases(), resumed)
 
         def finish() -> bytes:
-            marking, doubts = None, list[str]()
-            if plan.key and plan.adds_noise:
-                marking, doubts = add_noise(method.student, plan.key, plan.source, place)
+            marking, doubts = add_noise(method.student, plan, runtime) if plan.adds_noise else (None, [])
             run = TrainedRun(
                 workspace=workspace,
                 key=(request.key or workspace.key) if plan.key else None,

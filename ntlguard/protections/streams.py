@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+import torch
 from torch import Tensor
 
 from ntlguard.augment.handling import handle
 from ntlguard.config.settings import Schedule, Settings
 from ntlguard.data.dataset import Dataset
+from ntlguard.data.pixels import Labelled
 from ntlguard.keys.key import Key
 from ntlguard.models.backbones import new_classifier
 from ntlguard.models.classifier import Classifier
@@ -17,6 +19,8 @@ from ntlguard.protections.samplers import BatchSampler, Sampler
 from ntlguard.runtime import Runtime
 from ntlguard.training.checkpoint import under, within
 from ntlguard.training.phases import Batch, Rehearsal
+
+_BLOCKED_BATCH, _BLOCKED_BATCHES = 64, 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +83,13 @@ class TwoStreams:
         """Both streams, before everyday handling."""
         images, labels = self.source.take(schedule.allowed_batch)
         return Batch(images, labels, images[:0], labels[:0])
+
+    def blocked_sample(self) -> Labelled:
+        """From the blocked stream, as it is at the end of training."""
+        schedule = self.settings.distil.model_copy(update={"allowed_batch": 1, "blocked_batch": _BLOCKED_BATCH})
+        batches = (self.compose(schedule, 1) for _ in range(_BLOCKED_BATCHES))
+        drawn = [(batch.blocked.byte().cpu(), batch.blocked_labels.cpu()) for batch in batches]
+        return Labelled(*map(torch.cat, zip(*drawn, strict=True)))
 
     def rehearsal(self, schedule: Schedule, elapsed: float) -> Rehearsal:
         images, labels = self.attacker_images(self.settings.hardening.images)

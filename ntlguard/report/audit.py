@@ -1,5 +1,7 @@
 """The page of `audit`."""
 
+from dataclasses import replace
+
 from ntlguard.core.kinds import Kind
 from ntlguard.ownership.evidence.patches import PatchEvidence
 from ntlguard.report import plots
@@ -16,8 +18,9 @@ _THIEVES = {
     Kind.RESTRICTION: "wants the model to work on the domain that it should fail on",
     Kind.GRID: "wants the model to work under the public grid",
 }
+GIVES = {"weights": "publishes the file", "scores": "serves scores", "labels": "serves only labels"}
 _METHOD = (
-    "Only these attacks were tried, one at a time. Others, or two of these together, may do better.",
+    "Only these attacks were tried. Others, or other combinations of these, may do better.",
     "The thief's images came from the data's training split, and each attack's best setting was picked with further "
     "labelled images from there. A real thief may have less.",
     "Each attack ran once. A result near a threshold may fall the other way next time.",
@@ -41,7 +44,7 @@ def audit_page(result: AuditResult, evidence: PatchEvidence | None, digest: str)
         )
     caption = "One bar for each attack, in the order of the table below."
     figure = Figure(plots.attacks(rows, result.max_recovered), caption) if rows else None
-    return Page(
+    page = Page(
         title=f"Audit, suite {result.suite}",
         verdict=result.headline,
         tone="good" if before.outcome == "held" and not worked else "bad",
@@ -69,6 +72,40 @@ def audit_page(result: AuditResult, evidence: PatchEvidence | None, digest: str)
             "Time": f"{result.seconds:,.0f} s",
         },
     )
+    return _by_access(page, result) if result.by_access else page
+
+
+def _by_access(page: Page, result: AuditResult) -> Page:
+    """For a model with several kinds of evidence, what matters is how much the thief gives away."""
+
+    def badge(row: AttackResult, access: str, verdict: str) -> Badge:
+        ruined = Badge("model ruined", "unsure")
+        return Badge("caught", "good") if verdict == "owned" else Badge("gets away", "bad") if row.usable else ruined
+
+    rows: list[list[str | Badge]] = [
+        [_title(row), row.needs, f"{100 * row.clean_cost:z.1f}", *(badge(row, *it) for it in row.verdicts or ())]
+        for row in result.attacks
+    ]
+    headings = ["Attack", "The thief needs", "Points lost", *(it.capitalize() for it in GIVES.values())]
+    rule = (
+        "The thief gets away if the ownership test no longer says 'owned', and the model lost at most "
+        f"{100 * result.max_cost:.0f} points of accuracy. The less a thief gives away, the fewer tests can be run."
+    )
+    beaten = [GIVES[access] for access in GIVES if any(it.escapes(access) for it in (result.before, *result.attacks))]
+    return replace(
+        page,
+        verdict=f"A thief who {beaten[0]} can get away." if beaten else "No attack that was tried gets away.",
+        tone="bad" if beaten else "good",
+        lead=[f"If the thief {GIVES[access]}: {it.headline}" for access, it in result.by_access.items()],
+        sections=[
+            Section(heading="The attacks", text=[rule], table=Table(headings, rows, numbers=(2,))),
+            *page.sections[1:],
+        ],
+    )
+
+
+def _title(row: AttackResult) -> str:
+    return f"{row.title} ({row.setting})" if len(row.attempts) > 1 or row.attack == "chain" else row.title
 
 
 def _table(result: AuditResult) -> Table:
@@ -76,8 +113,7 @@ def _table(result: AuditResult) -> Table:
 
     def cells(row: AttackResult) -> list[str | Badge]:
         seen = [f"{row.verdict}", f"{row.p_value:.0e}"] if marked else map(percent, (row.recovered, row.without_model))
-        name = f"{row.title} ({row.setting})" if len(row.attempts) > 1 else row.title
-        return [name, row.needs, _OUTCOMES[row.outcome], f"{100 * row.clean_cost:z.1f}", *seen]
+        return [_title(row), row.needs, _OUTCOMES[row.outcome], f"{100 * row.clean_cost:z.1f}", *seen]
 
     last = ["Verdict", "p"] if marked else ["Accuracy recovered", "Without the model"]
     headings = ["Attack", "The thief needs", "Protection", "Points lost in normal use", *last]

@@ -27,6 +27,20 @@ class Budget(Record):
         images = " and ".join(f"{count:,} {kind}" for kind, count in amounts.items() if count) or "no data"
         return f"{images} and {f'{self.steps:,} steps of' if self.steps else 'no'} training"
 
+    @property
+    def price(self) -> tuple[int, ...]:
+        """Stamped images are dearest, then labels, then gradient steps, then unlabelled images."""
+        return self.stamped_images > 0, self.labelled_images, self.steps, self.unlabelled_images
+
+
+class Verdicts(Record):
+    """What `verify` says of a mark, by what the thief gives away."""
+
+    weights: Verdict
+    """The thief publishes the file."""
+    scores: Verdict
+    labels: Verdict
+
 
 class Finding(Record):
     """A model after an attack, on held-out images. A mark has a verdict; anything else has `recovered`."""
@@ -41,9 +55,21 @@ class Finding(Record):
     recovered: float | None = None
     without_model: float | None = None
     """What the same budget buys with no stolen model."""
+    verdicts: Verdicts | None = None
+    """For a mark. The fields above are about labels alone."""
+    z: dict[str, float] = {}
+    """Of the `weights` and `scores` evidence."""
+    usable: bool | None = None
+    """For a mark: whether the attack cost the thief no more than `max_cost`."""
+
+    def escapes(self, access: str) -> bool:
+        return bool(self.verdicts and self.usable and getattr(self.verdicts, access) != "owned")
 
     @property
     def summary(self) -> str:
+        if self.z and self.verdicts:
+            listed = ", ".join(f"{access} {verdict}" for access, verdict in self.verdicts)
+            return f"{listed} (clean accuracy {self.clean_accuracy:.1%})"
         seen = f"{self.verdict}, p = {self.p_value:.0e}" if self.verdict else f"{self.recovered:.1%} where blocked"
         return f"{self.outcome} ({seen}; clean accuracy {self.clean_accuracy:.1%})"
 
@@ -55,6 +81,7 @@ class Attempt(Record):
     accuracy: float
     verdict: Verdict | None = None
     """Estimated from a ninth of the controls."""
+    verdicts: Verdicts | None = None
 
 
 class _Named(Record):
@@ -69,6 +96,11 @@ class AttackResult(Finding, Budget, _Named):
     setting: str
     attempts: list[Attempt]
     seconds: float
+
+
+class ByAccess(Record):
+    headline: str
+    cheapest: str | None
 
 
 class AuditResult(Result):
@@ -91,7 +123,15 @@ class AuditResult(Result):
     settings: dict[str, Any]
     seconds: float
     report: Path | None = None
+    based_on: str = "standard-v1"
+    """The suite, also where `suite` is `custom`."""
+    evidence: list[str] = []
+    """The kinds that a mark's claim lists."""
+    by_access: dict[str, ByAccess] = {}
+    """With `weights` evidence: `headline` and `cheapest` for each of the `verdicts`."""
 
     @property
     def exit_code(self) -> int:
+        if self.before.verdicts and self.evidence and "patches" not in self.evidence:
+            return 0 if self.before.verdicts.weights == "owned" else 3
         return 0 if self.before.outcome == "held" else 3

@@ -1,7 +1,7 @@
 """How strong a change of the logits may be, for a budget of changed answers."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ CONFIDENCE = 0.95
 # Counting settles nothing unless the bound lets a few answers change.
 _FEWEST_CHANGES = 3
 _CAUTION = 0.4
+_MOST_UNBLOCKED = 0.01
 _WARP = 0.2
 _NEAR_TIES = 0.1
 
@@ -45,29 +46,44 @@ def changed_share(before: Tensor, after: Tensor) -> float:
     return int((before.argmax(1) != after.argmax(1)).sum()) / len(before)
 
 
+def _expected_changes(before: Tensor, after: Tensor) -> float:
+    """For few images: how densely the margins lie near zero, times how far they move towards it."""
+    first, second = (after - before).gather(1, before.topk(2).indices).T
+    near = min(float(half.quantile(_NEAR_TIES)) for half in margins(before).view(2, -1))
+    return _NEAR_TIES / max(near, 1e-12) * float((first - second).abs().mean()) / 2
+
+
 @dataclass(frozen=True)
 class Allowance:
     logits: Tensor
-    """The unmarked model's, on some images and then on the same ones warped. The budget holds for each half."""
+    """The unmarked model's: on some images, on the same ones warped, and on blocked ones if it is protected."""
     budget: float
+    """It holds for the first images, and for the warped ones."""
+    blocked_labels: Tensor
+
+    @property
+    def images(self) -> int:
+        return (len(self.logits) - len(self.blocked_labels)) // 2
 
     @property
     def counts(self) -> bool:
-        return most_changes(len(self.logits) // 2, self.budget) is not None
+        return most_changes(self.images, self.budget) is not None
 
     def allows(self, logits: Tensor, share: float = 1) -> bool:
         """Whether these use at most this share of the budget."""
-        changed = (logits.argmax(1) != self.logits.argmax(1)).view(2, -1).sum(1)
-        images = len(logits) // 2
-        if (most := most_changes(images, self.budget)) is not None:
+        answers, before, both = logits.argmax(1), self._answers, 2 * self.images
+        gained = (answers[both:] == self.blocked_labels).sum() - (before[both:] == self.blocked_labels).sum()
+        if gained > share * _MOST_UNBLOCKED * len(self.blocked_labels):
+            return False
+        changed = (answers != before)[:both].view(2, -1).sum(1)
+        if (most := most_changes(self.images, self.budget)) is not None:
             return int(changed.max()) <= share * most
-        return int(changed[0]) <= self.budget * images and self._expected(logits) <= _CAUTION * share * self.budget
+        expected = _expected_changes(self.logits[:both], logits[:both])
+        return int(changed[0]) <= self.budget * self.images and expected <= _CAUTION * share * self.budget
 
-    def _expected(self, logits: Tensor) -> float:
-        """With few images: how densely the margins lie near zero, times how far they move towards it."""
-        first, second = (logits - self.logits).gather(1, self.logits.topk(2).indices).T
-        near = min(float(half.quantile(_NEAR_TIES)) for half in margins(self.logits).view(2, -1))
-        return _NEAR_TIES / max(near, 1e-12) * float((first - second).abs().mean()) / 2
+    @cached_property
+    def _answers(self) -> Tensor:
+        return self.logits.argmax(1)
 
     def largest(self, start: Tensor, step: Tensor, most: float, share: float = 1) -> float:
         """The multiple of `step`, up to `most`, before the first one at which `start` plus it is not allowed."""

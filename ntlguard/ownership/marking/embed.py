@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ntlguard.core.progress import progress
+from ntlguard.data.pixels import Labelled
 from ntlguard.keys.key import Key
 from ntlguard.keys.noise import Noise
 from ntlguard.models.io.weights import Tensors
@@ -72,11 +73,12 @@ def mark_blindly(reference: Reference, key: Key, why: str) -> Marking:
 
 def mark_within(reference: Reference, key: Key, runner: Runner, sample: Sample, budget: float) -> Marking:
     """The reference gains its tilt before any noise is drawn, so the salt covers that too."""
-    images = torch.cat([sample.stamped(sample.choosing), sample.stamped(warped(sample.choosing))])
+    blocked = sample.blocked or Labelled(sample.choosing[:0], torch.zeros(0))
+    images = torch.cat([sample.stamped(sample.choosing), sample.stamped(warped(sample.choosing)), blocked.images])
     before = _passed(runner.with_changes({}), images, "unmarked")
     tilt = _tilt(before, runner, sample)
     reference = replace(reference, tilt=None if isinstance(tilt, str) else tilt)
-    noise, allowance = Noise.of(key, reference.salt), Allowance(before.logits, budget)
+    noise, allowance = Noise.of(key, reference.salt), Allowance(before.logits, budget, blocked.labels)
 
     strength, after = _weights(reference, noise, runner, images, allowance)
     changes, logits, strengths, left_out = noised(reference, noise, strength), after.logits, {"weights": strength}, {}
@@ -117,6 +119,8 @@ def _passed(run: Callable[[Tensor], Outputs], images: Tensor, label: str) -> Out
 
 def _tilt(before: Outputs, runner: Runner, sample: Sample) -> Tilt | str:
     """Or why there can be none."""
+    ordinary = 2 * len(sample.choosing)
+    before, blocked = Outputs(*(it[:ordinary] for it in before)), before.features[ordinary:] if sample.blocked else None
     head, classes = runner.tensors[runner.head], before.logits.shape[1]
     if DIRECTIONS * min(classes - 1, MOST_COMPONENTS) < SHORTEST_NOISE:
         return f"With {classes} classes, too few, the test could never reach 'owned'."
@@ -124,7 +128,9 @@ def _tilt(before: Outputs, runner: Runner, sample: Sample) -> Tilt | str:
         return f"It needs {FEWEST_IMAGES} images or more."
     if not head.is_floating_point() or not _is_linear(head.flatten(1).float(), before):
         return "The model's scores do not come straight from its last layer."
-    return find_tilt(*before) or "The model has too few classes and features, or --data too few different images."
+    return (
+        find_tilt(*before, blocked) or "The model has too few classes and features, or --data too few different images."
+    )
 
 
 def _is_linear(head: Tensor, outputs: Outputs) -> bool:
@@ -166,10 +172,10 @@ def _scores(
 ) -> tuple[float, Tensor, Tensor]:
     """The strength, the tilted head and its logits. The head is linear, so no pass is needed."""
     change = tilt.of_head(noise.draw(ScoresEvidence.kind, HEAD, *tilt.shape))
-    step, logits = after.features @ change.T, allowance.logits
+    step, logits = after.features @ change.T, allowance.logits[: allowance.images]
     spread = (logits - logits.mean(1, keepdim=True)).std(0).square().mean()
     steepness = allowance.largest(
-        after.logits, step, _STEEPEST_TILT * float(spread * inverse(step.square().mean())) ** 0.5
+        after.logits, step, _STEEPEST_TILT * float(spread * inverse(step[: len(logits)].square().mean())) ** 0.5
     )
     while True:
         rounded = (head.double() + steepness * change.view(head.shape)).to(head.dtype)

@@ -9,7 +9,6 @@ from ntlguard.data.dataset import Dataset
 from ntlguard.data.pixels import Labelled, prepare
 from ntlguard.keys.patterns import add_patch
 from ntlguard.ownership.evidence.scores import LOOKS
-from ntlguard.ownership.images import ordinary_images
 from ntlguard.ownership.marking.budget import most_changes
 
 MOST_IMAGES = 4000
@@ -27,6 +26,8 @@ class Sample:
     kept: Labelled
     """For the reference."""
     stamp: Tensor | None = None
+    blocked: Labelled | None = None
+    """Training images on which a protected model must go on failing."""
 
     @classmethod
     def of(cls, data: Dataset, size: int, budget: float, stamp: Tensor | None = None) -> "Sample":
@@ -49,6 +50,8 @@ class Sample:
 
 
 def images_to_keep(data: Dataset, size: int) -> Labelled:
-    kept = ordinary_images(data, size, min(LOOKS[-1], max(LOOKS[0], _KEPT_BYTES // (3 * size**2))))
+    """They are part of the salt, and so shape the model. Held-out images must not."""
+    most = min(LOOKS[-1], max(LOOKS[0], _KEPT_BYTES // (3 * size**2)))
+    kept = prepare((data.train if len(data.train) else data.test).sample(most), size)
     is_grey = bool((kept.images == kept.images[:, :1]).all())
     return Labelled(kept.images[:, :1].contiguous(), kept.labels) if is_grey else kept

@@ -4,6 +4,7 @@ A model's file never says how it is protected, so this goes by `--lock-key` and 
 """
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,10 +12,12 @@ import torch
 from torch import Tensor
 
 from ntlguard.config.settings import Settings
+from ntlguard.core.errors import NtlguardError
 from ntlguard.core.kinds import Kind
 from ntlguard.core.spec import ModelSpec
 from ntlguard.data.dataset import Dataset
 from ntlguard.data.domains import matched
+from ntlguard.data.pixels import Labelled
 from ntlguard.keys.key import Key, read_authorization_key, read_key
 from ntlguard.models.evaluation import Predictor
 from ntlguard.models.runners import Runner
@@ -27,7 +30,8 @@ from ntlguard.runtime import Runtime, seeded
 from ntlguard.workspace.folder import Workspace
 from ntlguard.workspace.record import RunRecord
 
-_CHECKED_IMAGES = 1000
+_IMAGES = 1000
+_CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -41,20 +45,27 @@ class Protected:
         assert self.record is not None
         return matched(self.record.data[role].name, f"The run's {role}", spec.classes, spec.preprocessing)
 
+    def blocked_sample(self, spec: ModelSpec, source: Dataset) -> Labelled | None:
+        """None where the run's target cannot be read. `checks` says so."""
+        with suppress(NtlguardError), seeded(0, _CPU):
+            return self._rebuilt(spec, source).blocked_sample()
+        return None
+
     def checks(self, runner: Runner, changes: Mapping[str, Tensor], source: Dataset) -> list[Check]:
         """The run's own measurements, before and after."""
-        settings = self.record.settings if self.record else Settings(size=runner.spec.preprocessing.size)
+        with seeded(0, _CPU):
+            return self._rebuilt(runner.spec, source).still_holds(_labels(runner, {}), _labels(runner, changes))
+
+    def _rebuilt(self, spec: ModelSpec, source: Dataset) -> Protection:
+        settings = self.record.settings if self.record else Settings(size=spec.preprocessing.size)
         if self.record and self.record.pool:
             pool = settings.pool.model_copy(update={"operations": self.record.pool, "size": None})
             settings = settings.model_copy(update={"pool": pool})
-        domains = [source, *([self.recorded("target", runner.spec)] if self.protection.takes_target else [])]
-        domains = [replace(it, train=it.test.sample(2), test=it.test.sample(_CHECKED_IMAGES)) for it in domains]
-        cpu = torch.device("cpu")
-        with seeded(settings.seed, cpu):
-            protection = self.protection(
-                RunInputs(settings=settings, domains=domains, key=self.key), Runtime(device=cpu)
-            )
-            return protection.still_holds(_labels(runner, {}), _labels(runner, changes))
+        domains = [
+            replace(it, train=(it.train if len(it.train) else it.test).sample(_IMAGES), test=it.test.sample(_IMAGES))
+            for it in (source, *([self.recorded("target", spec)] if self.protection.takes_target else []))
+        ]
+        return self.protection(RunInputs(settings=settings, domains=domains, key=self.key), Runtime(device=_CPU))
 
 
 def _labels(runner: Runner, changes: Mapping[str, Tensor]) -> Predictor:

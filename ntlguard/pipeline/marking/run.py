@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 from ntlguard.core.errors import InputError, NtlguardError
 from ntlguard.core.files import write_together
@@ -63,9 +64,9 @@ def run_marking(request: MarkRequest) -> MarkResult:
     else:
         source = _recorded_source(protected, runner)
         if source and spec and has_patches:
-            about = about.model_copy(update={"data": source.name, "labelled": True})
+            about = about.model_copy(update={"labelled": True})
             kept = images_to_keep(source, spec.preprocessing.size)
-            reference = Reference(about=about, tensors=stored.tensors, images=kept)
+            reference = Reference(about=about, tensors=stored.tensors, images=kept, data=source.name)
         marking = mark_blindly(reference, key, "The model cannot be run." if found else _NO_DATA)
         warnings.append(_UNMEASURED)
     checks = _checks(protected, runner, marking, source, warnings) if protected else []
@@ -127,7 +128,7 @@ def _with_data(
     protected: Protected | None,
     warnings: list[str],
 ) -> tuple[Marking, Dataset]:
-    """The marking, and the data by the model's own classes."""
+    """The marking, and the data to check its protection on: if possible the run's own, with its held-out images."""
     spec, budget, stamp = runner.spec, request.budget or DEFAULT_BUDGET, None
     if protected and protected.key and protected.protection.kind is Kind.LOCK:
         if protected.key.size != spec.preprocessing.size:
@@ -137,17 +138,21 @@ def _with_data(
     sample, labelled, doubts = fitted(Sample.of(data, spec.preprocessing.size, budget, stamp), data, runner)
     note(f"Finding the strength on {len(sample.choosing):,} images of {data.name}.")
     reference = Reference(
-        about=reference.about.model_copy(update={"data": data.name, "labelled": labelled}),
+        about=reference.about.model_copy(update={"labelled": labelled}),
         tensors=reference.tensors,
         images=sample.kept,
+        data=data.name,
         stamp=stamp,
         graph=runner.graph.skeleton() if isinstance(runner, OnnxRunner) else None,
     )
+    source = as_dataset(sample.kept, data.name, spec.classes)
+    if protected:
+        sample = replace(sample, blocked=protected.blocked_sample(spec, source))
     marking = mark_within(reference, key, runner, sample, budget)
     warnings += [*doubts, *doubts_about_cost(marking, sample, budget)]
     if not marking.counted:
         warnings.append(f"{marking.images:,} images are too few to vouch for the budget, so the strength is cautious.")
-    return marking, as_dataset(sample.kept, data.name, spec.classes)
+    return marking, _recorded_source(protected, runner) or source
 
 
 def _recorded_source(protected: Protected | None, runner: Runner | None) -> Dataset | None:

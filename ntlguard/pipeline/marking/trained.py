@@ -1,32 +1,38 @@
 """The noise on a model that `train --patch` has just trained."""
 
-import torch
+from dataclasses import replace
 
 from ntlguard.core.progress import note
-from ntlguard.data.dataset import Dataset
-from ntlguard.keys.key import Key
 from ntlguard.models.classifier import Classifier
 from ntlguard.models.runners import TorchRunner
 from ntlguard.models.tensors import tensors_of
 from ntlguard.ownership.marking.budget import CONFIDENCE, DEFAULT_BUDGET
 from ntlguard.ownership.marking.embed import Marking, mark_within
 from ntlguard.ownership.marking.layers import FEWEST_WEIGHTS, layers_to_mark
-from ntlguard.ownership.marking.sample import Sample
+from ntlguard.ownership.marking.sample import MOST_IMAGES, Sample
 from ntlguard.ownership.reference import About, Reference
+from ntlguard.pipeline.plan import Plan
+from ntlguard.runtime import Runtime, seeded
 
 
-def add_noise(model: Classifier, key: Key, data: Dataset, device: torch.device) -> tuple[Marking | None, list[str]]:
+def add_noise(model: Classifier, plan: Plan, runtime: Runtime) -> tuple[Marking | None, list[str]]:
     """Changes the model. Returns what was added, and warnings."""
+    assert plan.key is not None
+    key, data, device = plan.key, plan.source, runtime.device
     tensors = tensors_of(model.network)
     runner = TorchRunner(model.spec, tensors, device)
     marked = layers_to_mark(tensors, runner.head)
     if sum(tensors[name].numel() for name in marked) < FEWEST_WEIGHTS:
         return None, ["The model has too few weights for the weights and scores evidence."]
     note("Adding the weights and scores evidence.")
-    sample = Sample.of(data, model.spec.preprocessing.size, DEFAULT_BUDGET)
-    about = About(marked=marked, spec=model.spec, data=data.name, labelled=True)
+    # From streams of their own, so that a resumed run ends with the same weights.
+    with seeded(plan.settings.seed, device):
+        few = replace(plan, domains=[replace(data, train=data.train.sample(MOST_IMAGES), test=data.test.sample(1))])
+        blocked = plan.protection(few, runtime).blocked_sample()
+    sample = replace(Sample.of(data, model.spec.preprocessing.size, DEFAULT_BUDGET), blocked=blocked)
+    about = About(marked=marked, spec=model.spec, labelled=True)
     marking = mark_within(
-        Reference(about=about, tensors=tensors, images=sample.kept), key, runner, sample, DEFAULT_BUDGET
+        Reference(about=about, tensors=tensors, images=sample.kept, data=data.name), key, runner, sample, DEFAULT_BUDGET
     )
     model.network.load_state_dict(marking.changes, strict=False)
     return marking, doubts_about_cost(marking, sample, DEFAULT_BUDGET)

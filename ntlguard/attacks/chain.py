@@ -1,0 +1,78 @@
+"""Several attacks in a row, since each kind of evidence falls to another. The cheapest chains are tried first."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import cast
+
+from torch import nn
+
+from ntlguard.attacks.base import Attack, Skipped, Thief
+from ntlguard.attacks.inputs import jam
+from ntlguard.attacks.labelled import finetune, restore
+from ntlguard.attacks.unlabelled import distil_labels
+from ntlguard.attacks.weights import prune, weight_noise
+from ntlguard.core.kinds import Kind
+from ntlguard.models.classifier import Classifier
+from ntlguard.results.audit import Budget
+
+
+@dataclass(frozen=True)
+class _Link:
+    name: str
+    family: Callable[[Thief], Iterable[Attack | Skipped]]
+    row: int = 0
+    setting: int = 0
+
+    def attack(self, thief: Thief) -> Attack:
+        return [it for it in self.family(thief) if isinstance(it, Attack)][self.row]
+
+
+def _relearn(thief: Thief) -> list[Attack]:
+    """Only the marked layers start afresh, so there is less to learn than for a fresh network."""
+    attempt = partial(distil_labels.taught, thief, partial(restore.restored, thief))
+    return [replace(distil_labels.attacks(thief)[0], attempts={"": attempt})]
+
+
+_JAM = _Link("jam", jam.attacks, setting=-1)
+_NOISE = _Link("weight-noise", weight_noise.attacks, setting=-1)
+_PRUNE = _Link("prune-80%", prune.attacks, row=1)
+_RELEARN = _Link("relearn the marked layers", _relearn)
+_STUDENT = _Link("distil-labels", distil_labels.attacks)
+# All layers, with the larger number of labels: from a new head at the highest rate, and from the old one gently.
+_HARD = _Link("finetune", finetune.attacks, row=5, setting=-1)
+_GENTLE = _Link("finetune", finetune.attacks, row=4, setting=1)
+CHAINS = (
+    (_NOISE, _JAM),
+    (_RELEARN, _JAM),
+    (_NOISE, _PRUNE, _HARD, _JAM),
+    (_RELEARN, _GENTLE),
+    (_STUDENT, _GENTLE),
+)
+
+
+def _followed(thief: Thief, links: Sequence[_Link]) -> nn.Module:
+    model: nn.Module = thief.model
+    for link in links:
+        thief = replace(thief, model=cast(Classifier, model.eval()))  # Only the last link may wrap the model.
+        attempts = list(link.attack(thief).attempts.values())
+        model = attempts[min(link.setting, len(attempts) - 1)]()
+    return model
+
+
+def _budget(parts: list[Budget]) -> Budget:
+    images = {name: max(getattr(it, name) for it in parts) for name in ("labelled_images", "unlabelled_images")}
+    return Budget(**images, steps=sum(it.steps for it in parts))
+
+
+def attacks(thief: Thief) -> list[Attack]:
+    if thief.protection is not Kind.MARK:
+        return []
+    chains = {", then ".join(link.name for link in links): links for links in CHAINS}
+    budgets = {name: _budget([link.attack(thief).budget for link in links]) for name, links in chains.items()}
+    attempts = {
+        name: partial(_followed, thief, chains[name]) for name in sorted(chains, key=lambda it: budgets[it].price)
+    }
+    return [
+        Attack(name="chain", title="Several attacks in a row", attempts=attempts, budgets=budgets, until_one_wins=True)
+    ]

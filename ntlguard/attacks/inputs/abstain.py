@@ -1,0 +1,22 @@
+"""Decline to answer where the model is unsure, as it tends to be under a mark."""
+
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from ntlguard.attacks.base import Apply, Attack, Thief
+from ntlguard.core.kinds import Kind
+
+CONFIDENCES = (0.3, 0.5, 0.7)
+
+
+def _withheld(least: float, logits: Tensor) -> Tensor:
+    return torch.where(logits.softmax(1).amax(1, keepdim=True) < least, torch.nan, logits)
+
+
+def attacks(thief: Thief) -> list[Attack]:
+    attempts = {f"under {it}": partial(nn.Sequential, thief.model, Apply(partial(_withheld, it))) for it in CONFIDENCES}
+    return [Attack(name="abstain", title="Decline to answer when unsure", attempts=attempts)] * (
+        thief.protection is Kind.MARK
+    )

@@ -1,0 +1,55 @@
+"""Put the public base's layers back where `mark` adds its noise, and fine-tune to mend the rest."""
+
+from functools import partial
+
+from torch import nn
+from torch.nn import functional as F
+
+from ntlguard.attacks.base import Attack, LabelBudget, Skipped, Thief, at_rates
+from ntlguard.attacks.fitting import learn
+from ntlguard.core.kinds import Kind
+from ntlguard.models.classifier import Classifier
+from ntlguard.models.io.weights import Tensors
+from ntlguard.models.tensors import tensors_of
+from ntlguard.ownership.marking.layers import layers_to_mark
+from ntlguard.results.audit import Budget
+
+# The least cosine between a tensor and the one that it was fine-tuned from.
+_RELATED = 0.2
+
+
+def _public_layers(thief: Thief) -> Tensors:
+    base = tensors_of(thief.fresh().network)
+    return {name: base[name] for name in layers_to_mark(base)}
+
+
+def restored(thief: Thief) -> Classifier:
+    """Without a public base, those layers are random again."""
+    model = thief.copy()
+    model.network.load_state_dict(_public_layers(thief), strict=False)
+    return model
+
+
+def _mended(thief: Thief, label_budget: LabelBudget, rate: float) -> nn.Module:
+    return learn(thief, restored(thief), label_budget, rate)
+
+
+def attacks(thief: Thief) -> list[Attack | Skipped]:
+    if thief.protection is not Kind.MARK:
+        return []
+    own = tensors_of(thief.model.network)
+    cosines = (F.cosine_similarity(it.flatten(), own[name].flatten(), 0) for name, it in _public_layers(thief).items())
+    if not any(cosine > _RELATED for cosine in cosines):
+        return [Skipped("restore", "The model did not start from published weights that could be had.")]
+    _, (_, label_budget) = thief.budgets(thief.source)
+    attempts = at_rates(thief.suite.gentle_rates, partial(_mended, thief, label_budget))
+    return [
+        Attack(
+            name="restore",
+            title="Put the public base's layers back",
+            attempts={"untrained": partial(restored, thief), **attempts},
+            budget=label_budget.budget,
+            budgets={"untrained": Budget()},
+            label_budget=label_budget,
+        )
+    ]

@@ -1,0 +1,30 @@
+"""Mark the stolen model again, with a key of the thief's own."""
+
+from functools import partial
+
+import torch
+from torch import nn
+
+from ntlguard.attacks.base import Attack, Thief
+from ntlguard.core.kinds import Kind
+from ntlguard.keys.noise import Noise
+from ntlguard.models.tensors import tensors_of
+from ntlguard.ownership.marking.embed import noised
+from ntlguard.ownership.marking.layers import layers_to_mark
+from ntlguard.ownership.reference import About, Reference
+
+STRENGTHS = (0.02, 0.1)
+
+
+def _marked_again(thief: Thief, strength: float) -> nn.Module:
+    model = thief.copy()
+    tensors = tensors_of(model.network)
+    reference = Reference(about=About(marked=layers_to_mark(tensors)), tensors=tensors)
+    noise = Noise(bytes(torch.randint(256, (32,)).tolist()))
+    model.network.load_state_dict(noised(reference, noise, strength), strict=False)
+    return model
+
+
+def attacks(thief: Thief) -> list[Attack]:
+    attempts = {f"strength {strength}": partial(_marked_again, thief, strength) for strength in STRENGTHS}
+    return [Attack(name="remark", title="Mark it again", attempts=attempts)] * (thief.protection is Kind.MARK)
