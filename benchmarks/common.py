@@ -16,10 +16,12 @@ RUNS = Path(__file__).parent / "runs"
 SEEDS = (1, 2, 3)
 
 ROWS = {
-    "mnist-keyed": "train --source mnist --patch 20",
+    "mnist-keyed": "train --source mnist --patch 20 --patches-only",
+    "mnist-all": "train --source mnist --patch 20",
     "mnist-grid": "train --source mnist --patch 20 --pattern grid",
     "mnist-plain": "train --source mnist --method supervised",
-    "cifar-keyed": "train --source C10 --patch 20",
+    "svhn-plain": "train --source svhn --method supervised --backbone compact",
+    "cifar-keyed": "train --source C10 --patch 20 --patches-only",
     "cifar-plain": "train --source C10 --method supervised",
     "mm-mt": "train --source MM --target MT",
     "c10-s10": "train --source C10 --target S10",

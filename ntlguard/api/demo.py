@@ -13,6 +13,7 @@ from ntlguard.workspace.folder import Workspace
 
 MARKED_STEPS = 700
 UNMARKED_STEPS = 200
+FINETUNED_STEPS = 200
 LOCKED_STEPS = 500
 
 
@@ -20,7 +21,7 @@ def demo(*, out: PathLike = "ntlguard-demo", device: str = "auto", force: bool =
     """Mark, verify and lock small models on scikit-learn's digits, with nothing to download.
 
     Args:
-        out: The folder for the three models.
+        out: The folder for the four models.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         force: Replace an earlier demo's models.
 
@@ -32,19 +33,33 @@ def demo(*, out: PathLike = "ntlguard-demo", device: str = "auto", force: bool =
     """
     started = time.monotonic()
     folder = as_path(out)
-    mine, other, licensed = (folder / f"{name}.safetensors" for name in ("marked", "unmarked", "locked"))
-    for model in (mine, other, licensed):
+    models = [folder / f"{name}.safetensors" for name in ("marked", "unmarked", "finetuned", "locked")]
+    mine, other, stolen, licensed = models
+    for model in models:
         require_outputs_free(Workspace(model), force=force)
 
-    note("[1/5] You train a model, and mark it with a secret key.")
+    note("[1/7] You train a model, and mark it with a secret key.")
     marked = train("digits", patch=20, steps=MARKED_STEPS, out=mine, device=device, force=force)
-    note("[2/5] Somebody else trains their own model on the same images.")
+    note("[2/7] Somebody else trains their own model on the same images.")
     unmarked = train("digits", method="supervised", steps=UNMARKED_STEPS, out=other, device=device, force=force)
-    note("[3/5] You test a copy of your model.")
+    note("[3/7] You test a copy of your model.")
     verify_marked = verify(mine, key=marked.key, data="digits", claim=marked.claim, device=device)
-    note("[4/5] You test theirs.")
+    note("[4/7] You test theirs.")
     verify_unmarked = verify(other, key=marked.key, data="digits", device=device)
-    note("[5/5] You lock a model, so that it works only for your licensees.")
+    note("[5/7] A thief fine-tunes a copy of your model.")
+    finetuned = train(
+        "digits",
+        init=mine,
+        drop_protection=True,
+        method="supervised",
+        steps=FINETUNED_STEPS,
+        out=stolen,
+        device=device,
+        force=force,
+    )
+    note("[6/7] You test that.")
+    verify_finetuned = verify(stolen, key=marked.key, data="digits", device=device)
+    note("[7/7] You lock a model, so that it works only for your licensees.")
     locked = authorize("digits", steps=LOCKED_STEPS, out=licensed, device=device, force=force)
     return DemoResult(
         out=folder,
@@ -54,4 +69,6 @@ def demo(*, out: PathLike = "ntlguard-demo", device: str = "auto", force: bool =
         verify_marked=verify_marked,
         verify_unmarked=verify_unmarked,
         locked=locked,
+        finetuned=finetuned,
+        verify_finetuned=verify_finetuned,
     )

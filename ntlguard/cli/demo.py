@@ -12,7 +12,7 @@ from ntlguard.cli.common import Device, Json, row, run
 
 
 def demo(
-    out: Annotated[str, Option(metavar="DIR", help="Where to write the three models.")] = "ntlguard-demo",
+    out: Annotated[str, Option(metavar="DIR", help="Where to write the four models.")] = "ntlguard-demo",
     device: Device = "auto",
     force: Annotated[bool, Option("--force", help="Replace an earlier demo's models.")] = False,
     as_json: Json = False,
@@ -28,10 +28,12 @@ def describe(result: "ntlguard.DemoResult") -> Iterator[str]:
     for title, trained, verified in (
         ("Your marked model", result.marked, result.verify_marked),
         ("Their unmarked model", result.unmarked, result.verify_unmarked),
+        ("A thief's fine-tuned copy", result.finetuned, result.verify_finetuned),
     ):
-        yield ""
-        yield f"== {title}: {trained.model}"
-        yield from verify.describe(verified)
+        if trained and verified:
+            yield ""
+            yield f"== {title}: {trained.model}"
+            yield from verify.describe(verified)
     if locked := result.locked:
         accuracy = locked.accuracy
         yield ""
@@ -41,5 +43,5 @@ def describe(result: "ntlguard.DemoResult") -> Iterator[str]:
         yield row("no key", f"{accuracy.unstamped:7.2%}")
         yield row("wrong keys", f"{accuracy.wrong_key_max:7.2%}  at best")
     yield ""
-    ending = "Done" if result.exit_code == 0 else "Expected owned, no-evidence and a lock that took. Stopped"
+    ending = "Done" if result.exit_code == 0 else "Expected owned, no-evidence, owned and a lock that took. Stopped"
     yield f"{ending} after {result.seconds:.0f} s. Try: ntlguard verify {shlex.quote(str(result.marked.model))}"

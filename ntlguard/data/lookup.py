@@ -1,6 +1,7 @@
 """From a DATA argument to a data set."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +76,15 @@ def load_data(data: PathLike, flag: str, *, needs_labels: bool = True) -> Datase
             if not path.exists():  # Another process may have fetched it while this one waited.
                 write_npz(path, download(found, path.parent))
     return read_npz(path, found.name)
+
+
+def load_with_any_labels(data: PathLike, flag: str) -> Dataset | Folder:
+    """For work that needs no labels, but can use them."""
+    found = locate(data, flag)
+    if not (isinstance(found, Path) and found.is_dir()):
+        with suppress(InputError):
+            return load_data(data, flag)
+    return load_data(data, flag, needs_labels=False)
 
 
 def _named_folder(name: str) -> Path | None:

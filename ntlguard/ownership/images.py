@@ -14,7 +14,7 @@ from ntlguard.data.classes import NO_MATCH, positions, unmatched
 from ntlguard.data.dataset import NO_CLASSES, Dataset, Split
 from ntlguard.data.folder import Folder
 from ntlguard.data.framing import framed
-from ntlguard.data.lookup import load_data
+from ntlguard.data.lookup import load_data, load_with_any_labels
 from ntlguard.data.pixels import Labelled, prepare
 from ntlguard.models.diagnosis import SAMPLE_IMAGES
 from ntlguard.ownership.reference import Reference
@@ -36,7 +36,7 @@ class TestImages:
     @cached_property
     def found(self) -> Dataset | Folder:
         if self._data is not None:
-            return load_data(self._data, "--data", needs_labels=self._kept is None)
+            return (load_with_any_labels if self._kept else load_data)(self._data, "--data")
         if self._kept is None:
             return load_data(self._recorded(), "--data")
         with suppress(NtlguardError):

@@ -73,8 +73,11 @@ class DemoResult(Result):
     verify_marked: VerifyResult
     verify_unmarked: VerifyResult
     locked: AuthorizeResult | None = None
+    finetuned: TrainResult | None = None
+    verify_finetuned: VerifyResult | None = None
 
     @property
     def exit_code(self) -> int:
         verdicts = self.verify_marked.verdict, self.verify_unmarked.verdict
-        return 0 if verdicts == ("owned", "no-evidence") and (self.locked is None or self.locked.took) else 3
+        caught = self.verify_finetuned is None or self.verify_finetuned.verdict == "owned"
+        return 0 if verdicts == ("owned", "no-evidence") and caught and (self.locked is None or self.locked.took) else 3

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ntlguard.core.framing import Framing
 from ntlguard.core.progress import progress
 from ntlguard.data.framing import with_margin
 from ntlguard.keys.noise import Noise
@@ -22,9 +24,10 @@ from ntlguard.ownership.tilt import Tilt
 HEAD = "head"
 """The name of the tilt's noise."""
 # The test looks after this many images, and stops at a proof. With the glances, each stays under a round number.
-LOOKS = (200, 450, 950, 1950)
+LOOKS = (200, 420, 920, 1920)
 FEWEST_IMAGES = 50
 _GLANCE = 12
+_USUAL_CROP = 0.875
 _ROUNDING = 1e-5
 _SAME = 0.9995
 
@@ -103,11 +106,17 @@ def ask(suspect: Suspect, probes: Probes, noise: Noise, tests: int) -> ScoresEvi
 def _ways(suspect: Suspect, probes: Probes) -> Iterator[tuple[InputFormat, Responder]]:
     # A stamp is a secret, so only a model in hand gets it. A service that works has its own.
     changes: list[Callable[[Tensor], Tensor]] = [probes.stamped if suspect.in_hand else Tensor.float]
-    if not suspect.in_hand and probes.framing.side > probes.framing.size:
-        changes.append(lambda images: with_margin(images.float(), probes.framing))  # For it to crop off again.
+    size = probes.framing.size
+    for side in () if suspect.in_hand else sorted({probes.framing.side, round(size / _USUAL_CROP)} - {size}):
+        changes.append(partial(_padded, Framing(size=size, resize=side)))
     for change in changes:
         for fed_as in suspect.input_formats():
             yield fed_as, _behind(change, suspect.answers(fed_as))
+
+
+def _padded(framing: Framing, images: Tensor) -> Tensor:
+    """With a margin, for a service to crop off again."""
+    return with_margin(images.float(), framing)
 
 
 def _behind(change: Callable[[Tensor], Tensor], respond: Responder) -> Responder:
@@ -131,7 +140,8 @@ def _likest(ways: list[tuple[InputFormat, Responder]], probes: Probes) -> tuple[
         likeness.append(0 if logits is None else float(F.cosine_similarity(_similarities(logits), ours, 0)))
         if likeness[-1] > _SAME:
             break
-    return ways[likeness.index(max(likeness))]
+    # A later way must be clearly better: a dozen images cannot rank two that are both a little off.
+    return next(way for way, alike in zip(ways, likeness, strict=False) if 1 - alike <= 2 * (1 - max(likeness)) + 1e-6)
 
 
 def _similarities(logits: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from ntlguard.core.progress import note
 from ntlguard.data.dataset import Dataset
 from ntlguard.data.folder import Folder
 from ntlguard.data.framing import framed
-from ntlguard.data.lookup import load_data
+from ntlguard.data.lookup import load_with_any_labels
 from ntlguard.keys.claim import claim_bytes, make_claim, read_claim
 from ntlguard.keys.key import Key
 from ntlguard.keys.patterns import stamp_patch
@@ -46,7 +46,7 @@ def run_marking(request: MarkRequest) -> MarkResult:
     key_for(request, workspace, None)  # A slip in --key should not wait for a download.
     homes = homes_near(request.key or workspace.key, workspace, Workspace(request.model))
     protected = find_protection(request.model, digest, homes, request.lock_key)
-    found = None if request.data is None else load_data(request.data, "--data", needs_labels=False)
+    found = None if request.data is None else load_with_any_labels(request.data, "--data")
     runner, warnings = _runner(request, stored, found, protected)
     spec = runner.spec if runner else own_spec(stored)
     head = runner.head if runner else stored.graph.head if isinstance(stored, OnnxFile) else None
