@@ -6,7 +6,7 @@ from typing import Any
 from common import ROWS, kept, result_of, trained
 from results import publish
 
-AUDITED = ("mnist-keyed", "cifar-keyed", "mnist-lock", "cifar-lock", "mm-mt", "mm-only")
+AUDITED = ("mnist-all", "mnist-keyed", "cifar-keyed", "mnist-lock", "cifar-lock", "mm-mt", "mm-only")
 FREE = "jpeg blur noise halve shift crop mirror prune quantise batch-norm standardise least-likely"
 
 
@@ -16,7 +16,20 @@ def audited(row: str, seed: int, *, quick: bool, free: bool) -> dict[str, Any]:
     return kept(name, lambda: result_of("audit", trained(row, seed)["model"], *flags))
 
 
+def publish_by_access(row: str, audit: dict[str, Any]) -> None:
+    table = []
+    for found in [audit["before"] | {"name": "none"}, *audit["attacks"]]:
+        verdicts = found["verdicts"].values()
+        outcomes = ("caught" if it == "owned" else "**gets away**" if found["usable"] else "ruined" for it in verdicts)
+        name = f"`{found['name']}`" + (f": {found['setting']}" if found["name"] == "chain" else "")
+        figures = f"{100 * found['clean_cost']:z.1f}", f"{found['z']['weights']:z,.0f}"
+        table.append(([name, *figures, *outcomes], audit["origin"]))
+    publish(f"audit-{row}", ["Attack", "Points lost", "z of the weights", "File", "Scores", "Labels"], table)
+
+
 def publish_audit(row: str, audit: dict[str, Any]) -> None:
+    if audit.get("by_access"):
+        return publish_by_access(row, audit)
     marked, table = audit["protection"] == "mark", []
     for found in [audit["before"] | {"name": "none"}, *audit["attacks"]]:
         outcome = "**broken**" if found["outcome"] == "broken" else found["outcome"]

@@ -1,4 +1,4 @@
-"""Put models that never saw the key to `verify`'s test, in every way of feeding them that it would try."""
+"""Put models that never saw the key to the patch test, in every way of feeding them that it would try."""
 
 import argparse
 from collections import Counter
@@ -8,15 +8,12 @@ from common import command, trained
 from results import here, publish
 
 import ntlguard
-from ntlguard.data.lookup import load_data
-from ntlguard.data.pixels import prepare
 from ntlguard.keys.key import new_key
 from ntlguard.models.description import Description
-from ntlguard.models.diagnosis import SAMPLE_IMAGES
+from ntlguard.ownership.evidence import TESTS
 from ntlguard.ownership.evidence.base import Case, Evidence
-from ntlguard.ownership.evidence.combine import decide, gather_evidence
-from ntlguard.ownership.feeding import plausible_formats
-from ntlguard.ownership.queries import PROBES
+from ntlguard.ownership.evidence.combine import decide
+from ntlguard.ownership.images import TestImages
 from ntlguard.ownership.suspects import open_suspect
 from ntlguard.ownership.suspects.base import Hints
 from ntlguard.runtime import pick_device, tune_process
@@ -34,13 +31,12 @@ SUSPECTS = {
 def trials(row: str) -> tuple[int, list[Evidence]]:
     """The number of ways, and each key's evidence. The keys are fresh, so the p-values are independent."""
     (name, keys), run = SUSPECTS[row], trained(row, 1)
-    data, size = load_data(name, "data"), run["size"]
+    size = run["size"]
     hints = Hints(flags=Description(), owners=Description(), size=size, classes=tuple, device=pick_device("auto"))
-    suspect = open_suspect(Path(run["model"]), hints)
-    ways = plausible_formats(suspect, prepare(data.train.round_robin(SAMPLE_IMAGES), size), data.classes)
-    probes = prepare(data.test.round_robin(PROBES), size).images
+    suspect, images = open_suspect(Path(run["model"]), hints), TestImages(name, str, None, size)
     fresh = (new_key(purpose="ownership", pattern="keyed", patch=20, size=size) for _ in range(keys))
-    return len(ways), [gather_evidence(Case(suspect=suspect, key=key, probes=probes), ways)[0] for key in fresh]
+    found = [TESTS["patches"].run(Case(suspect=suspect, key=key, images=images), 1) for key in fresh]
+    return found[0].ways, found
 
 
 def main() -> None:

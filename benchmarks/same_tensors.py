@@ -6,6 +6,7 @@ It uses the public API alone, so PYTHONPATH can point it at any release from 0.4
 
 import contextlib
 import hashlib
+import inspect
 import json
 import tempfile
 from collections.abc import Iterator
@@ -61,6 +62,8 @@ def main() -> None:
     for name, function, source, flags, config in runs():
         brief = {phase: {"steps": 3} for phase in PHASES} | {"max_held_out": 16}
         Path("config.yaml").write_text(json.dumps(brief | config))
+        if flags.get("key") == MARK["key"] and "patches_only" in inspect.signature(ntlguard.train).parameters:
+            flags = flags | {"patches_only": True}  # The other evidence comes after training.
         result = getattr(ntlguard, function)(source, out=f"{name}.safetensors", config="config.yaml", **flags)
         files = [result.model, *result.private.glob("checkpoints/stage1.safetensors")]
         print(name, *(digest(file.read_bytes()) for file in files), flush=True)
