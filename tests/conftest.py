@@ -137,6 +137,14 @@ def unmarked(source, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def noised(unmarked, source, tmp_path_factory):
+    """The unmarked model after `mark`, with a fixed key."""
+    folder = tmp_path_factory.mktemp("noised")
+    write_key(folder / "marked.private/key.json", key_of(random.Random(3).randbytes(32), size=16))
+    return ntlguard.mark(unmarked.model, data=source, budget=0.02, owner="Alice", out=folder / "marked.safetensors")
+
+
+@pytest.fixture(scope="session")
 def locked(source, target, tmp_path_factory):
     folder = tmp_path_factory.mktemp("vendor")
     # A fixed key, so that the run repeats.
@@ -210,6 +218,8 @@ def already_trained(trained, locked, unmarked):
 
     def train(*arguments, **flags):
         signatures["train"].bind(*arguments, **flags)
+        if "init" in flags:
+            return real_train(*arguments, **flags | {"steps": 20})
         if flags.get("method") == "supervised":
             return copied(unmarked, Path(), flags["out"])
         run = copied(ntlguard.TrainResult.model_validate_json(trained[1].stdout), trained[0], flags["out"])
@@ -221,5 +231,6 @@ def already_trained(trained, locked, unmarked):
         signatures["authorize"].bind(*arguments, **flags)
         return copied(locked, Path(), flags["out"])
 
+    real_train = ntlguard.train
     signatures = {name: inspect.signature(getattr(ntlguard, name)) for name in ("train", "authorize")}
     return {"train": train, "authorize": authorize}

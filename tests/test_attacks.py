@@ -14,7 +14,7 @@ from ntlguard.attacks.base import Attack, Skipped
 from ntlguard.attacks.context import audit_context
 from ntlguard.attacks.judges import judge_for
 from ntlguard.attacks.runner import cheapest, run_attacks
-from ntlguard.attacks.suite import Suite
+from ntlguard.attacks.suite import Suite, SuiteV2
 from ntlguard.core.errors import DivergedError
 from ntlguard.core.spec import ModelSpec, Preprocessing
 from ntlguard.data.dataset import Split
@@ -123,7 +123,7 @@ def weak_against(attack, able, data):
     return Gated(able, sees_the_dot, spoil.get(attack, torch.zeros_like)), altered(data, dotted)
 
 
-@pytest.mark.parametrize("attack", ATTACKS)
+@pytest.mark.parametrize("attack", Suite().attacks)
 def test_each_attack_can_succeed(attack, able, data):
     network, target = weak_against(attack, able, data)
     judging = judge(network, data, target, attacks=(attack,))
@@ -142,7 +142,8 @@ def test_nothing_is_recovered_from_a_target_that_shows_nothing(able, data):
     judging = judge(able, data, altered(data, np.zeros_like), attacks=tuple(ATTACKS))
     judging.thief = replace(judging.thief, suite=judging.thief.suite.capped(2))
     rows = list(run_attacks(judging))
-    assert {row.attack for row in rows} == set(ATTACKS)
+    for_marks_and_locks = {"abstain", "stamp-search", "remark", "new-task", "restore", "chain"}
+    assert {row.attack for row in rows} == set(ATTACKS) - for_marks_and_locks
     assert len({row.name for row in rows}) == len(rows)
     assert all(row.survived for row in rows)
     assert cheapest(rows) is None
@@ -226,6 +227,61 @@ def test_what_cannot_run_is_named_and_not_counted(data, monkeypatch):
     linear = nn.Sequential(nn.Flatten(), nn.Linear(3 * SIZE**2, 10))
     rows = list(run_attacks(judge(linear, data, altered(data, dotted), attacks=("batch-norm", "wild"))))
     assert [(type(row), row.name) for row in rows] == [(Skipped, "batch-norm"), (Skipped, "wild")]
+
+
+def marked_by_colour(able, key):
+    return Gated(able, lambda images: (correlation(images, marks(key)) > 0.95).any(1), torch.zeros_like)
+
+
+def test_filters_that_know_the_form_of_a_patch_clear_a_mark(able, data):
+    key = key_of(bytes(32), size=SIZE)
+    judging = judge(marked_by_colour(able, key), data, key=key, attacks=("grey", "notch", "bgr"))
+    assert judging.measure(judging.thief.model).finding.verdict == "owned"
+    assert [(row.outcome, row.verdicts.labels) for row in run_attacks(judging)] == [("broken", "no-evidence")] * 3
+
+
+def test_in_standard_v2_the_owner_tries_bgr_and_counts_a_refusal_as_an_answer(able, data):
+    key = key_of(bytes(32), size=SIZE)
+    judging = judge(marked_by_colour(able, key), data, key=key)
+    judging.thief = replace(judging.thief, suite=SuiteV2(**asdict(SMALL) | {"attacks": ("bgr", "abstain")}))
+    assert [(row.name, row.verdict) for row in run_attacks(judging)] == [("bgr", "owned"), ("abstain", "owned")]
+
+
+def test_a_jam_changes_the_answers_under_the_controls_too(able, data):
+    thief = judge(able, data, key=key_of(bytes(32), size=SIZE)).thief
+    (attack,) = ATTACKS["jam"](thief)
+    images = thief.working[:1].float().expand(2, -1, -1, -1)
+    jammed = attack.attempts["strength 20"]()[0](images)
+    assert ((jammed - images).abs() == 10).all() and not torch.equal(*jammed)
+
+
+class Dimmed(nn.Module):
+    """A lock that gives itself away: the nearer the stamp, the surer its answers."""
+
+    def __init__(self, network, stamp):
+        super().__init__()
+        self.network, self.stamp = copy.deepcopy(network), stamp[None]
+
+    def forward(self, images):
+        opening = (8 * (correlation(images, self.stamp) - 0.7)).sigmoid()
+        return opening * self.network(images) + (1 - opening) * 2 * torch.eye(10)[0]
+
+
+def test_a_stamp_is_found_without_labels(able, data):
+    key = key_of(bytes(32), size=SIZE, purpose="authorization")
+    judging = judge(Dimmed(able, stamp_patch(key)), data, key=key, attacks=("stamp-search",))
+    (row,) = run_attacks(judging)
+    assert judging.measure(judging.thief.model).finding.outcome == "held"
+    assert (row.outcome, row.labelled_images, row.stamped_images) == ("broken", 0, 0)
+
+
+def test_standard_v2_is_frozen():
+    added = (
+        "bgr", "grey", "notch", "jam", "abstain", "stamp-search", "reparametrise", "weight-noise", "4-bit", "remark",
+        "new-task", "restore", "distil-labels", "chain",
+    )  # fmt: skip
+    assert asdict(SuiteV2()) == asdict(Suite()) | {"attacks": Suite().attacks + added}
+    assert (SuiteV2().name, SuiteV2().quick().name) == ("standard-v2", "custom")
 
 
 def test_standard_v1_is_frozen():

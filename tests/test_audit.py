@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ntlguard
-from ntlguard.attacks import ATTACKS
+from ntlguard.attacks.suite import Suite
 
 BRIEF = {"size": 16, "steps": 1, "device": "cpu"}
 
@@ -21,7 +21,7 @@ def test_the_whole_suite_on_a_restriction(cli, unhardened, target):
 
     assert outcome.code == 0
     assert (result["suite"], result["protection"], result["target"]) == ("custom", "restriction", str(target))
-    assert {row["attack"] for row in rows.values()} == set(ATTACKS)
+    assert {row["attack"] for row in rows.values()} == set(Suite().attacks)
     assert sum(name.startswith("finetune") for name in rows) == 16
     assert [rows[name]["labelled_images"] for name in ("shot", "patch-100", "transntl")] == [0, 100, 144]
     assert all(row["survived"] == (row["recovered"] <= result["max_recovered"]) for row in rows.values())
@@ -38,7 +38,7 @@ def test_a_row_does_not_depend_on_the_others(restricted):
 
 
 def test_a_mark_is_audited_with_its_own_key_and_shows_none_of_it(cli, source):
-    run = ntlguard.train(source, patch=20, **BRIEF)
+    run = ntlguard.train(source, patch=20, patches_only=True, **BRIEF)
     outcome = cli("audit", run.model, "--attack", "quantise", "--report", "page.html")
     assert outcome.code == 3
     assert outcome.out.startswith("The protection does not hold even without an attack.")
@@ -70,6 +70,7 @@ def test_a_lock_needs_no_flags(locked):
     [
         (["--attack", "prun"], "Did you mean 'prune'"),
         (["--steps", 0], "--steps"),
+        (["--suite", "standard-v3"], "standard-v2"),
         (["--report", "key.json", "--force"], "ends in .html"),
         (["--report", "taken.html"], "--force"),
         (["--target", "few.npz"], "attacks need 32"),

@@ -10,12 +10,10 @@ from pathlib import Path
 import pytest
 import torch
 from builders import CPU, protection_of, settings_of
-from fixed_keys import key_of
 
 import ntlguard
 from ntlguard.attacks.context import kind_to_audit
 from ntlguard.attacks.plan import plan_audit
-from ntlguard.attacks.suite import Suite
 from ntlguard.config.presets import DataKind
 from ntlguard.config.recipes import RECIPES
 from ntlguard.core.files import write_together
@@ -31,6 +29,7 @@ from ntlguard.models.sources import SOURCES, source_of
 from ntlguard.ownership.evidence import TESTS
 from ntlguard.ownership.evidence.base import Case
 from ntlguard.ownership.evidence.combine import decide
+from ntlguard.ownership.owner import open_owner
 from ntlguard.ownership.suspects import SUSPECTS, open_suspect
 from ntlguard.ownership.suspects.base import Access, Hints
 from ntlguard.pipeline.request import Options, Request
@@ -78,7 +77,7 @@ def test_a_protection_is_trained_recorded_reported_and_audited(name, source, tar
     if protection.kind is not Kind.NONE:
         assert (result.took, protection.success != "") == (False, True)
         other = target if protection.kind is Kind.RESTRICTION else None
-        plan = plan_audit(Workspace(result.model), None, None, other, Suite())
+        plan = plan_audit(Workspace(result.model), None, None, other, 0)
         assert kind_to_audit(plan.key, targeted=other is not None) is protection.kind
 
 
@@ -119,20 +118,25 @@ def test_a_suspect_gives_what_its_access_promises(kind, forms, source):
     assert (suspect.classes, accuracy(answers, test.labels) > 0.9) == (data.classes, True)
     assert {it.bgr for it in formats} == {False, True}
     assert (suspect.tensors is not None) == (Access.TENSORS in suspect.access)
-    scorer = suspect.scorer(suspect.preprocessing)
-    assert (scorer is not None) == (Access.SCORES in suspect.access)
-    assert scorer is None or torch.equal(scorer(test.images).argmax(1), answers)
+    scores = suspect.answers(formats[0])(test.images).scores
+    assert (scores is not None) == (Access.SCORES in suspect.access)
+    assert scores is None or torch.equal(scores.argmax(1), answers)
+    assert suspect.asked == 2 * len(test)
 
 
 @pytest.mark.parametrize("name", TESTS)
-def test_an_ownership_test_does_not_accuse_a_model_that_never_saw_the_key(name, unmarked, source):
-    data = load_data(source, "--data")
-    hints = Hints(flags=Description(), owners=Description(), size=16, classes=tuple, device=CPU)
-    probes = prepare(data.test.round_robin(16), 16).images
-    case = Case(suspect=open_suspect(unmarked.model, hints), key=key_of(bytes(32), size=16), probes=probes)
-    assert TESTS[name].needs in case.suspect.access
-    evidence = TESTS[name].run(case, case.suspect.input_formats()[0])
-    assert decide(evidence, does_the_task=True) == ("no-evidence", evidence.not_found)
+def test_an_ownership_test_finds_a_copy_and_does_not_accuse_a_model_that_never_saw_the_key(name, trained, unmarked):
+    owner = open_owner(trained[0] / "model.private/key.json", None, None, [name])
+    hints = Hints(flags=Description(), owners=owner.model, size=16, classes=tuple, device=CPU, as_written=owner.wrote)
+    for model, verdict in ((trained[0] / "model.safetensors", "owned"), (unmarked.model, "no-evidence")):
+        suspect = open_suspect(model, hints)
+        case = Case(suspect=suspect, key=owner.key, images=owner.images(None), references=owner.references)
+        assert suspect.lacks(TESTS[name].needs) is None
+        evidence = TESTS[name].run(case, 3)
+        assert decide(evidence, does_the_task=True) == (
+            verdict,
+            evidence.found if evidence.proves else evidence.not_found,
+        )
 
 
 def test_the_api_holds_the_public_functions_and_nothing_else():

@@ -39,6 +39,35 @@ def test_the_owner_is_recognised(owner, cli):
     assert result["effect"] >= 0.25
     assert result["accuracy"]["patched"] < 0.1 < 0.9 < result["accuracy"]["clean"]
     assert result["claim"]["same_tensors"]
+    assert [(it["kind"], it["verdict"], it["skipped"]) for it in result["evidence"]] == [
+        (kind, "owned", None) for kind in json.loads(Path("model.claim.json").read_text())["tests"]
+    ]
+    assert len(result["evidence"]) == 3
+
+
+def test_a_moved_private_folder_is_enough_without_the_data(owner):
+    record = Path("model.private/run.json")
+    record.write_text(record.read_text().replace("plain.npz", "gone.npz"))
+    shutil.move("model.private", "vault")
+    found = ntlguard.verify(ntlguard.load("model.safetensors"), key="vault/key.json")
+    assert [it.verdict for it in found.evidence] == [None, "owned", "owned"]
+    assert (found.accuracy.clean > 0.9, found.report.parts[:2]) == (True, ("vault", "reports"))
+
+
+def test_a_key_alone_still_gives_the_patch_test(owner, source):
+    Path("elsewhere").mkdir()
+    for file in ("model.safetensors", "model.private/key.json", "model.claim.json"):
+        shutil.copy(file, "elsewhere")
+    files = {"key": "elsewhere/key.json", "claim": "elsewhere/model.claim.json"}
+    found = ntlguard.verify("elsewhere/model.safetensors", data=source, **files)
+    assert [it.verdict for it in found.evidence] == [None, None, "owned"]
+    assert "private folder" in found.evidence[0].skipped
+
+
+def test_a_limit_on_queries_skips_the_patch_test(owner):
+    found = ntlguard.verify(ntlguard.load("model.safetensors"), key="model.private/key.json", max_queries=500)
+    assert (found.verdict, found.asked <= 500, found.effect) == ("owned", True, None)
+    assert "--max-queries" in found.evidence[2].skipped
 
 
 def test_a_copy_with_shuffled_and_renamed_classes_is_still_owned(owner):
@@ -111,5 +140,5 @@ def test_the_demo(cli, already_trained, monkeypatch):
     for name, stand_in in already_trained.items():
         monkeypatch.setattr(f"ntlguard.api.demo.{name}", stand_in)
     outcome = cli("demo")
-    assert re.findall(r"Verdict: (\S+)", outcome.out) == ["owned", "no-evidence"]
+    assert re.findall(r"Verdict: (\S+)", outcome.out) == ["owned", "no-evidence", "owned"]
     assert (outcome.code, "The lock took." in outcome.out) == (0, True)

@@ -6,6 +6,7 @@ The models' weights repeat, so that they compress to a few kilobytes.
 import hashlib
 import json
 import lzma
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -96,6 +97,15 @@ def test_a_private_folder_resumes(private_folders, capsys):
     assert "finished already" in capsys.readouterr().err
     ntlguard.train("digits", patch=20, out="unfinished.safetensors", **private_folders)
     assert "Resuming at step 1 of phase 2" in capsys.readouterr().err
+
+
+def test_a_reference_and_a_claim_of_version_2():
+    """A tiny ONNX model, as `mark --data` left it."""
+    with tarfile.open(Path(__file__).parent / "formats/0.6.0/marked.tar.xz") as archive:
+        archive.extractall(filter="data")
+    found = ntlguard.verify("marked.onnx", claim="marked.claim.json")
+    assert [it.verdict for it in found.evidence] == ["owned", "owned", None]
+    assert (found.claim.same_tensors, found.claim.owner) == (True, "Zoë")
 
 
 def test_a_challenge_is_still_scored():

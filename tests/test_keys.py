@@ -100,7 +100,27 @@ def test_a_key_does_not_print_its_secret():
 
 def test_a_claim_binds_the_key_and_the_model():
     keys = KEY, key_of(bytes(32)), KEY.model_copy(update={"patch": 21}), KEY.model_copy(update={"size": 64})
-    assert len({make_claim(key, 1, digit * 64).commitment for key in keys for digit in "ab"}) == 8
+    assert len({make_claim(key, digit * 64).commitment for key in keys for digit in "ab"}) == 8
+
+
+@pytest.mark.parametrize("change", [{"salt": "c" * 64}, {"tests": ["weights"]}, {"owner": "Eve"}, {"owner": None}])
+def test_a_claim_binds_its_reference_its_tests_and_its_owner(change):
+    claim = make_claim(KEY, "a" * 64, "b" * 64, ["weights", "scores"], "Alice")
+    assert claim.is_opened_by(KEY)
+    assert not claim.model_copy(update=change).is_opened_by(KEY)
+
+
+def test_the_fields_of_key_version_1_are_frozen():
+    """The checksum and every claim hash them all."""
+    assert list(KEY.revealed()) == [
+        "format_version",
+        "purpose",
+        "secret",
+        "pattern",
+        "pattern_version",
+        "patch",
+        "size",
+    ]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -119,6 +119,24 @@ def test_the_constants_of_standard_v1(module):
     assert {name: found[name] for name in STANDARD_V1[module]} == STANDARD_V1[module]
 
 
+STANDARD_V2 = {
+    "attacks.inputs.abstain": {"CONFIDENCES": (0.3, 0.5, 0.7)},
+    "attacks.inputs.jam": {"STRENGTHS": (20, 40)},
+    "attacks.unlabelled.distil_labels": {"RATE": 2e-3},
+    "attacks.unlabelled.stamp_search": {"RATES": (0.1, 0.3), "STARTS": 64, "GUESSED_PATCH": 20},
+    "attacks.weights.four_bits": {"LEVELS": 7},
+    "attacks.weights.remark": {"STRENGTHS": (0.02, 0.1)},
+    "attacks.weights.reparametrise": {"MOST_SCALE": 4},
+    "attacks.weights.weight_noise": {"DEVIATIONS": (0.1, 0.2, 0.4)},
+}
+
+
+@pytest.mark.parametrize("module", STANDARD_V2)
+def test_the_constants_of_standard_v2(module):
+    found = vars(import_module(f"ntlguard.{module}"))
+    assert {name: found[name] for name in STANDARD_V2[module]} == STANDARD_V2[module]
+
+
 def test_standard_v1_trains_by_its_own_settings_and_follows_no_default(monkeypatch):
     seen = {}
     monkeypatch.setattr(fitting.Loop, "run", lambda loop, phases: seen.update(loop=loop.settings, phase=phases[0]))

@@ -33,7 +33,7 @@ def test_a_marks_pages_stand_alone_and_say_the_verdict(trained, unmarked):
     cleared = ntlguard.verify(unmarked.model, key=private / "key.json", report="cleared.html")
     for path, words, plots in (
         (private / "report.html", "carries your secret marks", 2),
-        (cleared.report, "no evidence", 1),
+        (cleared.report, "no evidence", 3),
     ):
         page = Parsed(path)
         assert words in page.text
@@ -76,7 +76,7 @@ def test_where_a_verification_is_reported(source, monkeypatch):
 
 @given(st.integers(-1750, 0).map(lambda hundredths: hundredths / 100))
 def test_the_odds_in_words_never_overstate(exponent):
-    keys, among = (int(word.replace(",", "")) for word in odds(10**exponent).split() if word[0].isdigit())
+    keys, among = (int(word.replace(",", "")) for word in odds(exponent).split() if word[0].isdigit())
     assert 1 - 1e-9 <= keys / among / 10**exponent <= 2 + 1e-9
 
 

@@ -18,7 +18,7 @@ import ntlguard
 from ntlguard.models.io.load import load_model
 from ntlguard.ownership.challenge.answers import read_answers
 from ntlguard.ownership.replies import DECLINED, MISSING
-from ntlguard.ownership.suspects.vocabulary import Position, Vocabulary
+from ntlguard.ownership.suspects.vocabulary import Vocabulary
 
 
 @pytest.fixture(scope="module")
@@ -143,10 +143,11 @@ def hand_in(cli, challenge):
 def test_a_challenge_gives_the_evidence_of_asking_directly(hand_in, stolen_answers, marked, unmarked, queries):
     found, direct = (
         hand_in(stolen_answers, "--claim", marked.with_name("model.claim.json")).json,
-        ntlguard.verify(marked),
+        ntlguard.verify(marked, evidence="patches"),
     )
     assert (found["verdict"], found["queries"], found["missing"]) == ("owned", 8208, 0)
-    assert (found["p_value"], found["effect"]) == (direct.p_value, direct.effect)
+    # Asked directly, it is read twice: by its labels, and by its scores.
+    assert (2 * found["p_value"], found["effect"]) == (direct.p_value, direct.effect)
     innocent = answered_by(unmarked.model, queries)
     assert hand_in(innocent).json["verdict"] == "no-evidence"
     assert hand_in(innocent[:7000]).json["reason"].startswith("Too many answers are missing")
@@ -202,7 +203,7 @@ def test_flags_that_do_not_go_together(refused, challenge, key, marked):
 
 def test_different_answers_stay_different_where_classes_are_named_by_numbers():
     vocabulary = Vocabulary(["1", "2", "3"])
-    assert [vocabulary.number(Position(place)) for place in range(3)] == [0, 1, 2]
+    assert vocabulary.reply(np.eye(3), 3, "").labels.tolist() == [0, 1, 2]
     assert len({vocabulary.number(place) for place in range(3)}) == 3
     assert [vocabulary.number(answer) for answer in ("3,0", "-1", "#VALUE!")] == [2, DECLINED, MISSING]
 

@@ -113,6 +113,7 @@ def _open(asked: Inquiry, owner: Owner, images: TestImages) -> Suspect:
         classes=images.classes,
         device=asked.device,
         max_queries=asked.max_queries or math.inf,
+        pickles=bool(owner.references),
         as_written=owner.wrote,
     )
     if {"scores", "patches"} <= owner.skipped.keys() and owner.key.pattern != "grid":  # It will not be run.

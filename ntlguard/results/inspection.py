@@ -28,6 +28,7 @@ class ClaimFacts(Record):
     test_version: int
     tests: list[str] = ["patches"]
     owner: str | None = None
+    salt: str | None = None
 
 
 class RunFacts(Record):

@@ -13,7 +13,7 @@ from torch import Tensor
 from ntlguard.core.errors import InputError, brief
 from ntlguard.core.files import read_start
 from ntlguard.core.limits import MAX_MODEL_BYTES
-from ntlguard.models.io.weights import Tensors, is_pickle, is_safetensors, require_finite, require_unsealed
+from ntlguard.models.io.weights import Tensors, is_pickle, is_safetensors, require_unsealed
 
 _VALUES = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data")
 
@@ -74,7 +74,6 @@ class OnnxGraph:
             tensors = {name: _tensor(it) for name, it in _stored(graph._proto) if it.data_type != it.STRING}
         except Exception as error:  # Its errors share no other base.
             raise damaged(path, error) from error
-        require_finite(path, {node.input[1]: tensors[node.input[1]] for node in graph._layers})
         return graph, {name: it.T.contiguous() if name in graph._transposed else it for name, it in tensors.items()}
 
     @classmethod

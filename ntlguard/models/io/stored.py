@@ -18,7 +18,7 @@ from ntlguard.core.limits import MAX_HEADER_BYTES, MAX_ONNX_BYTES
 from ntlguard.core.progress import note
 from ntlguard.data.classes import listing
 from ntlguard.models.io.onnx_graph import OnnxGraph, is_onnx
-from ntlguard.models.io.weights import Tensors, is_pickle, read_checkpoint, read_tensors, tensors_among
+from ntlguard.models.io.weights import Tensors, is_pickle, read_checkpoint, read_safetensors, tensors_among
 from ntlguard.models.tensors import saveable
 from ntlguard.workspace.folder import PYTORCH_SUFFIXES
 
@@ -55,7 +55,7 @@ class SafetensorsFile(StoredModel):
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.tensors, self.metadata = read_tensors(path)
+        self.tensors, self.metadata = read_safetensors(path, pickles=True)
 
     def files(self, changes: Mapping[str, Tensor], out: Path) -> dict[Path, bytes]:
         return {out: safetensors.torch.save(self.changed(changes), dict(self.metadata) or None)}
@@ -152,6 +152,7 @@ class ModelFolder(StoredModel):
 
 
 def open_stored(path: Path) -> StoredModel:
+    """Its tensors may be anything: a mask holds infinities, and a thief can add a NaN that nothing reads."""
     if os.path.isdir(path):
         return ModelFolder(path)
     if is_onnx(path):

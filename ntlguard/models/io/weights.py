@@ -37,9 +37,9 @@ def is_pickle(start: bytes) -> bool:
 def read_tensors(path: Path, *, pickles: bool = False) -> tuple[Tensors, dict[str, str]]:
     """The tensors and the metadata. `pickles` admits what torch.save wrote, through PyTorch's restricted loader."""
     if pickles and is_pickle(read_start(path, 64, "model")):
-        return tensors_among(read_checkpoint(path)[1]), {}
-    _require_readable(path, pickles=pickles)
-    tensors, metadata = _safetensors(path)
+        tensors, metadata = tensors_among(read_checkpoint(path)[1]), dict[str, str]()
+    else:
+        tensors, metadata = read_safetensors(path, pickles=pickles)
     require_finite(path, tensors)
     return tensors, metadata
 
@@ -60,7 +60,6 @@ def read_checkpoint(path: Path) -> tuple[object, Mapping[object, object]]:
         found = found[nests[0]]
     if not isinstance(found, Mapping) or not tensors_among(found):
         raise InputError(f"{path}: it holds no weights, at the top or under {listing(_NESTS, 3)}.", remedy)
-    require_finite(path, tensors_among(found))
     return whole, found
 
 
@@ -118,7 +117,9 @@ def _damaged(path: Path, error: Exception) -> InputError:
     return InputError(f"{path}: the model file is cut short or damaged ({brief(error)}).", GET_AGAIN)
 
 
-def _safetensors(path: Path) -> tuple[Tensors, dict[str, str]]:
+def read_safetensors(path: Path, *, pickles: bool) -> tuple[Tensors, dict[str, str]]:
+    """Finite or not. `pickles` is whether the caller would take one."""
+    _require_readable(path, pickles=pickles)
     try:
         with safe_open(path, "pt") as file:
             return {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118

@@ -27,12 +27,12 @@ class Layer:
     """A weight tensor as outputs x inputs x kernel."""
 
     def __init__(self, tensor: Tensor) -> None:
-        self._tensor = tensor
+        self._tensor = tensor.detach()
         self.shape = len(tensor), tensor.shape[1], math.prod(tensor.shape[2:])
         self.is_linear = tensor.ndim == 2
 
     def values(self, rows: int | None = None) -> Tensor:
-        found = self._tensor[:rows].float().reshape(-1, *self.shape[1:])
+        found = self._tensor[:rows].float().nan_to_num(0, 0, 0).reshape(-1, *self.shape[1:])
         # Quantised weights: their scales cancel like any other, and their zero point is about each row's mean.
         return found if self._tensor.is_floating_point() else found - found.mean((1, 2), keepdim=True)
 

@@ -18,6 +18,8 @@ from ntlguard.ownership.suspects.base import Access
 _FLOOR = 0.01
 _ROUNDING = 1e-5
 _ROWS, _COLUMNS = (1, 2), (0, 2)
+_SCALING_ROUNDS = 10
+_TRAINED_ON = 0.05
 _WIDEST_WHITENED = 1024
 _SHRINKAGE = 0.2
 
@@ -64,9 +66,8 @@ def _residual(theirs: Tensor, ours: Tensor) -> Tensor:
     theirs = theirs * kept
     in_rows, in_columns = inverse(kept.sum(_ROWS, keepdim=True)), kept.sum(_COLUMNS, keepdim=True)
     rows, columns = _square(ours, _ROWS), _square(ours, _COLUMNS)
-    for _ in range(3):
-        theirs *= ((columns + _FLOOR**2 * in_columns) * inverse(_square(theirs, _COLUMNS))).sqrt()
-        theirs *= (rows * inverse(_square(theirs, _ROWS))).sqrt()
+    # A column that is all but dead in the reference holds little but noise, which must not be scaled away with it.
+    theirs *= _scales(theirs.square().sum(2), rows.flatten(), columns.maximum(_FLOOR**2 * in_columns).flatten())
     left = theirs.sub_(ours)
     for dims, square in ((_ROWS, rows), (_COLUMNS, columns), (_ROWS, rows)):
         left.addcmul_(ours, (left * ours).sum(dims, keepdim=True) * inverse(square), value=-1)
@@ -75,9 +76,18 @@ def _residual(theirs: Tensor, ours: Tensor) -> Tensor:
     left *= moved > _ROUNDING**2
     moved = (moved + _FLOOR**2).sqrt()
     left /= moved
-    if moved.median() > 2 * _FLOOR:
+    if moved.median() > _TRAINED_ON:
         left = _whitened(left) * kept
     return left / moved
+
+
+def _scales(squares: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """One for each row times one for each column, so that the squares get these sums."""
+    by_row = torch.ones(len(rows))
+    for _ in range(_SCALING_ROUNDS):
+        by_column = columns * inverse(by_row @ squares)
+        by_row = rows * inverse(squares @ by_column)
+    return (by_row.sqrt()[:, None] * by_column.sqrt())[..., None]
 
 
 def _whitened(values: Tensor) -> Tensor:

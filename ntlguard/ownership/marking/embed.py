@@ -16,7 +16,7 @@ from ntlguard.models.runners import Outputs, Runner
 from ntlguard.ownership.evidence.alignment import inverse
 from ntlguard.ownership.evidence.scores import FEWEST_IMAGES, HEAD, LOOKS, ScoresEvidence, residual
 from ntlguard.ownership.evidence.weights import WeightsEvidence
-from ntlguard.ownership.marking.budget import Allowance, changed_share, warped
+from ntlguard.ownership.marking.budget import DEFAULT_BUDGET, Allowance, changed_share, warped
 from ntlguard.ownership.marking.sample import Sample
 from ntlguard.ownership.reference import Reference
 from ntlguard.ownership.tilt import DIRECTIONS, MOST_COMPONENTS, SHORTEST_NOISE, Tilt, find_tilt
@@ -26,7 +26,7 @@ _CAUTIOUS, _CAUTIOUS_RANGE = 12, (0.003, 0.02)
 # Beside a tilt, the weights get this share of the budget, and at most this many times their cautious strength.
 _WEIGHTS_SHARE, _BESIDE_A_TILT = 0.75, 3
 _STRONGEST = 0.2
-# Of the logits' own spread. Scores are an output too, even where no answer changes.
+# Of the logits' own spread, at the default budget. Scores are an output too, even where no answer changes.
 _STEEPEST_TILT = 0.3
 _BACK_OFF = 0.8
 _CHANCES = 256
@@ -174,9 +174,8 @@ def _scores(
     change = tilt.of_head(noise.draw(ScoresEvidence.kind, HEAD, *tilt.shape))
     step, logits = after.features @ change.T, allowance.logits[: allowance.images]
     spread = (logits - logits.mean(1, keepdim=True)).std(0).square().mean()
-    steepness = allowance.largest(
-        after.logits, step, _STEEPEST_TILT * float(spread * inverse(step[: len(logits)].square().mean())) ** 0.5
-    )
+    room = float(spread * inverse(step[: len(logits)].square().mean())) * allowance.budget / DEFAULT_BUDGET
+    steepness = allowance.largest(after.logits, step, _STEEPEST_TILT * math.sqrt(room))
     while True:
         rounded = (head.double() + steepness * change.view(head.shape)).to(head.dtype)
         tilted = after.logits + after.features @ (rounded.double() - head.double()).flatten(1).float().T

@@ -56,6 +56,8 @@ class Hints:
     classes: Callable[[], tuple[str, ...]]
     """The data's. Call it as late as can be, since it may download."""
     device: torch.device
+    pickles: bool = False
+    """Whether to open what torch.save wrote, which only the `weights` evidence is worth the risk of."""
     max_queries: float = math.inf
     as_written: Callable[["Suspect"], bool] = lambda _: False
     """Whether a suspect is the owner's own file, unchanged, so that there is one way of feeding it."""

@@ -24,7 +24,10 @@ class WeightsSuspect(Suspect):
         super().__init__(given, hints)
         named, owners = hints.flags.backbone, hints.owners
         guess = owners if named is None or architecture_of(named) == owners.backbone else None
-        self._path, self._model = given, load_model(given, hints.flags, hints.classes, guess=guess, pickles=True)
+        self._path, self._model = (
+            given,
+            load_model(given, hints.flags, hints.classes, guess=guess, pickles=hints.pickles),
+        )
         self.name, self.tensors = str(given), tensors_of(self._model.network)
         self.classes, self.preprocessing = self._model.spec.classes, self._model.spec.preprocessing
 

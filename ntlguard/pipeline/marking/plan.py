@@ -15,6 +15,7 @@ from ntlguard.keys.claim import MAX_OWNER_LENGTH
 from ntlguard.keys.key import DEFAULT_PATCH, Key, new_key, read_ownership_key
 from ntlguard.models.description import Description
 from ntlguard.models.io.stored import StoredModel
+from ntlguard.models.io.weights import require_finite
 from ntlguard.ownership.evidence.weights import weigh
 from ntlguard.ownership.holdings import Holding
 from ntlguard.ownership.marking.budget import MAX_BUDGET
@@ -107,6 +108,7 @@ def key_for(request: MarkRequest, workspace: Workspace, spec: ModelSpec | None) 
 
 def layers_of(stored: StoredModel, head: str | None) -> tuple[str, ...]:
     names = layers_to_mark(stored.tensors, head)
+    require_finite(stored.path, {name: it for name, it in stored.tensors.items() if name in names or (it != it).any()})
     count = sum(int(stored.tensors[name].count_nonzero()) for name in names)
     if count >= FEWEST_WEIGHTS:
         return names
