@@ -118,6 +118,15 @@ def test_strangers_are_standard_normal_even_on_a_copy(reference):
     assert 0.85 < strangers.std() < 1.15 and strangers.abs().max() < 6.5
 
 
+def test_a_claimant_cannot_inflate_z_through_the_reference(reference):
+    innocent, (noise,) = adversaries(reference)["a guess at the key"], noises(1)
+    repeated = replace(reference, about=About(marked=("a", "b") * 100))
+    honest, forged = (WeightsEvidence.of(weights.residuals(innocent, it), noise).z for it in (reference, repeated))
+    assert honest == forged
+    huge = [WeightsEvidence.of([("a", torch.full((9,), 3e38))], it).z for it in noises(20)]
+    assert all(abs(z) < 4.5 for z in huge)
+
+
 def test_the_reference_itself_gives_p_of_1(reference):
     evidence = WeightsEvidence.of(weights.residuals(reference.tensors, reference), *noises(1))
     assert (evidence.z, evidence.p_value, evidence.log10_p) == (0, 1, 0)

@@ -41,7 +41,7 @@ class NoiseEvidence(Evidence):
         stranger, spectrum = Noise.strangers(), torch.zeros(_BLOCK // 2 + 1, dtype=torch.complex128)
         for name, residual in residuals:
             part = residual.flatten().nan_to_num(0, 0, 0)
-            product += float((part * noise.draw(cls.kind, name, len(part))).sum(dtype=torch.float64))
+            product += float(part.double() @ noise.draw(cls.kind, name, len(part)).double())  # It must not overflow.
             square += float(torch.linalg.vector_norm(part, dtype=torch.float64)) ** 2
             # A stranger's noise, turned by any number of places, is another's. One transform tries every turn.
             blocks = F.pad(part, (0, -len(part) % _BLOCK)).view(-1, _BLOCK)

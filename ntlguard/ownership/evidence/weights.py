@@ -53,7 +53,7 @@ def weigh(suspect: Mapping[str, Tensor], reference: Reference, key: Key) -> Weig
 def residuals(suspect: Mapping[str, Tensor], reference: Reference) -> Iterator[tuple[str, Tensor]]:
     """`r`, tensor by tensor. No key comes in here."""
     matches = align(suspect, reference.tensors)
-    for name in reference.about.marked:
+    for name in dict.fromkeys(reference.about.marked):  # A name that counted twice would inflate z.
         if partners := [match for match in matches if match.name == name]:
             ours = Layer(reference.tensors[name]).values()
             yield name, torch.stack([_residual(match.aligned(), ours) for match in partners]).sum(0)
