@@ -43,7 +43,7 @@ def on_a_new_task(subject: Subject, model: Classifier) -> tuple[str, Classifier]
     model = copy.deepcopy(model)
     head = nn.Linear(model.head().in_features, len(data.classes))
     setattr(model.network, "classifier" if subject.is_compact else "fc", head)
-    steps, rate = (1000, 3e-3) if subject.is_compact else (150, 1e-3)
+    steps, rate = (1000, 3e-3) if subject.is_compact else (100, 1e-3)
     model = finetuned(model, prepare(data.train, size), steps, rate)
     return f"trains it for a new task, {Path(name).name}", model
 
@@ -62,7 +62,7 @@ def thefts(subject: Subject, model: Classifier, folder: Path) -> Iterator[Stolen
     def judged(name: str, stolen: Classifier) -> Stolen:
         return name, stolen, subject.accuracy(stolen)
 
-    own, steps = subject.splits[0], 400 if subject.is_compact else 50
+    own, steps = subject.splits[0], 400 if subject.is_compact else 30
     if subject.is_compact:  # A tenth of the training images.
         count = {"mnist": 6000, "svhn": 800}[subject.name]
         own = Labelled(own.images[:count], own.labels[:count])

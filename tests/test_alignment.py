@@ -126,6 +126,8 @@ def test_pruned_rounded_and_removed_channels():
     reference, _, network = marked("flattening")
     assert z_of(pruned(network, 0.8, per_layer=True), reference) > 20
     assert z_of(tensors_of(rounded(copy.deepcopy(network), per_row=True)), reference) > 10
+    regrown = {name: it + 0.003 * torch.randn(it.shape) for name, it in pruned(network, 0.6, per_layer=True).items()}
+    assert z_of(regrown, reference) > 7
     tensors = tensors_of(network)
     narrower = {"0": tensors["0.weight"][:9], "3": tensors["3.weight"][2:, :9], "8": tensors["8.weight"][:, 8:]}
     assert z_of(narrower, reference) > 40

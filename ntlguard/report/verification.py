@@ -98,6 +98,8 @@ def evidence_section(evidence: PatchEvidence, heading: str = "The patches: the m
 
 def verify_page(result: VerifyResult, findings: Findings, facts: Mapping[str, object]) -> Page:
     verdict, tone = _VERDICTS[result.verdict]
+    if result.rival and result.rival.first == "rival":
+        verdict, tone = "The rival's mark came first.", "bad"
     patches = findings["patches"]
     return Page(
         title="Ownership test",

@@ -20,6 +20,7 @@ _ROUNDING = 1e-5
 _ROWS, _COLUMNS = (1, 2), (0, 2)
 _SCALING_ROUNDS = 10
 _TRAINED_ON = 0.05
+_SAMPLED_WEIGHTS = 2**18
 _WIDEST_WHITENED = 1024
 _SHRINKAGE = 0.2
 
@@ -62,6 +63,17 @@ def residuals(suspect: Mapping[str, Tensor], reference: Reference) -> Iterator[t
 def _residual(theirs: Tensor, ours: Tensor) -> Tensor:
     """What rescaling channels cannot explain, weighted by the inverse of how far each part has moved."""
     kept = ((theirs != 0) & (ours != 0)).float()  # A pruned weight has lost its noise, and a zero never had any.
+    left, moved, unit = _unexplained(theirs, ours, kept)
+    if moved.median() <= _TRAINED_ON:
+        return left / moved**2
+    if (sizes := ours.abs()).min() < (cut := _pruned_up_to(sizes, left + unit, unit)):
+        kept *= sizes > cut
+        left, moved, _ = _unexplained(theirs, ours, kept)
+    return _whitened(left / moved) * kept / moved
+
+
+def _unexplained(theirs: Tensor, ours: Tensor, kept: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """What is left, its size in each row (floored), and the reference with rows of unit size."""
     ours = ours * inverse(_square(ours, _ROWS) / ours[0].numel()).sqrt() * kept
     theirs = theirs * kept
     in_rows, in_columns = inverse(kept.sum(_ROWS, keepdim=True)), kept.sum(_COLUMNS, keepdim=True)
@@ -74,11 +86,16 @@ def _residual(theirs: Tensor, ours: Tensor) -> Tensor:
     left.addcmul_(kept, left.sum(_ROWS, keepdim=True) * in_rows, value=-1)  # A quantised row's zero point.
     moved = _square(left, _ROWS) * in_rows
     left *= moved > _ROUNDING**2
-    moved = (moved + _FLOOR**2).sqrt()
-    left /= moved
-    if moved.median() > _TRAINED_ON:
-        left = _whitened(left) * kept
-    return left / moved
+    return left, (moved + _FLOOR**2).sqrt(), ours
+
+
+def _pruned_up_to(sizes: Tensor, theirs: Tensor, ours: Tensor) -> float:
+    """Training fills pruned weights in again. They are those, below some size, that follow zero better than ours."""
+    step = sizes.numel() // _SAMPLED_WEIGHTS | 1
+    sizes, order = sizes.flatten()[::step].sort()
+    theirs, ours = theirs.flatten()[::step][order], ours.flatten()[::step][order]
+    gains = (ours * (ours / 2 - theirs)).double().cumsum(0)
+    return float(sizes[gains.argmax()]) if gains.max() > 0 else 0
 
 
 def _scales(squares: Tensor, rows: Tensor, columns: Tensor) -> Tensor:

@@ -86,10 +86,6 @@ class Allowance:
         return self.logits.argmax(1)
 
     def largest(self, start: Tensor, step: Tensor, most: float, share: float = 1) -> float:
-        """The multiple of `step`, up to `most`, before the first one at which `start` plus it is not allowed."""
-        found = 0.0
-        for multiple in (most * torch.logspace(-4, 0, 160, dtype=torch.float64)).tolist():
-            if not self.allows(start + multiple * step, share):
-                break
-            found = multiple
-        return found
+        """The largest multiple of `step`, up to `most`, that may be added to `start`. 0 if there is none."""
+        multiples = (most * torch.logspace(0, -4, 160, dtype=torch.float64)).tolist()
+        return next((multiple for multiple in multiples if self.allows(start + multiple * step, share)), 0)

@@ -24,11 +24,12 @@ from ntlguard.ownership.tilt import DIRECTIONS, MOST_COMPONENTS, SHORTEST_NOISE,
 # What an attack leaves of z grows with the strength times the root of the number of weights.
 _CAUTIOUS, _CAUTIOUS_RANGE = 12, (0.003, 0.02)
 # Beside a tilt, the weights get this share of the budget, and at most this many times their cautious strength.
-_WEIGHTS_SHARE, _BESIDE_A_TILT = 0.75, 3
+_WEIGHTS_SHARE, _BESIDE_A_TILT = 0.6, 3
 _STRONGEST = 0.2
 # Of the logits' own spread, at the default budget. Scores are an output too, even where no answer changes.
 _STEEPEST_TILT = 0.3
-_BACK_OFF = 0.8
+_IMAGES_PER_PARAMETER = 30
+_LEEWAY, _BACK_OFF = 1.2, 0.8
 _CHANCES = 256
 
 
@@ -80,12 +81,12 @@ def mark_within(reference: Reference, key: Key, runner: Runner, sample: Sample, 
     reference = replace(reference, tilt=None if isinstance(tilt, str) else tilt)
     noise, allowance = Noise.of(key, reference.salt), Allowance(before.logits, budget, blocked.labels)
 
-    strength, after = _weights(reference, noise, runner, images, allowance)
-    changes, logits, strengths, left_out = noised(reference, noise, strength), after.logits, {"weights": strength}, {}
+    strength, changes, after = _weights(reference, noise, runner, images, allowance, before)
+    logits, strengths, left_out = after.logits, {"weights": strength}, {}
     if isinstance(tilt, str):
         left_out["scores"] = tilt
     else:
-        steepness, head, tilted = _scores(tilt, noise, reference.tensors[runner.head], after, allowance)
+        steepness, head, tilted = _scores(tilt, noise, changes[runner.head], after, allowance)
         count = min(len(sample.kept), len(sample.choosing), LOOKS[1])
         shown = [(HEAD, residual(tilted[:count], Outputs(*(it[:count] for it in before)), tilt))]
         if steepness and ScoresEvidence.of(shown, noise).among(_CHANCES).proves:
@@ -142,10 +143,20 @@ def _is_linear(head: Tensor, outputs: Outputs) -> bool:
 
 
 def _weights(
-    reference: Reference, noise: Noise, runner: Runner, images: Tensor, allowance: Allowance
-) -> tuple[float, Outputs]:
+    reference: Reference, noise: Noise, runner: Runner, images: Tensor, allowance: Allowance, before: Outputs
+) -> tuple[float, Tensors, Outputs]:
+    """The strength, the changed tensors and their outputs."""
+    changes: Tensors = {}
+
     def at(strength: float) -> Outputs:
-        return _passed(runner.with_changes(noised(reference, noise, strength)), images, "marked")
+        changes.update(noised(reference, noise, strength))
+        changes.pop(runner.head, None)
+        after = _passed(runner.with_changes(changes), images, "marked")
+        if reference.tilt:  # The head changes anyway.
+            head = reference.tensors[runner.head]
+            changes[runner.head], logits = _with_head(head, _undoing(before, after, 2 * allowance.images), after)
+            return Outputs(after.features, logits)
+        return after
 
     cautious, share = cautious_strength(reference), _WEIGHTS_SHARE if reference.tilt else 1
     most = cautious if not allowance.counts else _BESIDE_A_TILT * cautious if reference.tilt else _STRONGEST
@@ -157,10 +168,28 @@ def _weights(
     strength = max(least, allowance.largest(allowance.logits, step, most, share))
     if not math.isclose(strength, cautious):
         after = at(strength)
-    while strength > least and not allowance.allows(after.logits):
+    while strength > least and not allowance.allows(after.logits, min(1, _LEEWAY * share)):
         strength = max(least, _BACK_OFF * min(strength, _drawn_back(allowance, after, strength, share)))
         after = at(strength)
-    return strength, after
+    return strength, changes, after
+
+
+def _undoing(before: Outputs, after: Outputs, ordinary: int) -> Tensor:
+    """The change of the head that takes back most of what the noise did to the logits, on the first images.
+
+    It has few parameters for so many images, so that it does as well on others.
+    """
+    features, error = after.features[:ordinary].double(), (before.logits - after.logits)[:ordinary].double()
+    left, sizes, axes = torch.linalg.svd(features, full_matrices=False)
+    rank = min(ordinary // _IMAGES_PER_PARAMETER, int((sizes > 1e-3 * sizes[0]).sum()))
+    error = error - error.mean(1, keepdim=True)
+    return (error.T @ left[:, :rank] / sizes[:rank] @ axes[:rank]).float()
+
+
+def _with_head(head: Tensor, change: Tensor, outputs: Outputs) -> tuple[Tensor, Tensor]:
+    """The changed head in its own dtype, and its logits. It is linear, so no pass is needed."""
+    rounded = (head.double() + change.view(head.shape)).to(head.dtype)
+    return rounded, outputs.logits + outputs.features @ (rounded.double() - head.double()).flatten(1).float().T
 
 
 def _drawn_back(allowance: Allowance, after: Outputs, strength: float, share: float) -> float:
@@ -170,15 +199,14 @@ def _drawn_back(allowance: Allowance, after: Outputs, strength: float, share: fl
 def _scores(
     tilt: Tilt, noise: Noise, head: Tensor, after: Outputs, allowance: Allowance
 ) -> tuple[float, Tensor, Tensor]:
-    """The strength, the tilted head and its logits. The head is linear, so no pass is needed."""
+    """The strength, the tilted head and its logits."""
     change = tilt.of_head(noise.draw(ScoresEvidence.kind, HEAD, *tilt.shape))
     step, logits = after.features @ change.T, allowance.logits[: allowance.images]
     spread = (logits - logits.mean(1, keepdim=True)).std(0).square().mean()
     room = float(spread * inverse(step[: len(logits)].square().mean())) * allowance.budget / DEFAULT_BUDGET
     steepness = allowance.largest(after.logits, step, _STEEPEST_TILT * math.sqrt(room))
     while True:
-        rounded = (head.double() + steepness * change.view(head.shape)).to(head.dtype)
-        tilted = after.logits + after.features @ (rounded.double() - head.double()).flatten(1).float().T
+        rounded, tilted = _with_head(head, steepness * change, after)
         if not steepness or allowance.allows(tilted):
             return steepness, rounded, tilted
         steepness = _BACK_OFF * steepness if steepness > 1e-9 else 0
