@@ -105,8 +105,8 @@ def test_a_claim_binds_the_key_and_the_model():
 
 @pytest.mark.parametrize("change", [{"salt": "c" * 64}, {"tests": ["weights"]}, {"owner": "Eve"}, {"owner": None}])
 def test_a_claim_binds_its_reference_its_tests_and_its_owner(change):
-    claim = make_claim(KEY, "a" * 64, "b" * 64, ["weights", "scores"], "Alice")
-    assert claim.is_opened_by(KEY)
+    claim = make_claim(KEY, "a" * 64, "b" * 64, ["weights", "scores"], "Zo\u00eb")
+    assert claim.model_copy(update={"owner": "Zoe\u0308"}).is_opened_by(KEY)
     assert not claim.model_copy(update=change).is_opened_by(KEY)
 
 

@@ -1,6 +1,7 @@
 """The public claim: a commitment that ties one key to one model, and reveals neither."""
 
 import hashlib
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -47,6 +48,8 @@ class Claim(BaseModel):
 def _commitment(key: Key, fields: dict[str, Any]) -> str:
     """The secret's 256 random bits are what hides the rest."""
     opening = {name: value for name, value in fields.items() if name not in ("format_version", "commitment")}
+    if opening.get("owner"):  # Some editors spell accents apart from their letters.
+        opening["owner"] = unicodedata.normalize("NFC", opening["owner"])
     domain = f"ntlguard/claim/{fields['format_version']}\0"
     return hashlib.sha256((domain + canonical_json({**opening, "key": key.revealed()})).encode()).hexdigest()
 
