@@ -26,7 +26,7 @@ from ntlguard.models.io.onnx_session import OnnxSession
 from ntlguard.models.pruning import pruned
 from ntlguard.models.tensors import tensors_of
 
-HEADINGS = ["The thief", "Points lost", "Verdict", "z", "Marked without data", "z"]
+HEADINGS = ["The thief", "Points lost", "Verdict", "z", "Without data: points lost", "Verdict", "z"]
 Stolen = tuple[str, Classifier | Path, float | None]
 """The attack, its result, and its accuracy on the owner's task, if it still does that."""
 
@@ -104,7 +104,7 @@ def measure(subject: Subject, folder: Path) -> None:
             column.append([name, lost, *verified(stolen, made, folder)])
             print(column[-1], flush=True)
         columns.append(column)
-    rows = (([*measured, *blind[2:]], here()) for measured, blind in zip(*columns, strict=True))
+    rows = (([*measured, *blind[1:]], here()) for measured, blind in zip(*columns, strict=True))
     publish(f"mark-files-{subject.name}", HEADINGS, rows)
 
 

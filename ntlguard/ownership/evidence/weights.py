@@ -1,6 +1,7 @@
 """The test on tensors: whether the suspect differs from the reference in the direction of the key's noise."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -21,6 +22,7 @@ _ROWS, _COLUMNS = (1, 2), (0, 2)
 _SCALING_ROUNDS = 10
 _TRAINED_ON = 0.05
 _SAMPLED_WEIGHTS = 2**18
+_SMALL_KERNEL = 9
 _WIDEST_WHITENED = 1024
 _SHRINKAGE = 0.2
 
@@ -69,7 +71,16 @@ def _residual(theirs: Tensor, ours: Tensor) -> Tensor:
     if (sizes := ours.abs()).min() < (cut := _pruned_up_to(sizes, left + unit, unit)):
         kept *= sizes > cut
         left, moved, _ = _unexplained(theirs, ours, kept)
-    return _whitened(left / moved) * kept / moved
+    return _whitened(zero_sum(left / moved)) * kept / moved
+
+
+def is_small_kernel(shape: Sequence[int]) -> bool:
+    return 1 < math.prod(shape[2:]) <= _SMALL_KERNEL
+
+
+def zero_sum(values: Tensor) -> Tensor:
+    """Less each small kernel's mean. Neighbouring inputs are alike, so the mean is what moves the answers most."""
+    return values - values.mean(tuple(range(2, values.ndim)), keepdim=True) if is_small_kernel(values.shape) else values
 
 
 def _unexplained(theirs: Tensor, ours: Tensor, kept: Tensor) -> tuple[Tensor, Tensor, Tensor]:

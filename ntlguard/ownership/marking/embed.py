@@ -15,7 +15,7 @@ from ntlguard.models.io.weights import Tensors
 from ntlguard.models.runners import Outputs, Runner
 from ntlguard.ownership.evidence.alignment import inverse
 from ntlguard.ownership.evidence.scores import FEWEST_IMAGES, HEAD, LOOKS, ScoresEvidence, residual
-from ntlguard.ownership.evidence.weights import WeightsEvidence
+from ntlguard.ownership.evidence.weights import WeightsEvidence, is_small_kernel, zero_sum
 from ntlguard.ownership.marking.budget import DEFAULT_BUDGET, Allowance, changed_share, warped
 from ntlguard.ownership.marking.sample import Sample
 from ntlguard.ownership.reference import Reference
@@ -23,6 +23,8 @@ from ntlguard.ownership.tilt import DIRECTIONS, MOST_COMPONENTS, SHORTEST_NOISE,
 
 # What an attack leaves of z grows with the strength times the root of the number of weights.
 _CAUTIOUS, _CAUTIOUS_RANGE = 12, (0.003, 0.02)
+# Noise that sums to zero over each kernel moves the logits about half as much, so it can be this much stronger.
+_IN_KERNELS = 2
 # Beside a tilt, the weights get this share of the budget, and at most this many times their cautious strength.
 _WEIGHTS_SHARE, _BESIDE_A_TILT = 0.6, 3
 _STRONGEST = 0.2
@@ -60,7 +62,8 @@ def noised(reference: Reference, noise: Noise, strength: float) -> Tensors:
         stored = reference.tensors[name]
         rows = stored.flatten(1).to(torch.promote_types(stored.dtype, torch.float32))
         scales = strength * rows.square().mean(1, keepdim=True).sqrt() * (rows != 0)
-        moved = rows + scales * noise.draw(WeightsEvidence.kind, name, *rows.shape)
+        scales *= _IN_KERNELS if is_small_kernel(stored.shape) else 1
+        moved = rows + scales * zero_sum(noise.draw(WeightsEvidence.kind, name, *stored.shape)).flatten(1)
         changes[name] = moved.to(stored.dtype).view(stored.shape)
     return changes
 
