@@ -183,7 +183,7 @@ def test_the_salt_covers_all_that_builds_r(noised):
 @given(st.integers(1, 5000), st.sampled_from([0.001, 0.005, 0.02, 0.3]))
 def test_the_budget_bounds_the_upper_confidence_limit(images, budget):
     def upper(changes):
-        return beta.ppf(0.95, changes + 1, images - changes) if changes < images else 1
+        return beta.ppf(0.99, changes + 1, images - changes) if changes < images else 1
 
     most = most_changes(images, budget)
     assert upper(3) > budget if most is None else upper(most) <= budget < upper(most + 1)

@@ -12,13 +12,14 @@ from ntlguard.ownership.tilt import margins
 
 DEFAULT_BUDGET = 0.005
 MAX_BUDGET = 0.5
-CONFIDENCE = 0.95
+CONFIDENCE = 0.99
 # Counting settles nothing unless the bound lets a few answers change.
 _FEWEST_CHANGES = 3
 _CAUTION = 0.4
 _MOST_UNBLOCKED = 0.01
 _WARP = 0.2
-_NEAR_TIES = 0.1
+# The density of near ties is taken from this many of the closest margins, or this share if that is fewer.
+_NEAR_TIES, _NEAR_SHARE = 100, 0.1
 
 
 def warped(images: Tensor) -> Tensor:
@@ -47,10 +48,12 @@ def changed_share(before: Tensor, after: Tensor) -> float:
 
 
 def _expected_changes(before: Tensor, after: Tensor) -> float:
-    """For few images: how densely the margins lie near zero, times how far they move towards it."""
+    """How densely the margins lie near zero, times how far they move towards it."""
     first, second = (after - before).gather(1, before.topk(2).indices).T
-    near = min(float(half.quantile(_NEAR_TIES)) for half in margins(before).view(2, -1))
-    return _NEAR_TIES / max(near, 1e-12) * float((first - second).abs().mean()) / 2
+    halves = margins(before).view(2, -1)
+    share = min(_NEAR_SHARE, _NEAR_TIES / halves.shape[1])
+    near = float(halves.quantile(share, 1).min())
+    return share / max(near, 1e-12) * float((first - second).abs().mean()) / 2
 
 
 @dataclass(frozen=True)
@@ -76,9 +79,10 @@ class Allowance:
         if gained > share * _MOST_UNBLOCKED * len(self.blocked_labels):
             return False
         changed = (answers != before)[:both].view(2, -1).sum(1)
-        if (most := most_changes(self.images, self.budget)) is not None:
-            return int(changed.max()) <= share * most
         expected = _expected_changes(self.logits[:both], logits[:both])
+        if (most := most_changes(self.images, self.budget)) is not None:
+            # The search for the largest strength would favour a count that is low by luck.
+            return max(int(changed.max()), expected * self.images) <= share * most
         return int(changed[0]) <= self.budget * self.images and expected <= _CAUTION * share * self.budget
 
     @cached_property

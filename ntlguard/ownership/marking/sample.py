@@ -12,7 +12,7 @@ from ntlguard.ownership.evidence.scores import LOOKS
 from ntlguard.ownership.marking.budget import most_changes
 
 MOST_IMAGES = 4000
-_MOST_LARGE_IMAGES, _SMALL_SIDE = 2000, 32
+_MOST_LARGE_IMAGES, _SMALL_SIDE = 2400, 32
 # Where there are too few to count changes, more than this add only time.
 _ENOUGH_FOR_CAUTION = 500
 _KEPT_BYTES = 2**26

@@ -6,13 +6,15 @@ from ntlguard.core.progress import note
 from ntlguard.models.classifier import Classifier
 from ntlguard.models.runners import TorchRunner
 from ntlguard.models.tensors import tensors_of
-from ntlguard.ownership.marking.budget import CONFIDENCE, DEFAULT_BUDGET
+from ntlguard.ownership.marking.budget import DEFAULT_BUDGET
 from ntlguard.ownership.marking.embed import Marking, mark_within
 from ntlguard.ownership.marking.layers import FEWEST_WEIGHTS, layers_to_mark
 from ntlguard.ownership.marking.sample import MOST_IMAGES, Sample
 from ntlguard.ownership.reference import About, Reference
 from ntlguard.pipeline.plan import Plan
 from ntlguard.runtime import Runtime, seeded
+
+_CLEARLY = 0.95
 
 
 def add_noise(model: Classifier, plan: Plan, runtime: Runtime) -> tuple[Marking | None, list[str]]:
@@ -45,6 +47,6 @@ def doubts_about_cost(marking: Marking, sample: Sample, budget: float) -> list[s
     if (marking.changed_answers or 0) > budget:
         return [f"Even the faintest mark changes {marking.changed_answers:.2%} of the answers, over the budget."]
     share, count = marking.changed_held_out, len(sample.held_out)
-    if share and round(share * count) > binom.ppf(CONFIDENCE, count, budget):
+    if share and round(share * count) > binom.ppf(_CLEARLY, count, budget):
         return [f"The noise changes {share:.2%} of the answers on held-out images, over the budget of {budget:.2%}."]
     return []
