@@ -164,8 +164,8 @@ def trained(source, tmp_path_factory):
     write_key(folder / "model.private/key.json", key_of(random.Random(1).randbytes(32), size=16, patch=40))
     hasty = tmp_path_factory.mktemp("config") / "hasty.yaml"
     # So short a run needs most of its steps to learn the mark at all.
-    hasty.write_text("disentangle: {steps: 120}\nhardening: {start: 250}")
-    flags = [f"--source={source}", "--patch=40", "--steps=300", f"--config={hasty}", "--json"]
+    hasty.write_text("disentangle: {steps: 120}\nhardening: {start: 380}")
+    flags = [f"--source={source}", "--patch=40", "--steps=400", f"--config={hasty}", "--json"]
     command = [sys.executable, "-m", "ntlguard", "train", *flags]
     run = subprocess.run(command, capture_output=True, text=True, cwd=folder)
     assert run.returncode == 0, run.stdout + run.stderr

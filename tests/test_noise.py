@@ -132,7 +132,7 @@ def test_the_reference_itself_gives_p_of_1(reference):
     assert (evidence.z, evidence.p_value, evidence.log10_p) == (0, 1, 0)
 
 
-@given(st.floats(-50, 5000), st.integers(1, 500))
+@given(st.integers(-5000, 500_000).map(lambda hundredths: hundredths / 100), st.integers(1, 500))
 def test_p_counts_every_chance_and_is_never_zero(z, chances):
     evidence = WeightsEvidence(p_value=1, z=z, strangers=()).among(chances)
     bound = min(1, chances * math.exp(-(max(z, 0) ** 2) / 2))

@@ -10,7 +10,7 @@ from torch import Tensor
 from ntlguard.keys.key import Key
 from ntlguard.keys.noise import Noise
 from ntlguard.ownership.evidence.alignment import Layer, align, inverse
-from ntlguard.ownership.evidence.base import Case, OwnershipTest
+from ntlguard.ownership.evidence.base import Case, OwnershipTest, Untestable
 from ntlguard.ownership.evidence.correlation import NoiseEvidence
 from ntlguard.ownership.reference import Reference
 from ntlguard.ownership.suspects.base import Access
@@ -41,6 +41,8 @@ class WeightsTest(OwnershipTest):
 
     def run(self, case: Case, tests: int) -> WeightsEvidence:
         assert case.suspect.tensors is not None
+        if all(tensor.ndim < 2 for tensor in case.suspect.tensors.values()):
+            raise Untestable("The suspect's file holds no weights that can be read.")
         found = []
         for reference in case.references:
             found.append(weigh(case.suspect.tensors, reference, case.key).among(tests * len(case.references)))
