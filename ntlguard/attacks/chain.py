@@ -8,7 +8,7 @@ from typing import cast
 from torch import nn
 
 from ntlguard.attacks.base import Attack, Skipped, Thief
-from ntlguard.attacks.inputs import jam
+from ntlguard.attacks.inputs import jam, notch
 from ntlguard.attacks.labelled import finetune, restore
 from ntlguard.attacks.unlabelled import distil_labels
 from ntlguard.attacks.weights import prune, weight_noise
@@ -35,6 +35,7 @@ def _relearn(thief: Thief) -> list[Attack]:
 
 
 _JAM = _Link("jam", jam.attacks, setting=-1)
+_NOTCH = _Link("notch", notch.attacks)
 _NOISE = _Link("weight-noise", weight_noise.attacks, setting=-1)
 _PRUNE = _Link("prune-80%", prune.attacks, row=1)
 _RELEARN = _Link("relearn the marked layers", _relearn)
@@ -44,7 +45,7 @@ _HARD = _Link("finetune", finetune.attacks, row=5, setting=-1)
 _GENTLE = _Link("finetune", finetune.attacks, row=4, setting=1)
 CHAINS = (
     (_NOISE, _JAM),
-    (_RELEARN, _JAM),
+    (_RELEARN, _NOTCH),
     (_NOISE, _PRUNE, _HARD, _JAM),
     (_RELEARN, _GENTLE),
     (_STUDENT, _GENTLE),
