@@ -19,7 +19,7 @@ def demo(
 ) -> None:
     """Mark, verify and lock small models, to see how it all works.
 
-    It needs no download, and takes about three minutes on two cores.
+    It needs no download, and takes a few minutes on two cores.
     """
     run(lambda: ntlguard.demo(out=out, device=device, force=force), describe, as_json=as_json)
 
