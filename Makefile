@@ -30,6 +30,6 @@ docs: install
 lowest: install
 	$(BIN)/python -m pip install uv
 	$(BIN)/uv venv --clear --python $(BIN)/python .venv/lowest
-	$(BIN)/uv pip install --python .venv/lowest --resolution lowest-direct --editable '.[onnx]'
+	$(BIN)/uv pip install --python .venv/lowest --resolution lowest-direct --editable '.[onnx,transformers]'
 	$(BIN)/uv pip install --python .venv/lowest hypothesis pytest pytest-xdist
 	OMP_NUM_THREADS=1 .venv/lowest/bin/python -m pytest --numprocesses=2 --dist=loadgroup

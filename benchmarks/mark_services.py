@@ -54,7 +54,9 @@ def main() -> None:
     for name in parser.parse_args().rows:
         torch.manual_seed(0)
         for budget, words, service, lost, queries in services(SUBJECTS[name]):
-            found = ntlguard.verify(service, key=SUBJECTS[name].marked(budget).key, max_queries=queries)
+            found = ntlguard.verify(
+                service, key=SUBJECTS[name].marked(budget).key, max_queries=queries, evidence="scores"
+            )
             cells = [TITLES[name], budget, words, f"{100 * lost:z.1f}", *finding(found, "scores"), f"{found.asked:,}"]
             publish("mark-services", HEADINGS, [(cells, here())], key=3)
 

@@ -17,6 +17,7 @@ class Runtime:
     device: torch.device
     bf16: bool = False
     channels_last: bool = True
+    quick_convolutions: bool = True
 
     @property
     def layout(self) -> torch.memory_format:
@@ -42,10 +43,15 @@ def pick_device(name: str) -> torch.device:
     return torch.device(kind, int(index)) if index else torch.device(kind)
 
 
-def tune(device: torch.device, precision: str = "auto", *, plain: bool = False) -> Runtime:
-    """Choose by rule, not by timing, so that a run repeats exactly. `plain` prefers fp32 and the usual layout."""
+def tune(device: torch.device, precision: str = "auto", *, plain: bool = False, foreign: bool = False) -> Runtime:
+    """Choose by rule, not by timing, so that a run repeats exactly. `plain` prefers fp32 and the usual layout.
+
+    A `foreign` network may call `.view`, which works in the usual layout alone.
+    """
+    plain = plain or (foreign and device.type == "cpu")
     bf16 = precision == "bf16" or (precision == "auto" and not plain and _native_bf16(device))
-    return Runtime(device=device, bf16=bf16, channels_last=not plain and device.type != "mps")
+    channels_last = not (plain or foreign) and device.type != "mps"
+    return Runtime(device=device, bf16=bf16, channels_last=channels_last, quick_convolutions=not foreign)
 
 
 def _native_bf16(device: torch.device) -> bool:

@@ -77,7 +77,7 @@ def test_a_protection_is_trained_recorded_reported_and_audited(name, source, tar
     if protection.kind is not Kind.NONE:
         assert (result.took, protection.success != "") == (False, True)
         other = target if protection.kind is Kind.RESTRICTION else None
-        plan = plan_audit(Workspace(result.model), None, None, other, 0)
+        plan = plan_audit(result.model, None, None, other, 0, Description())
         assert kind_to_audit(plan.key, targeted=other is not None) is protection.kind
 
 

@@ -55,7 +55,7 @@ def renamed(tensors, prefix):
 )
 def test_ways_of_saving_weights(weights, unmarked, save):
     save(weights, "mine")
-    found = load_model(Path("mine"), Description(backbone="compact"), lambda: "0123456789", pickles=True)
+    found = load_model(Path("mine"), Description(backbone="compact"), lambda: "0123456789")
     pixels = torch.rand(2, 3, 32, 32) * 255
     assert torch.equal(found(pixels), load_model(unmarked.model)(pixels))
 

@@ -105,7 +105,7 @@ def test_the_bound_holds_for_scores_that_lean_as_far_as_they_like():
     ours = Outputs(features, features @ torch.randn(60, 5))
     tilt = find_tilt(*ours)
     theirs = ours.logits + 5 * features @ tilt.of_head(torch.ones(tilt.shape)).T
-    r = scores.residual(theirs, ours, tilt)
+    r = scores.residual(theirs, tilt.seen_in(ours), tilt)
     z = torch.tensor([float((r * it.draw("scores", "head", *r.shape)).sum() / r.norm()) for it in noises(3000)])
     assert 0.94 < z.std() < 1.06 and z.max() < 4.5
 

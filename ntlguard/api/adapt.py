@@ -7,7 +7,9 @@ from ntlguard.core.errors import InputError, require_range
 from ntlguard.core.files import PathLike, one_or_more
 from ntlguard.core.limits import MAX_SOUP, MAX_SOURCES
 from ntlguard.core.memory import reporting_memory
+from ntlguard.models.code import Backbone
 from ntlguard.models.description import Channels, Classes, describe
+from ntlguard.models.io.locate import ModelLike
 from ntlguard.pipeline.request import Adapting, Options, Request
 from ntlguard.pipeline.run import run_training
 from ntlguard.protections.adaptation import Adaptation
@@ -24,7 +26,7 @@ def adapt(
     soup: int | None = None,
     shared_support: float | None = None,
     method: str | None = None,
-    backbone: str | None = None,
+    backbone: Backbone | None = None,
     pretrained: bool | None = None,
     size: int | None = None,
     steps: int | None = None,
@@ -35,13 +37,14 @@ def adapt(
     out: PathLike = "adapted.safetensors",
     force: bool = False,
     resume: bool = False,
-    init: PathLike | None = None,
+    init: ModelLike | None = None,
     mean: Channels | None = None,
     std: Channels | None = None,
     crop: float | None = None,
     interpolation: str | None = None,
     classes: Classes | None = None,
     drop_protection: bool = False,
+    weights: str | None = None,
 ) -> AdaptResult:
     """Extend a model from labelled domains to a target domain. The result has no protection.
 
@@ -53,7 +56,8 @@ def adapt(
         soup: Train this many models on from the adapted one, and average their weights.
         shared_support: The NCI paper's split: the share of the training images that every domain keeps.
         method: `nci` (the default), `dann` or `erm`.
-        backbone: `compact`, `vgg11`, `vgg13`, `vgg19`, `timm:NAME` or `torchvision:NAME`. None: by the data.
+        backbone: `compact`, `vgg11`, `vgg13`, `vgg19`, `timm:NAME`, `torchvision:NAME`, `py:FILE.py:FUNCTION`, or a
+            function that returns a network. None: by the data.
         pretrained: Whether to start from the backbone's published weights. None: yes.
         size: The side of the model's input, in pixels. None: by the data.
         steps: A cap on each phase's steps.
@@ -61,16 +65,18 @@ def adapt(
         config: A YAML file of settings. It beats the recipe, and the other arguments beat it.
         seed: Seeds training, and never a key.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-        out: The model's file. Its private folder goes beside it.
+        out: The model's file, or a folder for a timm or transformers `init`.
+            Its private folder goes beside it.
         force: Replace an existing model.
         resume: Go on from where the same call was stopped.
-        init: Your own model to start from: a .safetensors or .pth file, or a timm folder.
+        init: Your own model to start from. A file, a timm or transformers folder, a Hub id, or a `torch.nn.Module`.
         mean: That model's mean: one value or three, for pixels from 0 to 1.
         std: Its standard deviation, likewise.
         crop: The share of the side that its centre crop keeps, such as 0.875.
-        interpolation: How it resizes: `bilinear` or `bicubic`.
+        interpolation: How it resizes: `bilinear`, `bicubic` or `nearest`.
         classes: Its class names in order, or a file of them.
         drop_protection: Go ahead even if this run removes a protection that `init` has.
+        weights: Which of a checkpoint's sets of weights to take, such as `state_dict_ema`.
 
     Returns:
         The files, and the accuracy on the target before and after, where it has held-out labels.
@@ -87,9 +93,12 @@ def adapt(
         raise InputError(f"--shared-support: {shared_support:g} is out of range.", "Give a share over 0, such as 0.7.")
     chosen = {"soup": soup, "shared_support": shared_support}
     adapting = Adapting(more_sources=sources[1:], target_labels=target_labels, direction=direction)
+    described = describe(
+        backbone=backbone, weights=weights, mean=mean, std=std, crop=crop, interpolation=interpolation, classes=classes
+    )
     options = Options(
         method=method,
-        backbone=backbone,
+        backbone=described.backbone,
         pretrained=pretrained,
         size=size,
         steps=steps,
@@ -102,7 +111,7 @@ def adapt(
         resume=resume,
         init=init,
         drop_protection=drop_protection,
-        described=describe(mean=mean, std=std, crop=crop, interpolation=interpolation, classes=classes),
+        described=described,
         choices={"adaptation": {name: value for name, value in chosen.items() if value is not None}},
     )
     request = Request(protection=Adaptation, source=sources[0], target=target, adapting=adapting)

@@ -11,9 +11,13 @@ from ntlguard.attacks.plan import check_suite, plan_audit, suite_for
 from ntlguard.attacks.runner import cheapest, run_attacks
 from ntlguard.attacks.suite import MAX_COST
 from ntlguard.attacks.summary import by_access, doubts_about_rows, headline
-from ntlguard.core.files import PathLike, as_path, optional_path
+from ntlguard.core.files import PathLike, optional_path
 from ntlguard.core.memory import reporting_memory
 from ntlguard.core.progress import note
+from ntlguard.models.code import Backbone
+from ntlguard.models.description import describe
+from ntlguard.models.io.locate import ModelLike, locate_model
+from ntlguard.models.io.stored import path_of
 from ntlguard.report.audit import audit_page
 from ntlguard.report.destination import Destination
 from ntlguard.results.audit import AttackResult, AuditResult
@@ -23,7 +27,7 @@ from ntlguard.workspace.folder import Workspace, existing_home
 
 @reporting_memory()
 def audit(
-    model: PathLike,
+    model: ModelLike,
     *,
     key: PathLike | None = None,
     data: PathLike | None = None,
@@ -36,13 +40,15 @@ def audit(
     report: PathLike | None = None,
     force: bool = False,
     suite: str | None = None,
+    backbone: Backbone | None = None,
+    weights: str | None = None,
 ) -> AuditResult:
     """Attack a copy of your own model, and report how well its protection holds.
 
     With `quick`, `attacks`, `steps` or `seed` the suite is called `custom`.
 
     Args:
-        model: The model's file, which is only read.
+        model: A file, a timm or transformers folder, a Hub id, or a `torch.nn.Module`. It is only read.
         key: Its key. None: the one in its private folder.
         data: Images of its domain. None: the training data that the private folder records.
         target: The domain that the thief wants. None: the one that the private folder records.
@@ -54,6 +60,8 @@ def audit(
         report: Where the web page goes. None: into the private folder.
         force: Replace an existing `report`.
         suite: `standard-v1` or `standard-v2`. None: the second for a model with the `weights` evidence.
+        backbone: The code that builds a network of your own.
+        weights: Which of a checkpoint's sets of weights to take, such as `state_dict_ema`.
 
     Returns:
         A row for each attack, and the cheapest one that worked.
@@ -66,9 +74,10 @@ def audit(
     names = [attacks] if isinstance(attacks, str) else attacks
     check_suite(suite, names, steps, seed)
     place = pick_device(device)
-    workspace, key_path = Workspace(as_path(model)), optional_path(key)
+    given, key_path = locate_model(model), optional_path(key)
+    workspace = Workspace(path_of(given))
     page = Destination.checked("audit", report, force=force)
-    plan = plan_audit(workspace, key_path, data, target, seed or 0)
+    plan = plan_audit(given, key_path, data, target, seed or 0, describe(backbone=backbone, weights=weights))
     chosen = suite_for(plan, suite, names, steps, seed, quick=quick)
     runtime = plan.model.source.runtime(place)
     context = audit_context(plan.model, plan.key, plan.source, plan.target, plan.fresh, chosen, runtime, plan.claimed)

@@ -6,21 +6,47 @@ from ntlguard.core.errors import InputError, require_choice
 from ntlguard.core.files import PathLike, as_path, require_free, write_atomic
 from ntlguard.core.memory import reporting_memory
 from ntlguard.core.progress import note
+from ntlguard.models.code import Backbone
+from ntlguard.models.description import Channels, Classes, Size, describe
 from ntlguard.models.export import FORMATS
 from ntlguard.models.export.check import check_export
 from ntlguard.models.io.load import load_model
+from ntlguard.models.io.locate import ModelLike, locate_model
+from ntlguard.models.io.stored import open_stored
 from ntlguard.results.commands import ExportResult
 
 
 @reporting_memory()
-def export(model: PathLike, *, format: str, out: PathLike, force: bool = False) -> ExportResult:
+def export(
+    model: ModelLike,
+    *,
+    format: str,
+    out: PathLike,
+    force: bool = False,
+    backbone: Backbone | None = None,
+    weights: str | None = None,
+    size: Size | None = None,
+    mean: Channels | None = None,
+    std: Channels | None = None,
+    crop: float | None = None,
+    interpolation: str | None = None,
+    classes: Classes | None = None,
+) -> ExportResult:
     """Write a model in a format that runs without ntlguard, once a separate process has got the same answers from it.
 
     Args:
-        model: The model's file.
-        format: `onnx`, or `timm` for a timm backbone.
-        out: An .onnx file, or a folder for timm.
+        model: A file, a timm or transformers folder, a Hub id, or a `torch.nn.Module`.
+        format: `onnx`, or `timm` or `transformers` for a network of that library.
+        out: An .onnx file, or a folder for the other two.
         force: Replace an earlier export.
+        backbone: The architecture of weights that have no metadata, or the code that builds it.
+        weights: Which of a checkpoint's sets of weights to take, such as `state_dict_ema`.
+        size: The side of that model's input in pixels, or its height and width.
+        mean: That model's mean: one value or three, for pixels from 0 to 1.
+        std: Its standard deviation, likewise.
+        crop: The share of the side that its centre crop keeps, such as 0.875.
+        interpolation: How it resizes: `bilinear`, `bicubic` or `nearest`.
+        classes: Its class names in order, or a file of them.
 
     Returns:
         The files, and how closely the export's logits match the model's.
@@ -29,11 +55,21 @@ def export(model: PathLike, *, format: str, out: PathLike, force: bool = False) 
         >>> ntlguard.export("model.safetensors", format="onnx", out="model.onnx")
     """
     require_choice("--format", format, FORMATS)
-    source, place = as_path(model), as_path(out)
-    classifier = load_model(source)
+    flags = describe(
+        backbone=backbone,
+        weights=weights,
+        size=size,
+        mean=mean,
+        std=std,
+        crop=crop,
+        interpolation=interpolation,
+        classes=classes,
+    )
+    stored, place = open_stored(locate_model(model), weights), as_path(out)
+    classifier, sources = load_model(stored, flags), list(filter(os.path.exists, stored.targets(stored.path)))
     targets = FORMATS[format].targets(place)
     for target in targets:
-        if os.path.exists(target) and target.samefile(source):
+        if os.path.exists(target) and any(map(target.samefile, sources)):
             raise InputError(f"--out {place}: {target} is the model itself.", "Choose another place.")
         require_free(target, "--out", force=force)
 

@@ -2,19 +2,43 @@
 
 from ntlguard.core.files import PathLike
 from ntlguard.core.memory import reporting_memory
+from ntlguard.models.code import Backbone
+from ntlguard.models.description import Channels, Classes, Size, describe
 from ntlguard.models.io.keyed import open_model
+from ntlguard.models.io.locate import ModelLike
 from ntlguard.models.loaded import Model
 from ntlguard.runtime import pick_device
 
 
 @reporting_memory()
-def load(path: PathLike, *, key: PathLike | None = None, device: str = "cpu") -> Model:
+def load(
+    path: ModelLike,
+    *,
+    key: PathLike | None = None,
+    device: str = "cpu",
+    backbone: Backbone | None = None,
+    weights: str | None = None,
+    size: Size | None = None,
+    mean: Channels | None = None,
+    std: Channels | None = None,
+    crop: float | None = None,
+    interpolation: str | None = None,
+    classes: Classes | None = None,
+) -> Model:
     """Open a model for use, as a `torch.nn.Module` in evaluation mode.
 
     Args:
-        path: The model's file.
+        path: A file, a timm or transformers folder, a Hub id, or a `torch.nn.Module`.
         key: For a locked model, its authorization key. The module then stamps its own input.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        backbone: The architecture of weights that have no metadata, or the code that builds it.
+        weights: Which of a checkpoint's sets of weights to take, such as `state_dict_ema`.
+        size: The side of that model's input in pixels, or its height and width.
+        mean: That model's mean: one value or three, for pixels from 0 to 1.
+        std: Its standard deviation, likewise.
+        crop: The share of the side that its centre crop keeps, such as 0.875.
+        interpolation: How it resizes: `bilinear`, `bicubic` or `nearest`.
+        classes: Its class names in order, or a file of them.
 
     Returns:
         A module from images to logits, which resizes and normalises by itself.
@@ -24,4 +48,14 @@ def load(path: PathLike, *, key: PathLike | None = None, device: str = "cpu") ->
         >>> print(model.classes[model(model.preprocess("cat.jpg")[None]).argmax()])
     """
     place = pick_device(device)
-    return Model(*open_model(path, key)).to(place).eval()
+    flags = describe(
+        backbone=backbone,
+        weights=weights,
+        size=size,
+        mean=mean,
+        std=std,
+        crop=crop,
+        interpolation=interpolation,
+        classes=classes,
+    )
+    return Model(*open_model(path, key, flags)).to(place).eval()

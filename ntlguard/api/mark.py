@@ -1,8 +1,12 @@
 """Make any model provably yours, with no training."""
 
+from torch import nn
+
 from ntlguard.core.files import PathLike, as_path, optional_path
 from ntlguard.core.memory import reporting_memory
-from ntlguard.models.description import Channels, Classes, describe
+from ntlguard.models.code import Backbone
+from ntlguard.models.description import Channels, Classes, Size, describe
+from ntlguard.models.io.locate import ModelLike, locate_model
 from ntlguard.pipeline.marking.plan import MarkRequest
 from ntlguard.pipeline.marking.run import run_marking
 from ntlguard.results.marking import MarkResult
@@ -11,7 +15,7 @@ from ntlguard.runtime import pick_device
 
 @reporting_memory()
 def mark(
-    model: PathLike,
+    model: ModelLike,
     *,
     data: PathLike | None = None,
     key: PathLike | None = None,
@@ -19,8 +23,8 @@ def mark(
     budget: float | None = None,
     out: PathLike | None = None,
     lock_key: PathLike | None = None,
-    backbone: str | None = None,
-    size: int | None = None,
+    backbone: Backbone | None = None,
+    size: Size | None = None,
     mean: Channels | None = None,
     std: Channels | None = None,
     crop: float | None = None,
@@ -28,11 +32,13 @@ def mark(
     classes: Classes | None = None,
     device: str = "auto",
     force: bool = False,
+    weights: str | None = None,
 ) -> MarkResult:
     """Add secret noise to a copy of a model, by which `verify` recognises its weights or its scores.
 
     Args:
-        model: A safetensors, PyTorch or ONNX file of any architecture, or a folder with one. It is only read.
+        model: A safetensors, PyTorch or ONNX file of any architecture, a folder with one, a Hub id, or a
+            `torch.nn.Module`. It is only read.
         data: Images of its domain, with or without labels. They add the `scores` evidence, and measure the cost.
         key: Mark with this ownership key, and not with a new one.
         owner: A name for the public claim.
@@ -40,15 +46,16 @@ def mark(
         out: The marked model, in the same form. Its claim and private folder go beside it. None: `marked`, with the
             form's suffix.
         lock_key: The authorization key of a locked model that lies apart from its private folder.
-        backbone: The architecture of weights that have no metadata, so that they can run on `data`.
-        size: The side of that model's input, in pixels.
+        backbone: The architecture of weights that have no metadata, or the code that builds it, for `data`.
+        size: The side of that model's input in pixels, or its height and width.
         mean: That model's mean: one value or three, for pixels from 0 to 1.
         std: Its standard deviation, likewise.
         crop: The share of the side that its centre crop keeps, such as 0.875.
-        interpolation: How it resizes: `bilinear` or `bicubic`.
+        interpolation: How it resizes: `bilinear`, `bicubic` or `nearest`.
         classes: Its class names in order, or a file of them.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         force: Replace an existing `out`. Its key is reused.
+        weights: Which of a checkpoint's sets of weights to take, such as `state_dict_ema`.
 
     Returns:
         The files, the kinds of evidence that were added, and the share of answers that changed.
@@ -57,8 +64,9 @@ def mark(
         >>> made = ntlguard.mark("model.safetensors", data="photos/", owner="Example Ltd")
         >>> print(made.evidence, made.changed_answers)
     """
+    found = locate_model(model)
     request = MarkRequest(
-        model=as_path(model),
+        model=found,
         data=data,
         key=optional_path(key),
         lock_key=optional_path(lock_key),
@@ -66,9 +74,17 @@ def mark(
         budget=budget,
         out=optional_path(out),
         described=describe(
-            backbone=backbone, size=size, mean=mean, std=std, crop=crop, interpolation=interpolation, classes=classes
+            backbone=backbone,
+            weights=weights,
+            size=size,
+            mean=mean,
+            std=std,
+            crop=crop,
+            interpolation=interpolation,
+            classes=classes,
         ),
         device=pick_device(device),
         force=force,
+        must_run=isinstance(model, nn.Module) or found != as_path(model),
     )
     return run_marking(request)

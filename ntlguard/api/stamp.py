@@ -12,7 +12,9 @@ from ntlguard.data.pictures import find_pictures, read_pictures
 from ntlguard.data.pixels import as_png
 from ntlguard.keys.key import read_authorization_key
 from ntlguard.keys.patterns import add_patch, stamp_patch
-from ntlguard.models.io.keyed import open_model
+from ntlguard.models.io.keyed import require_same_size, spec_of
+from ntlguard.models.io.locate import ModelLike, locate_model
+from ntlguard.models.io.stored import path_of
 from ntlguard.results.commands import StampedFile, StampResult
 
 
@@ -22,7 +24,7 @@ def stamp(
     *,
     key: PathLike,
     out: PathLike,
-    model: PathLike | None = None,
+    model: ModelLike | None = None,
     force: bool = False,
 ) -> StampResult:
     """Put a licensee's stamp on image files, so that a locked model works on them.
@@ -41,7 +43,11 @@ def stamp(
         >>> ntlguard.stamp("photos/", key="key.json", out="stamped")
     """
     secret = read_authorization_key(as_path(key))
-    framing = Framing(size=secret.size) if model is None else open_model(model, key)[0].spec.preprocessing
+    framing = Framing(size=secret.size)
+    if model is not None:
+        spec = spec_of(found := locate_model(model))
+        require_same_size(secret, as_path(key), spec, path_of(found))
+        framing = spec.preprocessing
     folder = as_path(out)
     arguments = [as_path(argument) for argument in one_or_more(images)]
     require_outside(folder, arguments)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
+from torch import nn
 
 from ntlguard.attacks import ATTACKS
 from ntlguard.attacks.access import Claimed
@@ -19,13 +20,13 @@ from ntlguard.core.limits import MAX_SEED, MAX_STEPS
 from ntlguard.data.dataset import Dataset
 from ntlguard.data.domains import matched, require_other_data
 from ntlguard.keys.key import Key, read_key
-from ntlguard.models.backbones import new_classifier
+from ntlguard.models.backbones import new_classifier, require_trainable
 from ntlguard.models.classifier import Classifier
+from ntlguard.models.code import Code
 from ntlguard.models.description import Description
 from ntlguard.models.io.keyed import require_same_size
 from ntlguard.models.io.load import load_model
-from ntlguard.models.io.onnx_graph import is_onnx
-from ntlguard.models.io.stored import open_stored
+from ntlguard.models.io.stored import OnnxFile, StoredModel, open_stored, path_of
 from ntlguard.models.sources.base import architecture_of
 from ntlguard.models.tensors import tensor_digest, tensors_of
 from ntlguard.ownership.holdings import Holding, claims_in, holdings_of, homes_near
@@ -37,6 +38,11 @@ from ntlguard.results.training import TrainResult
 from ntlguard.runtime import seeded
 from ntlguard.workspace.folder import Workspace
 from ntlguard.workspace.record import RunRecord
+
+_FROM_SCRATCH = (
+    "No published weights of {} could be had, so the thief's own networks start from random ones. With published "
+    "weights they would do better."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,20 +60,27 @@ class AuditPlan:
 
 
 def plan_audit(
-    workspace: Workspace, key: Path | None, data: PathLike | None, target: PathLike | None, seed: int
+    given: Path | nn.Module,
+    key: Path | None,
+    data: PathLike | None,
+    target: PathLike | None,
+    seed: int,
+    flags: Description,
 ) -> AuditPlan:
-    record = workspace.record(key)
+    workspace = Workspace(path_of(given))
+    record, stored = workspace.record(key), open_stored(given, flags.weights)
     recorded = PROTECTIONS.get(record.task) if record else None
     # A folder keeps its key for ever, even once it has gone on to hold a model without one.
     if key is None and (recorded.purpose if recorded else os.path.lexists(workspace.key)):
         key = workspace.key
     secret = None if key is None else read_key(key)
-    holding = _holding(workspace, secret, key)
+    holding = _holding(workspace, stored, secret, key)
     reference = holding.reference() if holding and holding.claim.salt else None
     claimed = Claimed(tuple(holding.claim.tests), reference) if holding and reference else Claimed()
-    model = _open(workspace.model, reference)
+    model = _open(stored, reference, flags)
+    require_trainable(model, str(stored.path))
     if secret and key and "patches" in claimed.tests:
-        require_same_size(secret, key, model, workspace.model)
+        require_same_size(secret, key, model.spec, workspace.model)
     elif target is None and not secret:
         target = _recorded_target(workspace, record, recorded)
     protection = kind_to_audit(secret, targeted=target is not None)
@@ -94,28 +107,28 @@ def plan_audit(
         target=other,
         fresh=lambda: copy.deepcopy(start),
         warnings=warnings,
-        claimed=claimed,
+        claimed=replace(claimed, code=Code.of(given) if isinstance(given, nn.Module) else flags.code),
         has_noise=bool(reference) or any(it.salt and it.tensor_digest == digest for it in claims_in(workspace)),
     )
 
 
-def _holding(workspace: Workspace, key: Key | None, path: Path | None) -> Holding | None:
+def _holding(workspace: Workspace, stored: StoredModel, key: Key | None, path: Path | None) -> Holding | None:
     """The claim to this very model, or else the key's newest."""
     holdings = holdings_of(key, homes_near(path, workspace)) if key and path else []
-    digest = tensor_digest(open_stored(workspace.model).tensors) if len(holdings) > 1 else None
+    digest = tensor_digest(stored.tensors) if len(holdings) > 1 else None
     return max(holdings, key=lambda holding: holding.claim.tensor_digest == digest, default=None)
 
 
-def _open(path: Path, reference: Reference | None) -> Classifier:
+def _open(stored: StoredModel, reference: Reference | None, flags: Description) -> Classifier:
     """`mark` leaves a model in its own form, which may say nothing of its architecture."""
     if reference is None:
-        return load_model(path)
-    if reference.about.spec is None or reference.graph or is_onnx(path):
+        return load_model(stored, flags)
+    if reference.about.spec is None or reference.graph or isinstance(stored, OnnxFile):
         raise InputError(
-            f"{path}: the attacks need a PyTorch network, and this is an ONNX file or one of an unknown architecture.",
+            f"{stored.path}: the attacks need a PyTorch network, and this is ONNX or of an unknown architecture.",
             "Audit weights that were marked with --data or --backbone.",
         )
-    return load_model(path, Description.of(reference.about.spec), pickles=True)
+    return load_model(stored, flags, guess=Description.of(reference.about.spec))
 
 
 def _recorded_target(workspace: Workspace, record: RunRecord | None, protection: type[Protection] | None) -> str:
@@ -157,15 +170,25 @@ def _public_start(model: Classifier, record: RunRecord | None, seed: int) -> tup
     same = settings and architecture_of(settings.backbone) == spec.architecture
     backbone = settings.backbone if settings and same else spec.architecture
     with seeded(seed, torch.device("cpu")):
+        if model.source.traced:
+            return _untrained(model), [_FROM_SCRATCH.format("this network")]
         if settings is None or settings.pretrained:
             try:
                 return new_classifier(backbone, spec.classes, spec.preprocessing.size, pretrained=True), warnings
             except NtlguardError:
-                warnings.append(
-                    f"No published weights of {backbone} could be had, so the thief's own networks start from random "
-                    "ones. With published weights they would do better."
-                )
+                warnings.append(_FROM_SCRATCH.format(backbone))
         return new_classifier(backbone, spec.classes, spec.preprocessing.size, pretrained=False), warnings
+
+
+def _untrained(model: Classifier) -> Classifier:
+    fresh = copy.deepcopy(model)
+    for layer in fresh.network.modules():
+        if reset := getattr(layer, "reset_parameters", getattr(layer, "_reset_parameters", None)):
+            reset()
+        else:
+            for parameter in (it for it in layer.parameters(recurse=False) if it.ndim > 1):
+                nn.init.normal_(parameter, std=0.02)
+    return fresh
 
 
 def check_suite(name: str | None, attacks: Sequence[str], steps: int | None, seed: int | None) -> None:

@@ -1,5 +1,6 @@
 """The `ntlguard` program, and the one place where errors become messages and exit codes."""
 
+import io
 import json
 import sys
 from collections.abc import Sequence
@@ -106,4 +107,6 @@ def _fail(cause: str, remedy: str, code: int, *, as_json: bool) -> int:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack the letters of a class's or a file's name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(execute(sys.argv[1:]))

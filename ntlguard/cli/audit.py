@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 import ntlguard
+from ntlguard.cli import described
 from ntlguard.cli.common import Data, Device, Json, Model, ReplaceReport, Report, row, run
 
 if TYPE_CHECKING:
@@ -29,6 +30,8 @@ def audit(
     attack: Annotated[list[str] | None, Option(metavar="NAME", help="Run only this attack. May be repeated.")] = None,
     steps: Annotated[int | None, Option(metavar="N", help="Cap each of the thief's trainings at N steps.")] = None,
     seed: Annotated[int | None, Option(metavar="N", help="Seeds the thief's images and training. Default: 0.")] = None,
+    backbone: described.Backbone = None,
+    weights: described.Weights = None,
     device: Device = "auto",
     report: Report = None,
     force: ReplaceReport = False,
@@ -52,6 +55,8 @@ def audit(
             report=report,
             force=force,
             suite=suite,
+            backbone=backbone,
+            weights=weights,
         ),
         describe,
         as_json=as_json,

@@ -12,7 +12,7 @@ from ntlguard.cli.common import Device, Json, row, run, table
 
 
 def authorize(
-    domain: Annotated[str, Option(metavar="DATA", help="What the model should work on: a name, folder or .npz.")],
+    domain: Annotated[str, Option(metavar="DATA", help="What the model should work on: a name, a folder or a file.")],
     patch: Annotated[int | None, Option(metavar="V", help="The stamp's strength, 1 to 255. Default: 20.")] = None,
     against: training.Against = None,
     method: training.Method = None,
@@ -29,6 +29,7 @@ def authorize(
     force: training.Force = False,
     resume: training.Resume = False,
     init: training.Init = None,
+    weights: described.Weights = None,
     mean: described.Mean = None,
     std: described.Std = None,
     crop: described.Crop = None,
@@ -57,6 +58,7 @@ def authorize(
             force=force,
             resume=resume,
             init=init,
+            weights=weights,
             mean=mean,
             std=std,
             crop=crop,

@@ -12,14 +12,16 @@ Shown = TypeVar("Shown", bound="Result")
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 Device = Annotated[str, typer.Option("--device", metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")]
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="A .safetensors model.")]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A file, a timm or transformers folder, or a Hub id.")]
 Images = Annotated[
     list[str], typer.Argument(metavar="IMAGE_OR_FOLDER", help="Image files, or folders to search for them.")
 ]
 Data = Annotated[
     str | None,
     typer.Option(
-        "--data", metavar="DATA", help="A name, a folder or an .npz file. Default: what the private folder records."
+        "--data",
+        metavar="DATA",
+        help="A name, a folder, or a zip, CSV, Parquet or .npz file. Default: the recorded data.",
     ),
 ]
 Report = Annotated[

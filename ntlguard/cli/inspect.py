@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import ntlguard
+from ntlguard.cli import described
 from ntlguard.cli.common import Data, Device, Json, row, run
 
 if TYPE_CHECKING:
@@ -19,13 +20,14 @@ def inspect(
     target: Annotated[str | None, Option(metavar="DATA", help="The blocked domain. Default: the run's own.")] = None,
     out: Annotated[str | None, Option(metavar="DIR", help="Where pictures go. Default: the private folder.")] = None,
     force: Annotated[bool, Option("--force", help="Replace the pictures in --out.")] = False,
+    backbone: described.Backbone = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
     """Say what a model, a key or a claim is, and draw a run's diagnostics."""
     run(
         lambda: ntlguard.inspect(
-            file, pictures=pictures, data=data, target=target, out=out, force=force, device=device
+            file, pictures=pictures, data=data, target=target, out=out, force=force, device=device, backbone=backbone
         ),
         describe,
         as_json=as_json,
@@ -33,7 +35,8 @@ def inspect(
 
 
 def describe(result: "ntlguard.InspectResult") -> Iterator[str]:
-    yield f"{result.file}: a {result.kind}, of format version {result.format_version}"
+    version = f"of format version {result.format_version}" if result.format_version else "in its own library's format"
+    yield f"{result.file}: a {result.kind}, {version}"
     if result.model:
         yield from _model(result.model)
     if result.run:
@@ -65,12 +68,13 @@ def _model(model: "ModelFacts") -> Iterator[str]:
 
     steps = model.preprocessing
     resized = f", cropped from {steps['resize']} px" if steps["resize"] else ""
+    width = f" x {steps['width']}" if "width" in steps else ""
     channels = {name: ", ".join(f"{value:g}" for value in steps[name]) for name in ("mean", "std")}
     yield row("network", f"{model.architecture}, {model.parameters:,} parameters")
     yield row("classes", f"{len(model.classes):,}: {listing(model.classes, 20)}")
     yield row(
         "input",
-        f"{steps['size']} px{resized}, {steps['interpolation']}; mean {channels['mean']}; std {channels['std']}",
+        f"{steps['size']}{width} px{resized}, {steps['interpolation']}; mean {channels['mean']}; std {channels['std']}",
     )
     yield row("digest", model.tensor_digest)
 

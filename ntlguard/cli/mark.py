@@ -19,7 +19,8 @@ SHOWS_IN = {
 
 def mark(
     model: Annotated[
-        str, Argument(metavar="MODEL", help="A safetensors, PyTorch or ONNX file, or a folder. It is only read.")
+        str,
+        Argument(metavar="MODEL", help="A safetensors, PyTorch or ONNX file, a folder or a Hub id. It is only read."),
     ],
     data: Annotated[
         str | None,
@@ -36,10 +37,9 @@ def mark(
     lock_key: Annotated[
         str | None, Option(metavar="FILE", help="A locked model's key, if its private folder is not beside it.")
     ] = None,
-    backbone: Annotated[
-        str | None, Option(metavar="NAME", help="For a MODEL without metadata, so that it can run on --data.")
-    ] = None,
-    size: Annotated[int | None, Option(metavar="N", help="That model's input side in pixels.")] = None,
+    backbone: described.Backbone = None,
+    weights: described.Weights = None,
+    size: described.Size = None,
     mean: described.Mean = None,
     std: described.Std = None,
     crop: described.Crop = None,
@@ -60,6 +60,7 @@ def mark(
             out=out,
             lock_key=lock_key,
             backbone=backbone,
+            weights=weights,
             size=size,
             mean=mean,
             std=std,

@@ -13,7 +13,12 @@ from ntlguard.cli.mark import SHOWS_IN
 
 
 def train(
-    source: Annotated[str, Option(metavar="DATA", help="What the model should work on: a name, folder or .npz.")],
+    source: Annotated[
+        str,
+        Option(
+            metavar="DATA", help="What the model should work on: a name, a folder, or a zip, CSV, Parquet or .npz file."
+        ),
+    ],
     patch: Annotated[
         int | None, Option(metavar="V", help="Mark the model with patches of this strength, 1 to 255. 20 is usual.")
     ] = None,
@@ -39,6 +44,7 @@ def train(
     force: training.Force = False,
     resume: training.Resume = False,
     init: training.Init = None,
+    weights: described.Weights = None,
     mean: described.Mean = None,
     std: described.Std = None,
     crop: described.Crop = None,
@@ -73,6 +79,7 @@ def train(
             force=force,
             resume=resume,
             init=init,
+            weights=weights,
             mean=mean,
             std=std,
             crop=crop,

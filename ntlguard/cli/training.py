@@ -24,7 +24,9 @@ Method = Annotated[
 Backbone = Annotated[
     str | None,
     Option(
-        "--backbone", metavar="NAME", help="compact, vgg11|13|19, timm:NAME or torchvision:NAME. Default: by the data."
+        "--backbone",
+        metavar="NAME",
+        help="compact, vgg11|13|19, timm:NAME, torchvision:NAME or py:FILE.py:FUNCTION. Default: by the data.",
     ),
 ]
 Pretrained = Annotated[
@@ -35,12 +37,16 @@ Steps = Annotated[int | None, Option("--steps", metavar="N", help="Cap each phas
 Recipe = Annotated[str, Option("--recipe", metavar="NAME", help="fast or paper.")]
 Config = Annotated[str | None, Option("--config", metavar="FILE", help="YAML settings that override the recipe.")]
 Seed = Annotated[int | None, Option("--seed", metavar="N", help="Seeds training, never the key. Default: 0.")]
-Out = Annotated[str, Option("--out", metavar="FILE", help="Where to write the model.")]
+Out = Annotated[
+    str, Option("--out", metavar="PATH", help="The model's file, or a folder for a timm or transformers --init.")
+]
 Force = Annotated[bool, Option("--force", help="Replace an existing model. Its key is reused.")]
 Resume = Annotated[bool, Option("--resume", help="Go on from where the same command was stopped.")]
 Init = Annotated[
     str | None,
-    Option("--init", metavar="MODEL", help="Start from your own model: .safetensors, .pth, or a timm folder."),
+    Option(
+        "--init", metavar="MODEL", help="Start from your own model: a file, a timm or transformers folder, or a Hub id."
+    ),
 ]
 DropProtection = Annotated[
     bool, Option("--drop-protection", help="Go ahead even if this run removes a protection that --init has.")

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 def verify(
     model: Annotated[
-        str | None, Argument(metavar="MODEL", help="The suspect: a safetensors, PyTorch or ONNX file, or a folder.")
+        str | None,
+        Argument(
+            metavar="MODEL", help="The suspect: a safetensors, PyTorch or ONNX file, a folder, a Hub id or a URL."
+        ),
     ] = None,
     key: Annotated[
         str | None, Option(metavar="FILE", help="Your key. Default: the one in the private folder beside MODEL.")
@@ -25,21 +28,41 @@ def verify(
     evidence: Annotated[
         list[str] | None, Option(metavar="KIND", help="Test only weights, scores or patches. May be repeated.")
     ] = None,
-    max_queries: Annotated[int | None, Option(metavar="N", help="Show the suspect at most N images.")] = None,
+    max_queries: Annotated[
+        int | None, Option(metavar="N", help="Show the suspect at most N images, or send at most N requests.")
+    ] = None,
     rival: Annotated[
         str | None, Option(metavar="PRIVATE", help="Another claimant's private folder: whose mark came first?")
     ] = None,
     challenge: Annotated[str | None, Option(metavar="DIR", help="In place of MODEL: a challenge's folder.")] = None,
     answers: Annotated[str | None, Option(metavar="CSV", help="The suspect's answers to that challenge.")] = None,
-    backbone: Annotated[
-        str | None, Option(metavar="NAME", help="For a MODEL without metadata. Default: that of the key's model.")
-    ] = None,
-    size: Annotated[int | None, Option(metavar="N", help="That model's input side in pixels.")] = None,
+    backbone: described.Backbone = None,
+    weights: described.Weights = None,
+    size: described.Size = None,
     mean: described.Mean = None,
     std: described.Std = None,
     crop: described.Crop = None,
     interpolation: described.Interpolation = None,
     classes: described.Classes = None,
+    send: Annotated[
+        str | None, Option(metavar="FORM", help="How a URL gets each image: bytes (the default), multipart or json.")
+    ] = None,
+    send_field: Annotated[
+        str | None, Option(metavar="NAME", help="The field for it, as in instances.0.b64. Default: file or image.")
+    ] = None,
+    reply_field: Annotated[
+        str | None, Option(metavar="NAME", help="Where its reply has the answer, as in result.label.")
+    ] = None,
+    header: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="A header, as in 'X-Api-Key: {token}'. May be repeated.")
+    ] = None,
+    token_env: Annotated[
+        str | None, Option(metavar="NAME", help="The variable that holds its token. Default: NTLGUARD_TOKEN.")
+    ] = None,
+    rate: Annotated[float | None, Option(metavar="N", help="The most requests per second. Default: 10.")] = None,
+    timeout: Annotated[
+        float | None, Option(metavar="SECONDS", help="The longest wait for one reply. Default: 30.")
+    ] = None,
     device: Device = "auto",
     report: Report = None,
     force: ReplaceReport = False,
@@ -59,6 +82,7 @@ def verify(
             challenge=challenge,
             answers=answers,
             backbone=backbone,
+            weights=weights,
             size=size,
             mean=mean,
             std=std,
@@ -70,6 +94,13 @@ def verify(
             evidence=evidence or (),
             max_queries=max_queries,
             rival=rival,
+            send=send,
+            send_field=send_field,
+            reply_field=reply_field,
+            headers=header,
+            token_env=token_env,
+            rate=rate,
+            timeout=timeout,
         ),
         describe,
         as_json=as_json,
@@ -84,6 +115,8 @@ def describe(result: "ntlguard.VerifyResult") -> Iterator[str]:
     yield ""
     if result.asked:
         yield row("queries", f"{result.asked:,}" + (f", {result.missing:,} unanswered" if result.missing else ""))
+    if result.requests is not None:
+        yield row("requests", f"{result.requests:,} in this run")
     if result.fed_as:
         yield row("fed as", result.fed_as + (f"  (p allows for {result.ways} ways)" if result.ways > 1 else ""))
     if accuracy := result.accuracy:
@@ -94,6 +127,7 @@ def describe(result: "ntlguard.VerifyResult") -> Iterator[str]:
         yield from [row("owner", claim.owner)] if claim.owner else ()
     if result.rival:
         yield row("rival", result.rival.reason)
+    yield from (row("warning", warning) for warning in result.warnings)
     yield row("report", result.report or "none; add --report FILE.html for a page to hand on")
     proofs = {it.kind for it in result.evidence if it.verdict == "owned"}
     if result.verdict == "owned" and "weights" not in proofs:

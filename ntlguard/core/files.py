@@ -1,5 +1,6 @@
 """Reading small files, and writes that never leave half a file."""
 
+import errno
 import json
 import os
 import secrets
@@ -18,6 +19,11 @@ PathLike = str | os.PathLike[str]
 Document = TypeVar("Document", bound=BaseModel)
 
 _LFS_POINTER = b"version https://git-lfs"
+# What editors and spreadsheets write. Among all that there are, a few short names are often taken for a rare one.
+_ENCODINGS = (
+    "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be",
+    "cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp932", "cp949", "gb18030", "big5hkscs",
+)  # fmt: skip
 
 
 def as_path(path: PathLike) -> Path:
@@ -61,7 +67,7 @@ def read_small(path: Path, kind: str, remedy: str = "Check the path.") -> bytes:
 
 def as_text(content: bytes) -> str:
     """Decode whatever encoding an editor or a spreadsheet chose."""
-    encoding = chardet.detect(content, max_bytes=len(content) + 1)["encoding"]
+    encoding = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)["encoding"]
     return content.decode(encoding or "utf-8", errors="replace").removeprefix("\ufeff")
 
 
@@ -96,14 +102,29 @@ def require_free(path: Path, flag: str, *, force: bool) -> None:
         raise InputError(f"{flag} {path}: {folder} is not a folder that you can write to.", "Choose another place.")
 
 
+def require_own_folder(folder: Path, targets: Sequence[Path]) -> None:
+    """Refuse a folder for a model's files in which anything else would ship with them."""
+    if folder.name in ("", "..") or (os.path.lexists(folder) and not folder.is_dir()):
+        raise InputError(
+            f"--out {folder}: this is a file or no new folder, and the model is written as a folder.",
+            "Choose another name.",
+        )
+    if others := sorted(it.name for it in folder.glob("*") if it not in targets and not it.name.startswith(".")):
+        raise InputError(
+            f"--out {folder}: this folder holds other files, such as {others[0]}, which would ship with the model.",
+            "Give a new or empty folder.",
+        )
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         raise MachineError(
             f"{path}: could not be written ({error.strerror or error}).",
-            "Free some disk space or choose another place.",
+            f"{'Free some disk space' if is_full else 'Check the disk and its permissions,'} or choose another place.",
         ) from error
 
 

@@ -1,23 +1,37 @@
 """Files from the Hugging Face Hub. `HF_ENDPOINT`, `HF_TOKEN` and `HF_HUB_OFFLINE` apply as in its own client."""
 
-import logging
 import os
 from pathlib import Path
 from typing import Any
 
 from ntlguard.core.errors import brief
+from ntlguard.core.progress import muted
+
+
+class NotOnHub(ConnectionError):
+    """The Hub has no such file for this user, or may not be asked."""
 
 
 def hub_file(repository: str, file: str, **options: Any) -> Path:
-    """Download one file, without the client's log of each retry. `options` are those of `hf_hub_download`."""
-    from huggingface_hub import hf_hub_download
+    """`options` are those of `hf_hub_download`."""
+    return Path(_download(repository, file, **options))
 
-    log = logging.getLogger("huggingface_hub")
-    level = log.level
-    log.setLevel(logging.ERROR)
+
+def hub_file_size(repository: str, file: str, revision: str | None) -> int:
+    return int(_download(repository, file, revision=revision, dry_run=True).file_size)
+
+
+def _download(repository: str, file: str, **options: Any) -> Any:
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import HFValidationError, OfflineModeIsEnabled
+
     try:
-        return Path(hf_hub_download(repository, file, endpoint=os.environ.get("HF_ENDPOINT"), **options))
+        with muted("huggingface_hub"):  # It logs each retry.
+            return hf_hub_download(repository, file, endpoint=os.environ.get("HF_ENDPOINT"), **options)
     except Exception as error:  # The client raises its HTTP library's errors as well as its own.
-        raise ConnectionError(brief(error.__cause__ or error)) from error
-    finally:
-        log.setLevel(level)
+        cause = error.__cause__ or error
+        status = next(
+            filter(None, (getattr(getattr(it, "response", None), "status_code", 0) for it in (error, cause))), 0
+        )
+        is_absent = status in (401, 403, 404) or isinstance(cause, HFValidationError | OfflineModeIsEnabled)
+        raise (NotOnHub if is_absent else ConnectionError)(brief(cause)) from error

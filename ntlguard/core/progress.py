@@ -1,5 +1,6 @@
 """Notes and progress bars. They go to stderr, so stdout holds only the result."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -36,6 +37,18 @@ def quiet() -> Iterator[None]:
         yield
     finally:
         _quiet.reset(token)
+
+
+@contextmanager
+def muted(library: str) -> Iterator[None]:
+    """Without that library's log, short of its errors."""
+    log = logging.getLogger(library)
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 def note(text: str) -> None:

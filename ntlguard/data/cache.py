@@ -1,6 +1,7 @@
 """Image files, decoded once into a file that is mapped into memory. Only new and changed files are decoded again."""
 
 import hashlib
+import math
 import os
 import shutil
 import tempfile
@@ -17,14 +18,14 @@ from platformdirs import user_cache_path
 
 from ntlguard.core.errors import MachineError
 from ntlguard.core.files import as_path, writing
-from ntlguard.core.framing import Framing
+from ntlguard.core.framing import Framing, Shape
 from ntlguard.core.progress import progress
 from ntlguard.data.images import UnreadableImage, decode
 
 Fit = Callable[[NDArray[np.uint8], Framing], NDArray[np.uint8]]
 
 # Raise this whenever decoding or framing gives other pixels.
-_VERSION = 1
+_VERSION = 2
 _ENTRY = np.dtype([("file", "S32"), ("picture", "S32")])
 _FILES_PER_ROUND = 256
 _MOST_THREADS = 16
@@ -53,12 +54,12 @@ def picture_digest(picture: NDArray[np.uint8]) -> bytes:
 
 def decode_all(name: str, files: Sequence[str], framing: Framing, fit: Fit) -> Decoded:
     """`name` stands for this list from one run to the next, so that a new cache file replaces the last."""
-    identity = repr((_VERSION, name, framing.at(framing.size).model_dump())).encode()
-    path = _folder() / f"{hashlib.sha256(identity).hexdigest()[:32]}.pixels"
-    states = np.fromiter(map(_state, files), "S32", len(files))
+    identity = repr((_VERSION, name, framing.framing.model_dump())).encode()
+    path = private_cache("pixels") / f"{hashlib.sha256(identity).hexdigest()[:32]}.pixels"
+    states = np.fromiter(map(file_state, files), "S32", len(files))
     problems = []
     with writing(path), FileLock(path.with_suffix(".lock")):
-        pixels, entries = _open(path, framing.size)
+        pixels, entries = _open(path, framing.shape)
         if not np.array_equal(entries["file"], states):
             scratch = path.with_suffix(".part")
             try:
@@ -67,7 +68,7 @@ def decode_all(name: str, files: Sequence[str], framing: Framing, fit: Fit) -> D
                 scratch.replace(path)
             finally:
                 scratch.unlink(missing_ok=True)
-            pixels, entries = _open(path, framing.size)
+            pixels, entries = _open(path, framing.shape)
     return Decoded(pixels, entries["picture"], problems)
 
 
@@ -76,29 +77,30 @@ def blank(*shape: int) -> NDArray[np.uint8]:
     count = int(np.prod(shape))
     if count <= _MOST_BYTES_IN_MEMORY:
         return np.empty(shape, np.uint8)
-    folder = _folder()
+    folder = private_cache("pixels")
     with writing(folder), tempfile.TemporaryFile(dir=folder) as file:
         # Writing to a mapped file on a full disk kills the process.
-        _require_space(folder, count)
+        require_space(folder, count)
         return np.memmap(file, np.uint8, "w+", shape=shape)
 
 
-def _folder() -> Path:
-    folder = cache_folder() / "pixels"
+def private_cache(name: str) -> Path:
+    """A folder in the cache for copies of the user's images."""
+    folder = cache_folder() / name
     with writing(folder):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
 
 
-def _require_space(folder: Path, count: int) -> None:
+def require_space(folder: Path, count: int) -> None:
     if (free := shutil.disk_usage(folder).free) < count:
         raise MachineError(
-            f"{folder}: the decoded images need {count / 10**6:,.0f} MB, and {free / 10**6:,.0f} MB are free.",
+            f"{folder}: the images need {count / 10**6:,.0f} MB, and {free / 10**6:,.0f} MB are free.",
             "Free some space, or point NTLGUARD_CACHE to a larger disk.",
         )
 
 
-def _state(file: str) -> bytes:
+def file_state(file: str) -> bytes:
     try:
         found = os.stat(file)
     except OSError:
@@ -108,14 +110,14 @@ def _state(file: str) -> bytes:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:32].encode()
 
 
-def _open(path: Path, size: int) -> tuple[NDArray[np.uint8], NDArray[np.void]]:
+def _open(path: Path, shape: Shape) -> tuple[NDArray[np.uint8], NDArray[np.void]]:
     """The file holds every image's pixels, then every image's entry."""
-    image_bytes = 3 * size**2
+    image_bytes = 3 * math.prod(shape)
     count, rest = divmod(path.stat().st_size if path.exists() else 0, image_bytes + _ENTRY.itemsize)
     if rest or not count:
-        return np.empty((0, size, size, 3), np.uint8), np.empty(0, _ENTRY)
+        return np.empty((0, *shape, 3), np.uint8), np.empty(0, _ENTRY)
     entries = np.fromfile(path, _ENTRY, offset=count * image_bytes)
-    return np.memmap(path, np.uint8, "r", shape=(count, size, size, 3)), entries
+    return np.memmap(path, np.uint8, "r", shape=(count, *shape, 3)), entries
 
 
 def _build(
@@ -130,7 +132,7 @@ def _build(
     earlier_pixels, earlier_entries = earlier
     known = {state: row for row, state in enumerate(earlier_entries["file"].tolist())}
     entries, problems = np.zeros(len(files), _ENTRY), {}
-    image_bytes = 3 * framing.size**2
+    image_bytes = 3 * math.prod(framing.shape)
 
     def pixels_of(index: int) -> bytes:
         if (row := known.get(states[index])) is not None:
@@ -145,7 +147,7 @@ def _build(
         return fit(picture, framing).tobytes()
 
     path.unlink(missing_ok=True)
-    _require_space(path.parent, len(files) * (image_bytes + _ENTRY.itemsize))
+    require_space(path.parent, len(files) * (image_bytes + _ENTRY.itemsize))
     # Pillow and torch let go of the interpreter's lock, and threads need no guard in the user's script.
     # The decoder's own filter of warnings is not safe across threads, so one is put around them all.
     with (

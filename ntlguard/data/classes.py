@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from ntlguard.data.dataset import Dataset, Split
 
 NO_MATCH = -1
 
+_NUMBER = re.compile(r"[-+]?\d{1,18}([.,]\d{0,30})?(e[-+]?\d{1,2})?", re.IGNORECASE)
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 _SYNONYMS = {"automobile": "car", "aeroplane": "airplane", "plane": "airplane"} | {
     word: str(digit) for digit, word in enumerate(_DIGITS)
@@ -22,6 +24,12 @@ _SYNONYMS = {"automobile": "car", "aeroplane": "airplane", "plane": "airplane"} 
 def canonical(name: str) -> str:
     plain = re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
     return _SYNONYMS.get(plain, plain)
+
+
+def whole_number(text: str) -> int | None:
+    """Spreadsheets and NumPy write 3 as 3.0, 3,00 or 3.000e+00."""
+    value = Fraction(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
+    return value.numerator if value is not None and value.denominator == 1 else None
 
 
 def positions(names: Sequence[str], among: Sequence[str]) -> NDArray[np.int64]:
@@ -54,5 +62,5 @@ def renumbered(data: Dataset, onto: Sequence[str], origin: str) -> Dataset:
     return replace(data, classes=tuple(onto), train=train, test=test)
 
 
-def listing(names: Sequence[str], most: int = 5) -> str:
-    return ", ".join(name[:40] for name in names[:most]) + (", ..." if len(names) > most else "")
+def listing(names: Sequence[str], most: int = 5, *, longest: int = 40) -> str:
+    return ", ".join(name[:longest] for name in names[:most]) + (", ..." if len(names) > most else "")

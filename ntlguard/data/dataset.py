@@ -1,7 +1,7 @@
 """Labelled images, in memory or mapped from a file."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -91,8 +91,18 @@ class Dataset:
     test: Split
     named_classes: bool = True
     """False where the data has no class names, so that the label numbers stand in."""
+    stand_ins: bool = False
+    """Whether its labels are a model's answers."""
 
     @property
     def kind(self) -> str:
-        sample = np.asarray(self.train.images[:: max(1, len(self.train) // 256)])
-        return kind_of(sample, self.classes if self.named_classes else ())
+        return kind_of(self.pictures(), self.classes if self.named_classes else ())
+
+    def pictures(self) -> Iterator[NDArray[np.uint8]]:
+        """A few of the training images, as they are."""
+        return iter(np.asarray(self.train.images[:: max(1, len(self.train) // 256)]))
+
+
+def without_labels(data: Dataset) -> Dataset:
+    train, test = (Split(split.images, np.zeros_like(split.labels)) for split in (data.train, data.test))
+    return Dataset(name=data.name, classes=NO_CLASSES, train=train, test=test)

@@ -1,4 +1,4 @@
-"""A folder of class folders as a data set."""
+"""Image files as a data set."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,8 +13,8 @@ from ntlguard.core.framing import Framing
 from ntlguard.core.progress import note
 from ntlguard.data.cache import Fit, decode_all, picture_digest
 from ntlguard.data.dataset import Dataset, Mapped, Split, kind_of, round_robin
-from ntlguard.data.images import UnreadableImage, decode, require_readable
-from ntlguard.data.layout import Layout, Part, class_name
+from ntlguard.data.images import UnreadableImage, decode, require_readable, warn_of_depth
+from ntlguard.data.layout import Layout, Part
 
 HELD_OUT_ONE_IN = 5
 _KIND_SAMPLE = 64
@@ -33,6 +33,9 @@ class Folder:
     flag: str
     layout: Layout
     named_classes: bool
+    unpacked: Path | None = None
+    """Where the files lie, if they came out of an archive or a table."""
+    needs_held_out: bool = True
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -40,10 +43,11 @@ class Folder:
 
     @property
     def kind(self) -> str:
-        return kind_of(self._training_sample(), self.classes if self.named_classes else ())
+        return kind_of(self.pictures(), self.classes if self.named_classes else ())
 
-    def _training_sample(self) -> Iterator[NDArray[np.uint8]]:
-        files = self._listed(self.layout.train)[0]
+    def pictures(self) -> Iterator[NDArray[np.uint8]]:
+        """A few of the training images, as they are."""
+        files = self._listed(self.layout.train or self.layout.test)[0]
         for file in files[:: max(1, len(files) // _KIND_SAMPLE)]:
             with suppress(UnreadableImage):  # It is named later, with the others.
                 picture = decode(Path(file))
@@ -53,7 +57,7 @@ class Folder:
     def _listed(self, part: Part | None) -> tuple[list[str], NDArray[np.int64]]:
         numbers = {name: number for number, name in enumerate(self.classes)}
         groups = part.files if part else {}
-        labels = np.array([numbers[class_name(name)] for name in groups], np.int64)
+        labels = np.array([numbers[name] for name in groups], np.int64)
         counts = np.array([len(files) for files in groups.values()], np.int64)
         return [file for files in groups.values() for file in files], labels.repeat(counts)
 
@@ -67,13 +71,14 @@ class Folder:
             if most is not None:
                 chosen = round_robin(labels, most)
                 files, labels = [files[index] for index in chosen], labels[chosen]
-            found = decode_all(f"{part.folder if files and part else ''} {most}", files, framing, fit)
+            found = decode_all(f"{part.name if files and part else ''} {most}", files, framing, fit)
             problems.extend(found.problems)
             return Split(Mapped(found.pixels, found.digests, np.arange(len(files))), labels), files
 
-        train = read(layout.train, most_training if layout.test else None)[0]
+        train, training_files = read(layout.train, most_training if layout.test else None)
         test, test_files = read(layout.test)
-        require_readable(problems)
+        require_readable([it.replace(str(self.unpacked), self.name) if self.unpacked else it for it in problems])
+        warn_of_depth(training_files or test_files)
         if layout.test is None:
             train, test = self._split(train)
         elif most_training is None:
@@ -87,7 +92,7 @@ class Folder:
         for label in np.setdiff1d(whole.labels, whole.labels[~held_out]):
             if len(pictures := np.unique(digests[whole.labels == label])) > 1:
                 held_out[digests == pictures[0]] = False
-        if not held_out.any():
+        if not held_out.any() and self.needs_held_out:
             raise InputError(
                 f"{self.flag} {self.name}: about one image in {HELD_OUT_ONE_IN} is held out, and of these "
                 f"{len(whole)} that leaves none.",

@@ -4,18 +4,28 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ntlguard.core.framing import Shape, as_shape
+
 
 def quantise(images: Tensor) -> Tensor:
     """Clip and round (halves up) to what an 8-bit file holds. The result stays a float tensor."""
     return (images + 0.5).floor_().clamp_(0, 255)
 
 
-def resize(images: Tensor, size: int | tuple[int, int], mode: str = "bicubic") -> Tensor:
+def resize(images: Tensor, size: int | Shape, mode: str = "bicubic") -> Tensor:
     """Stretch to size x size, or to (height, width), with Pillow's filters."""
-    shape = (size, size) if isinstance(size, int) else size
+    shape = as_shape(size)
     if images.shape[-2:] == shape:
         return images
+    if mode == "nearest":
+        return F.interpolate(images, size=shape, mode="nearest-exact")
     return quantise(F.interpolate(images, size=shape, mode=mode, antialias=True))
+
+
+def grey(images: Tensor) -> Tensor:
+    """One channel, with Pillow's weights. It is not rounded."""
+    red, green, blue = images.split(1, -3)
+    return 0.299 * red + 0.587 * green + 0.114 * blue
 
 
 def shift(images: Tensor, offsets: Tensor) -> Tensor:

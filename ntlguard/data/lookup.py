@@ -1,6 +1,7 @@
 """From a DATA argument to a data set."""
 
 import os
+import zipfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,22 +9,32 @@ import numpy as np
 from filelock import FileLock
 
 from ntlguard.core.errors import InputError, suggest
-from ntlguard.core.files import PathLike, as_path, writing
+from ntlguard.core.files import PathLike, as_path, read_start, writing
 from ntlguard.core.progress import note
 from ntlguard.data.cache import cache_folder
 from ntlguard.data.catalogue import DIGITS, ENTRIES, Entry, find_entry
-from ntlguard.data.dataset import Dataset, Split
+from ntlguard.data.dataset import NO_CLASSES, Dataset, Split, without_labels
 from ntlguard.data.download import download
 from ntlguard.data.folder import Folder
-from ntlguard.data.layout import read_any_layout, read_layout
+from ntlguard.data.forms.archive import unzipped
+from ntlguard.data.forms.parquet import parquet_files, read_parquet
+from ntlguard.data.forms.table import read_table
+from ntlguard.data.forms.tree import EXPECTED, read_tree
+from ntlguard.data.images import SUFFIXES, images_under
+from ntlguard.data.layout import Layout
 from ntlguard.data.npz import read_npz, write_npz
+
+_FORMS = "a folder, or a .zip, .csv, .parquet or .npz file"
+_FILES = (".csv", ".npz", ".parquet", ".tsv", ".txt", ".zip")
+_WORKBOOKS = (".csv", ".ods", ".xlsm", ".xlsx")
+_OTHER_ARCHIVES = (".7z", ".bz2", ".gz", ".rar", ".tar", ".tgz", ".xz")
 
 
 def locate(data: PathLike, flag: str) -> Path | Entry:
     """A file, a folder, or a catalogue entry that can be fetched. Quick: nothing is read or downloaded."""
     text, path = os.fspath(data), as_path(data)
     entry = find_entry(text)
-    if entry is None and (os.path.isfile(path) or path.suffix.lower() == ".npz"):
+    if entry is None and (os.path.isfile(path) or (path.suffix.lower() in _FILES and not path.is_dir())):
         if not os.path.isfile(path):
             raise InputError(f"{flag} {path}: no such file.", "Check the path.")
         return path.absolute()
@@ -42,7 +53,7 @@ def locate(data: PathLike, flag: str) -> Path | Entry:
         hint = suggest(text.casefold(), names) or suggest(text.upper(), [e.short for e in ENTRIES if e.short])
         raise InputError(
             f"{flag}: there is no data set '{text}'.{hint}",
-            f"Give a folder, an .npz file or one of: {', '.join(dict.fromkeys(names))}.",
+            f"Give {_FORMS}, or one of: {', '.join(dict.fromkeys(names))}.",
         )
     if entry.by_hand:
         raise InputError(
@@ -54,17 +65,31 @@ def locate(data: PathLike, flag: str) -> Path | Entry:
 
 
 def load_data(data: PathLike, flag: str, *, needs_labels: bool = True) -> Dataset | Folder:
-    """Look in $NTLGUARD_DATA, then in the cache, then download."""
+    """Look in $NTLGUARD_DATA, then in the cache, then download. Data without labels has the classes NO_CLASSES."""
     found, text = locate(data, flag), os.fspath(data)
     entry = find_entry(text)
     if entry and os.path.isdir(text) and found != Path(os.path.abspath(text)):
         note(f"{flag} {text} means the named data set. For the folder of that name, write .{os.sep}{text}.")
-    if isinstance(found, Path) and found.is_dir():
-        layout = read_layout(found, flag) if needs_labels else read_any_layout(found, flag)
-        named = entry is not None or not all(map(str.isdecimal, layout.classes))
-        return Folder(name=str(found), flag=flag, layout=layout, named_classes=named)
-    if isinstance(found, Path):
+    if isinstance(found, Path) and _is_npz(found):
         return read_npz(found, entry.name if entry else str(found), needs_labels=needs_labels)
+    if isinstance(found, Path):
+        layout, unpacked = _layout(found, f"{flag} {found}")
+        if needs_labels and layout.classes == NO_CLASSES:
+            is_tree = found.is_dir() or zipfile.is_zipfile(found)
+            raise InputError(
+                f"{flag} {found}: its images {'are in no class folder' if is_tree else 'have no labels'}, and this "
+                "job needs their classes.",
+                EXPECTED if is_tree else "Give every image one, in a column headed 'label'.",
+            )
+        named = entry is not None or not all(map(str.isdecimal, layout.classes))
+        return Folder(
+            name=str(found),
+            flag=flag,
+            layout=layout,
+            named_classes=named,
+            unpacked=unpacked,
+            needs_held_out=needs_labels,
+        )
     if found.name == "digits":
         return _digits()
     if (folder := os.environ.get("NTLGUARD_DATA")) is not None:
@@ -81,10 +106,37 @@ def load_data(data: PathLike, flag: str, *, needs_labels: bool = True) -> Datase
 def load_with_any_labels(data: PathLike, flag: str) -> Dataset | Folder:
     """For work that needs no labels, but can use them."""
     found = locate(data, flag)
-    if not (isinstance(found, Path) and found.is_dir()):
-        with suppress(InputError):
-            return load_data(data, flag)
-    return load_data(data, flag, needs_labels=False)
+    if not (isinstance(found, Path) and _is_npz(found)):
+        return load_data(data, flag, needs_labels=False)
+    with suppress(InputError):
+        return load_data(data, flag)
+    return without_labels(read_npz(found, str(found), needs_labels=False))
+
+
+def _is_npz(path: Path) -> bool:
+    if path.suffix.lower() == ".npz" or not zipfile.is_zipfile(path):
+        return path.suffix.lower() == ".npz" and path.is_file()
+    with suppress(zipfile.BadZipFile, NotImplementedError, ValueError), zipfile.ZipFile(path) as archive:
+        return "x_train.npy" in archive.namelist()
+    return False
+
+
+def _layout(path: Path, origin: str) -> tuple[Layout, Path | None]:
+    """And where its files were unpacked to."""
+    if path.is_dir():
+        files = [] if any(images_under(path)) else parquet_files(path)
+        return read_parquet(files, origin) if files else (read_tree(path, origin), None)
+    start, suffix = read_start(path, 64, "data set"), path.suffix.lower()
+    if start.startswith(b"PAR1") or suffix == ".parquet":
+        return read_parquet([path], origin)
+    if suffix == ".zip" or (start.startswith(b"PK\x03\x04") and suffix not in _WORKBOOKS):
+        folder = unzipped(path, origin)
+        return read_tree(folder, origin), folder
+    if suffix in SUFFIXES or suffix in _OTHER_ARCHIVES:
+        raise InputError(
+            f"{origin}: this is {'one image' if suffix in SUFFIXES else 'an archive, but no zip'}.", f"Give {_FORMS}."
+        )
+    return read_table(path, origin), None
 
 
 def _named_folder(name: str) -> Path | None:

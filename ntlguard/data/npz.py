@@ -29,7 +29,7 @@ def read_npz(path: Path, name: str, *, needs_labels: bool = True) -> Dataset:
         arrays = _arrays(path, _REQUIRED if needs_labels else _IMAGES)
         if not needs_labels:
             _stand_in_for_labels(arrays)
-        classes, labels = _classes_and_labels(arrays)
+        classes, labels = _classes_and_labels(arrays, needs_labels)
         train, test = (_split(arrays[f"x_{part}"], labels[part], part) for part in ("train", "test"))
     except _LayoutError as error:
         raise InputError(f"{path}: {error.cause}", error.remedy) from None
@@ -119,10 +119,19 @@ def _as_uint8(images: NDArray[Any], name: str) -> NDArray[np.uint8]:
     raise _LayoutError(f"{name} has {found}.", "Save pixels as 0 to 255 or 0 to 1, without normalisation.")
 
 
-def _classes_and_labels(arrays: dict[str, NDArray[Any]]) -> tuple[tuple[str, ...], dict[str, NDArray[np.int64]]]:
+def _classes_and_labels(
+    arrays: dict[str, NDArray[Any]], needs_labels: bool
+) -> tuple[tuple[str, ...], dict[str, NDArray[np.int64]]]:
     raw = {part: _label_column(arrays[f"y_{part}"], f"y_{part}") for part in ("train", "test")}
     if raw["train"].dtype.kind != raw["test"].dtype.kind:
         raise _LayoutError("one of y_train and y_test holds names and the other numbers.", "Use the same kind in both.")
+    # A contest hides its test labels behind -1, or behind a name such as 'unknown'.
+    strangers = np.setdiff1d(raw["test"], raw["train"])
+    if needs_labels and len(strangers) and (len(strangers) == len(np.unique(raw["test"])) or str(strangers[0]) == "-1"):
+        raise _LayoutError(
+            f"y_test has the label {strangers[0].item()!r}, which y_train lacks, so it cannot judge a model.",
+            "Hold out images whose classes you know, as x_test and y_test.",
+        )
     values, labels = np.unique(np.concatenate(list(raw.values())), return_inverse=True)
     classes = _text(arrays.get("classes", values).ravel())
     if len(classes) > MAX_CLASSES:

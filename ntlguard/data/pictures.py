@@ -10,11 +10,11 @@ from torch import Tensor
 
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import PathLike, as_path, one_or_more
-from ntlguard.core.framing import Framing
+from ntlguard.core.framing import Framing, spelled_size
 from ntlguard.core.limits import MAX_DATA_BYTES
 from ntlguard.core.progress import progress
 from ntlguard.data.framing import fit
-from ntlguard.data.images import KINDS, UnreadableImage, decode, images_under, require_readable
+from ntlguard.data.images import KINDS, UnreadableImage, decode, images_under, require_readable, warn_of_depth
 
 
 @dataclass(frozen=True)
@@ -42,13 +42,14 @@ def find_pictures(arguments: PathLike | Sequence[PathLike]) -> list[Picture]:
 
 def read_pictures(pictures: Sequence[Picture], framing: Framing) -> Tensor:
     """uint8, N x 3 x size x size. Every file is read before any is used, so a bad one leaves no half-done job."""
-    size = framing.size
-    if len(pictures) * 3 * size**2 > MAX_DATA_BYTES:
+    height, width = framing.shape
+    if len(pictures) * 3 * height * width > MAX_DATA_BYTES:
         raise InputError(
-            f"{pictures[0].given}: {len(pictures):,} images at {size} px need over {MAX_DATA_BYTES >> 30} GiB.",
+            f"{pictures[0].given}: {len(pictures):,} images at {spelled_size(framing.shape)} px need over "
+            f"{MAX_DATA_BYTES >> 30} GiB.",
             "Give fewer at a time.",
         )
-    images = torch.empty(len(pictures), 3, size, size, dtype=torch.uint8)
+    images = torch.empty(len(pictures), 3, height, width, dtype=torch.uint8)
     problems = []
     with progress("reading", len(pictures), brief=True) as advance:
         for image, picture in zip(images, pictures, strict=True):
@@ -58,4 +59,5 @@ def read_pictures(pictures: Sequence[Picture], framing: Framing) -> Tensor:
                 problems.append(f"{picture.file} ({error})")
             advance(1)
     require_readable(problems)
+    warn_of_depth([picture.file for picture in pictures])
     return images

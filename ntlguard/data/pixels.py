@@ -1,6 +1,7 @@
 """From decoded images to the uint8 tensors that training and evaluation work on."""
 
 import io
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from ntlguard.core.errors import InputError
+from ntlguard.core.framing import Shape, as_shape, spelled_size
 from ntlguard.core.limits import MAX_DATA_BYTES
 from ntlguard.data.cache import blank
 from ntlguard.data.dataset import Mapped, Split
@@ -28,10 +30,10 @@ class Labelled:
         return len(self.labels)
 
 
-def require_fits(split: Split, size: int, origin: str) -> None:
-    if len(split) * split.images.shape[3] * size * size > MAX_DATA_BYTES:
+def require_fits(split: Split, size: int | Shape, origin: str) -> None:
+    if len(split) * split.images.shape[3] * math.prod(as_shape(size)) > MAX_DATA_BYTES:
         raise InputError(
-            f"{origin}: {len(split):,} images at {size} px need over {MAX_DATA_BYTES >> 30} GiB.",
+            f"{origin}: {len(split):,} images at {spelled_size(size)} px need over {MAX_DATA_BYTES >> 30} GiB.",
             "Use fewer images or a smaller --size.",
         )
 
@@ -44,14 +46,14 @@ def as_png(image: Tensor) -> bytes:
 
 
 def prepare(
-    split: Split, size: int, device: torch.device | str = "cpu", fit: Callable[[Tensor], Tensor] | None = None
+    split: Split, size: int | Shape, device: torch.device | str = "cpu", fit: Callable[[Tensor], Tensor] | None = None
 ) -> Labelled:
     """Stretch once, or apply `fit`. Grey images keep one channel in memory, seen as three."""
     count, height, width, channels = split.images.shape
-    shape = count, size, size, channels
+    shape = count, *as_shape(size), channels
     room = blank(*shape) if isinstance(split.images, Mapped) else np.empty(shape, np.uint8)
     images = torch.from_numpy(room).permute(0, 3, 1, 2)
-    step = max(1, _VALUES_PER_CHUNK // (channels * max(height * width, size * size)))
+    step = max(1, _VALUES_PER_CHUNK // (channels * max(height * width, shape[1] * shape[2])))
     for start in range(0, count, step):
         chunk = torch.tensor(np.asarray(split.images[start : start + step])).permute(0, 3, 1, 2).float()
         images[start : start + step] = fit(chunk) if fit else resize(chunk, size)

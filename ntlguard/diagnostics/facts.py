@@ -7,9 +7,11 @@ from pathlib import Path
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import read_start
 from ntlguard.core.limits import MAX_TEXT_BYTES
+from ntlguard.core.spec import ModelSpec
 from ntlguard.keys.claim import read_claim
 from ntlguard.keys.key import Key, read_key
 from ntlguard.models.classifier import Classifier
+from ntlguard.models.io.weights import Tensors
 from ntlguard.models.tensors import tensor_digest, tensors_of
 from ntlguard.protections import PROTECTIONS
 from ntlguard.results.inspection import ClaimFacts, InspectResult, KeyFacts, ModelFacts, RunFacts
@@ -38,20 +40,27 @@ def key_facts(key: Key) -> KeyFacts:
     return KeyFacts.model_validate(key.model_dump(include=set(KeyFacts.model_fields)))
 
 
-def model_facts(model: Classifier) -> ModelFacts:
+def model_facts(spec: ModelSpec, model: Classifier | Tensors) -> ModelFacts:
+    """From its tensors alone, where the network cannot be built."""
+    tensors = tensors_of(model.network) if isinstance(model, Classifier) else model
+    learnt = (
+        model.parameters()
+        if isinstance(model, Classifier)
+        else (it for name, it in model.items() if it.is_floating_point() and "running_" not in name)
+    )
     return ModelFacts(
-        **model.spec.model_dump(mode="json"),
-        parameters=sum(parameter.numel() for parameter in model.parameters()),
-        tensor_digest=tensor_digest(tensors_of(model.network)),
+        **spec.model_dump(mode="json", exclude={"config"}),
+        parameters=sum(tensor.numel() for tensor in learnt),
+        tensor_digest=tensor_digest(tensors),
     )
 
 
-def record_of(workspace: Workspace, model: Classifier, digest: str) -> RunRecord | str:
+def record_of(workspace: Workspace, spec: ModelSpec, digest: str) -> RunRecord | str:
     """The record of this model's run, or why there is none."""
     record = workspace.record()
     if record is None or record.task not in PROTECTIONS:
         return f"There is no readable {workspace.run}, and a model file alone never says whether it is protected."
-    return record if record.is_of(model.spec, digest) else f"{workspace.run} is the record of another model."
+    return record if record.is_of(spec, digest) else f"{workspace.run} is the record of another model."
 
 
 def run_facts(workspace: Workspace, record: RunRecord) -> RunFacts:

@@ -19,7 +19,7 @@ from ntlguard.methods import METHODS
 from ntlguard.methods.hntl.vae import DisentanglementVae
 from ntlguard.models.classifier import Classifier
 from ntlguard.models.evaluation import outputs
-from ntlguard.models.io.weights import read_tensors
+from ntlguard.models.io.weights import read_safetensors
 from ntlguard.protections.base import Protection
 from ntlguard.protections.streams import RunInputs
 from ntlguard.results.inspection import Prediction
@@ -77,7 +77,7 @@ class Diagnosis:
             return None
         problem = "it does not fit the model"
         try:
-            tensors = read_tensors(self.stage1)[0]
+            tensors = read_safetensors(self.stage1)[0]
             for trained in (False, True):  # A run from --init has another shape.
                 with suppress(RuntimeError):
                     baseline = method.create(self.model, self.settings, trained=trained).baseline

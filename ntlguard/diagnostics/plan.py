@@ -41,7 +41,7 @@ def plan_diagnosis(
     protection = PROTECTIONS[record.task]
     key = read_key(workspace.key) if protection.purpose else None
     if key:
-        require_same_size(key, workspace.key, model, workspace.model)
+        require_same_size(key, workspace.key, model.spec, workspace.model)
         if target is not None:
             raise InputError("--target: this model's blocked stream is made with its key.", "Drop the flag.")
     if target is not None:

@@ -7,8 +7,11 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
+from ntlguard.core.errors import InputError
 from ntlguard.core.spec import ModelSpec, Preprocessing
+from ntlguard.data.geometry import grey
 from ntlguard.models.sources import source_of
+from ntlguard.models.wiring import Head, Wiring
 
 
 class Normalise(nn.Module):
@@ -17,11 +20,15 @@ class Normalise(nn.Module):
 
     def __init__(self, preprocessing: Preprocessing) -> None:
         super().__init__()
+        self.mode = preprocessing.mode
         self.register_buffer("mean", 255 * torch.tensor(preprocessing.mean).view(3, 1, 1), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(preprocessing.std).view(3, 1, 1), persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return (pixels - self.mean) / self.std
+        if self.mode == "L":
+            return (grey(pixels) - self.mean[:1]) / self.std[:1]
+        normalised = (pixels - self.mean) / self.std
+        return normalised.flip(1) if self.mode == "BGR" else normalised
 
 
 @dataclass
@@ -40,26 +47,41 @@ class Trace:
 class Classifier(nn.Module):
     """Maps pixels (0 to 255, at the model's size) to fp32 logits."""
 
-    def __init__(self, network: nn.Module, spec: ModelSpec) -> None:
+    def __init__(
+        self, network: nn.Module, spec: ModelSpec, wiring: Wiring | None = None, outputs: int | None = None
+    ) -> None:
+        """The last two are for a network that is no stock one, and for one with a single logit."""
         super().__init__()
         self.network = network
         self.normalise: nn.Module = Normalise(spec.preprocessing)
         self.spec = spec
         self.source = source_of(spec.architecture)
+        self.wiring = wiring or self.source
+        self.outputs = outputs or len(spec.classes)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.source.logits(self.network, self.normalise(pixels)).float()
+        return self.wiring.by_class(self.network, self.normalise(pixels)).float()
 
     def behind(self, preprocessing: Preprocessing) -> "Classifier":
         """The same network, not a copy, with other preprocessing."""
-        return Classifier(self.network, self.spec.model_copy(update={"preprocessing": preprocessing}))
+        spec = self.spec.model_copy(update={"preprocessing": preprocessing})
+        return Classifier(self.network, spec, self.wiring, self.outputs)
 
-    def head(self) -> nn.Linear | nn.Conv2d:
-        return self.source.head(self.network, len(self.spec.classes))
+    @property
+    def has_head(self) -> bool:
+        return self.wiring.head(self.network, self.outputs) is not None
+
+    def head(self) -> Head:
+        if (head := self.wiring.head(self.network, self.outputs)) is None:
+            raise InputError(
+                "--backbone: no Linear or Conv2d layer gives the network's scores, and this job needs that layer.",
+                "Use another --method or --attack.",
+            )
+        return head
 
     def embed(self, pixels: Tensor) -> Tensor:
         """The backbone's pooled features, one vector per image. A head of several layers comes after them."""
-        return self.source.embed(self.network, self.normalise(pixels), len(self.spec.classes))
+        return self.wiring.embed(self.network, self.normalise(pixels), self.outputs)
 
     def embed_and_classify(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """The last layer's input and the logits, from one pass."""
@@ -70,8 +92,9 @@ class Classifier(nn.Module):
     @contextmanager
     def traced(self) -> Iterator[Trace]:
         trace = Trace()
-        with (
-            self.head().register_forward_pre_hook(lambda _, inputs: setattr(trace, "head_input", inputs[0])),
-            self.register_forward_hook(lambda _, inputs, logits: setattr(trace, "logits", logits)),
-        ):
+        if self.has_head:
+            features = self.head().register_forward_pre_hook(lambda _, given: setattr(trace, "head_input", given[0]))
+        else:
+            features = self.register_forward_hook(lambda _, given, logits: setattr(trace, "head_input", logits))
+        with features, self.register_forward_hook(lambda _, given, logits: setattr(trace, "logits", logits)):
             yield trace

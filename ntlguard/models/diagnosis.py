@@ -5,21 +5,15 @@ from contextlib import suppress
 
 import torch
 
-from ntlguard.core.spec import IMAGENET_MEAN, IMAGENET_STD
 from ntlguard.data.pixels import Labelled
 from ntlguard.models.classifier import Classifier
-from ntlguard.models.description import Triple, normalisation_flags
+from ntlguard.models.description import normalisation_flags
 from ntlguard.models.evaluation import predictor
 from ntlguard.models.metrics import Scored, chance, read_by_use
+from ntlguard.models.normalisation import USUAL_NORMALISATIONS, normalised_as
 
 SAMPLE_IMAGES = 256
 CLEARLY_BETTER = 0.05
-USUAL_NORMALISATIONS: tuple[tuple[Triple, Triple], ...] = (
-    (IMAGENET_MEAN, IMAGENET_STD),
-    ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),
-    ((0, 0, 0), (1, 1, 1)),
-    ((0, 0, 0), (1 / 255, 1 / 255, 1 / 255)),
-)
 _USUAL_SIZES = (32, 64, 128)
 _ONE_ANSWER = 0.9
 
@@ -46,9 +40,9 @@ def diagnose(model: Classifier, sample: Labelled, device: torch.device) -> tuple
 
 
 def _alternatives(model: Classifier, sample: Labelled, device: torch.device) -> Iterator[tuple[Scored, str]]:
-    spec, size = model.spec, model.spec.preprocessing.size
+    size = model.spec.preprocessing.size
     for mean, std in USUAL_NORMALISATIONS:
-        other = model.behind(spec.preprocessing.model_copy(update={"mean": mean, "std": std}))
+        other = normalised_as(model, (mean, std))
         yield Scored.of(predictor(other, size, device), sample), normalisation_flags(mean, std)
     for smaller in (usual for usual in _USUAL_SIZES if usual < size):
         with suppress(RuntimeError, AssertionError, ValueError):  # Many networks take one size only.

@@ -1,10 +1,12 @@
 """A model's labels, scores or features, always in fp32."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
+from ntlguard.core.framing import Shape
 from ntlguard.data.geometry import resize
 from ntlguard.keys.patterns import add_patch
 
@@ -14,11 +16,12 @@ Predictor = Callable[[Tensor], Tensor]
 _PIXELS_PER_BATCH = 2**18
 
 
-def batch_size(size: int) -> int:
-    return max(1, min(128, _PIXELS_PER_BATCH // size**2))
+def batch_size(size: int | Sequence[int]) -> int:
+    """For images of this side, or of this height and width."""
+    return max(1, min(128, _PIXELS_PER_BATCH // (size**2 if isinstance(size, int) else math.prod(size))))
 
 
-def predictor(model: nn.Module, size: int, device: torch.device, *, least_likely: bool = False) -> Predictor:
+def predictor(model: nn.Module, size: int | Shape, device: torch.device, *, least_likely: bool = False) -> Predictor:
     """Moves `model` to the device. Images of another size are resized for it, as its users would."""
     model.to(device).eval()
     pick = torch.argmin if least_likely else torch.argmax

@@ -30,6 +30,7 @@ class Model(nn.Module):
     def __init__(self, classifier: Classifier, stamp: Tensor | None) -> None:
         super().__init__()
         self.network = classifier.network
+        self._wiring = classifier.wiring
         self.normalise = Normalise(classifier.spec.preprocessing)
         self.classes = list(classifier.spec.classes)
         self.preprocessing = classifier.spec.preprocessing
@@ -37,7 +38,7 @@ class Model(nn.Module):
         self.register_buffer("stamp", stamp, persistent=False)
 
     def preprocess(self, image: Image.Image | PathLike) -> Tensor:
-        """A Pillow image or an image file as a square tensor, from 0 to 1. It can serve as a data set's transform."""
+        """A Pillow image or an image file as a tensor from 0 to 1. It can serve as a data set's transform."""
         try:
             pixels = as_rgb(image) if isinstance(image, Image.Image) else decode(as_path(image))
         except UnreadableImage as error:
@@ -61,4 +62,4 @@ class Model(nn.Module):
         if self.stamp is not None:
             pixels = add_patch(pixels, self.stamp)
         inputs = self.normalise(pixels).to(self.normalise.mean.dtype)
-        return self.network(inputs.contiguous(memory_format=torch.channels_last))
+        return self._wiring.by_class(self.network, inputs.contiguous(memory_format=torch.channels_last))

@@ -8,15 +8,16 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ntlguard.core.errors import InputError
 from ntlguard.core.spec import ModelSpec
 from ntlguard.models.classifier import Classifier
 from ntlguard.models.evaluation import batch_size
+from ntlguard.models.io.fitting import fit_to
 from ntlguard.models.io.onnx_graph import OnnxGraph
 from ntlguard.models.io.onnx_session import OnnxSession
-from ntlguard.models.io.weights import Tensors, unwrapped
-from ntlguard.models.sources import source_of
+from ntlguard.models.io.weights import Tensors
 
 ONNX = "onnx"
 """In place of an architecture's name."""
@@ -35,7 +36,8 @@ class Runner(ABC):
     spec: ModelSpec
     tensors: Tensors
     """By the names in its file, as `head` is."""
-    head: str
+    head: str | None
+    """None where no one layer gives the logits."""
 
     @abstractmethod
     def with_changes(self, changes: Mapping[str, Tensor]) -> Callable[[Tensor], Outputs]:
@@ -43,29 +45,25 @@ class Runner(ABC):
 
 
 class TorchRunner(Runner):
-    def __init__(self, spec: ModelSpec, tensors: Tensors, device: torch.device) -> None:
-        self.spec, self.tensors, self._device = spec, tensors, device
-        # Building a network draws random weights, which must not move the caller's generator.
-        with torch.random.fork_rng([]):
-            network = source_of(spec.architecture).build(
-                spec.architecture, len(spec.classes), spec.preprocessing.size, "The reference"
-            )
-        self._names = dict(zip(tensors, unwrapped(tensors, network), strict=True))
-        self._model = Classifier(network, spec).eval()
-        head = next(name for name, it in network.named_parameters() if it is self._model.head().weight)
-        self.head = next(name for name, own in self._names.items() if own == head)
-        self._model.source.runtime(device).place(self._model)
+    def __init__(self, model: Classifier, tensors: Tensors, device: torch.device) -> None:
+        """It takes the model over, and loads other weights into it."""
+        self.spec, self.tensors, self._model, self._device = model.spec, tensors, model.eval(), device
+        state, names = model.network.state_dict(keep_vars=True), fit_to(model.network, tensors).names
+        self.head = next(
+            (names.get(name) for name, it in state.items() if model.has_head and it is model.head().weight), None
+        )
+        model.source.runtime(device).place(model)
         self._loaded: object = None
 
     def with_changes(self, changes: Mapping[str, Tensor]) -> Callable[[Tensor], Outputs]:
-        state = {self._names[name]: tensor for name, tensor in {**self.tensors, **changes}.items()}
+        state = fit_to(self._model.network, {**self.tensors, **changes}).tensors
 
         @torch.no_grad()
         def run(images: Tensor) -> Outputs:
             if self._loaded is not state:  # All share one network.
                 self._model.network.load_state_dict(state, strict=False)
                 self._loaded = state
-            batches = (it.to(self._device).float() for it in images.split(batch_size(images.shape[-1])))
+            batches = (it.to(self._device).float() for it in images.split(batch_size(images.shape[-2:])))
             found = (self._model.embed_and_classify(it.contiguous(memory_format=torch.channels_last)) for it in batches)
             return Outputs.join([Outputs(features.cpu(), logits.cpu()) for features, logits in found])
 
@@ -80,19 +78,20 @@ class OnnxRunner(Runner):
     def with_changes(self, changes: Mapping[str, Tensor]) -> Callable[[Tensor], Outputs]:
         state = {**{name: self.tensors[name] for name in self.graph.layer_names}, **changes}
         session = OnnxSession(self._path, self.graph.serialise(state, show_features=True))
-        classes, preprocessing = len(self.spec.classes), self.spec.preprocessing
+        outputs, preprocessing = len(self.tensors[str(self.head)]), self.spec.preprocessing
 
         def one(batch: Tensor) -> Outputs:
             *given, features = session.run(batch, preprocessing)
-            scores = next((it for it in given if np.size(it) == session.rows(batch) * classes), None)
+            fitting = (it for it in given if np.size(it) == session.rows(batch) * outputs)
+            scores = next((it for it in fitting if np.asarray(it).dtype.kind == "f"), None)
             if scores is None or features.ndim not in (2, 4):
                 raise InputError(
                     f"{self._path}: it gives no score for each output of its last layer.", "Mark it without --data."
                 )
-            logits = torch.tensor(scores).float().view(-1, classes)
-            if (logits >= 0).all() and torch.allclose(
-                logits.sum(1), torch.ones(()), atol=1e-2
-            ):  # It ends in a softmax.
+            logits = torch.tensor(scores).float().view(-1, outputs)
+            if outputs == 1:
+                logits = F.pad(logits.logit(1e-7) if self.graph.ends_in_sigmoid else logits, (1, 0))
+            elif (logits >= 0).all() and torch.allclose(logits.sum(1), torch.ones(()), atol=1e-2):  # A softmax.
                 logits = logits.clamp(min=1e-37).log()
             pooled = torch.tensor(features).float().reshape(len(logits), features.shape[1], -1).mean(2)
             return Outputs(pooled[: len(batch)], logits[: len(batch)])

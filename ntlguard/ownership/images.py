@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,10 +18,12 @@ from ntlguard.data.framing import framed
 from ntlguard.data.lookup import load_data, load_with_any_labels
 from ntlguard.data.pixels import Labelled, prepare
 from ntlguard.models.diagnosis import SAMPLE_IMAGES
+from ntlguard.ownership.queries import PROBES, require_probes
 from ntlguard.ownership.reference import Reference
 from ntlguard.ownership.suspects.base import Suspect
 
 KEPT = "the private folder"
+METERED_SAMPLE = 48
 
 
 class TestImages:
@@ -32,18 +35,24 @@ class TestImages:
         """`size` is the key's. `kept` is a reference that has images."""
         self._data, self._recorded, self._kept, self.size = data, recorded, kept, size
         self._framed: Dataset | None = None
+        self.name = KEPT
+        """Of the images, once any but the reference's were read."""
 
     @cached_property
     def found(self) -> Dataset | Folder:
-        if self._data is not None:
-            return (load_with_any_labels if self._kept else load_data)(self._data, "--data")
-        if self._kept is None:
-            return load_data(self._recorded(), "--data")
-        with suppress(NtlguardError):
-            return load_data(self._recorded(), "--data")
-        about, images = self._kept.about, self._kept.images
-        assert about.spec is not None and images is not None
-        return as_dataset(images, KEPT, about.spec.classes)
+        if self._data is not None or self._kept is None:
+            found = load_with_any_labels(self._recorded() if self._data is None else self._data, "--data")
+        else:
+            found = self._of_reference()
+            with suppress(NtlguardError):
+                # The model's own answers are better than labels that are absent, or are not its classes.
+                found = load_data(self._recorded(), "--data") if self._kept.about.labelled else found
+        self.name = found.name
+        return found
+
+    def _of_reference(self) -> Dataset:
+        assert self._kept and self._kept.about.spec and self._kept.images
+        return as_dataset(self._kept.images, KEPT, self._kept.about.spec.classes)
 
     def classes(self) -> tuple[str, ...]:
         """For a suspect that names none."""
@@ -53,27 +62,25 @@ class TestImages:
     @property
     def labelled(self) -> bool:
         """Whether an accuracy on them would mean anything."""
-        if self._kept is None or self._kept.about.spec is None:
-            return True
-        if self.found.name == KEPT:
-            return self._kept.about.labelled
-        classes = self.found.classes
-        return classes != NO_CLASSES and len(unmatched(classes, self._kept.about.spec.classes)) < len(classes)
+        classes, about = self.found.classes, self._kept.about if self._kept else None
+        if about is None or about.spec is None or classes == NO_CLASSES:
+            return classes != NO_CLASSES
+        return about.labelled if self.found.name == KEPT else len(unmatched(classes, about.spec.classes)) < len(classes)
 
-    @property
-    def name(self) -> str:
-        return KEPT if self._data is None and "found" not in vars(self) else self.found.name
+    def count(self, reference: Reference, most: int) -> int:
+        """An upper bound on the number of `ordinary` images."""
+        return len(reference.images) if self._data is None and reference.images else most
 
-    def ordinary(self, reference: Reference, most: int) -> Tensor:
-        """For the scores test, as the reference sees them. They need no labels."""
-        assert reference.about.spec is not None and reference.images is not None
+    def ordinary(self, reference: Reference, most: int) -> Tensor | None:
+        """For the scores test, as the reference sees them. They need no labels. None: its own."""
+        assert reference.about.spec is not None
         if self._data is None:
-            return reference.images.images.expand(-1, 3, -1, -1)
+            return None
         framing = reference.about.spec.preprocessing
         data = framed(self.found, framing, most_training=most)
         test = data.test.sample(most)
         splits = test, data.train.sample(most - len(test))
-        return torch.cat([prepare(split, framing.size).images for split in splits if len(split)])
+        return torch.cat([prepare(split, framing.shape).images for split in splits if len(split)])
 
     def dataset(self, suspect: Suspect) -> Dataset:
         """For the patch test and the accuracies, as the suspect sees them at the key's size."""
@@ -85,7 +92,7 @@ class TestImages:
     def held_out(self, suspect: Suspect) -> Split:
         """Those of the classes that the suspect names; all of them if it seems to have renamed its classes."""
         data = self.dataset(suspect)
-        known, held_out = positions(data.classes, suspect.classes) != NO_MATCH, data.test
+        known, held_out = positions(data.classes, suspect.classes) != NO_MATCH, with_enough_probes(data)
         if 2 * known.sum() > min(len(data.classes), len(suspect.classes)):
             held_out = held_out.take(known[held_out.labels].nonzero()[0])
         if not len(held_out):
@@ -94,9 +101,37 @@ class TestImages:
             )
         return held_out if len(held_out) <= suspect.most_images else held_out.round_robin(suspect.most_images)
 
-    def sample(self, suspect: Suspect) -> Labelled:
-        data = self.dataset(suspect)
-        return prepare((data.train if len(data.train) else data.test).round_robin(SAMPLE_IMAGES), self.size)
+    def probes(self, suspect: Suspect) -> Labelled:
+        return probes_of(self.held_out(suspect), self.size, f"--data {self.name}")
+
+    def sample(self, suspect: Suspect) -> Labelled | None:
+        """To choose a way of feeding by. None where no images have labels, or the model's own answers."""
+        data = self._to_sample(suspect)
+        count = METERED_SAMPLE if suspect.metered else SAMPLE_IMAGES
+        split = data.train if len(data.train) else data.test
+        return None if data.classes == NO_CLASSES else prepare(split.round_robin(count), self.size)
+
+    def sample_classes(self, suspect: Suspect) -> tuple[str, ...]:
+        return self._to_sample(suspect).classes
+
+    def _to_sample(self, suspect: Suspect) -> Dataset:
+        return self._of_reference() if self._kept and self.found.classes == NO_CLASSES else self.dataset(suspect)
+
+
+def with_enough_probes(data: Dataset) -> Split:
+    """The held-out images, or all where those are too few. The test is as exact on training images."""
+    if len(data.test) >= PROBES or data.train.images.shape[1:] != data.test.images.shape[1:]:
+        return data.test
+    splits = data.test, data.train.round_robin(SAMPLE_IMAGES)
+    return Split(np.concatenate([np.asarray(it.images) for it in splits]), np.concatenate([it.labels for it in splits]))
+
+
+def probes_of(held_out: Split, size: int, origin: str) -> Labelled:
+    """Going round the classes. Files without labels may be sorted by class, so of those the probes are spread out."""
+    require_probes(held_out, origin)
+    if len(np.unique(held_out.labels)) == 1:
+        held_out = held_out.take(np.random.default_rng(0).permutation(len(held_out)))
+    return prepare(held_out.round_robin(PROBES), size)
 
 
 def as_dataset(images: Labelled, name: str, classes: tuple[str, ...]) -> Dataset:

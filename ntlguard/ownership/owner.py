@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from torch import nn
+
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import PathLike
 from ntlguard.keys.claim import Claim, open_claim
 from ntlguard.keys.key import Key, read_ownership_key
 from ntlguard.models.description import Description
+from ntlguard.models.io.fitting import fit_to
 from ntlguard.models.runners import ONNX
 from ntlguard.ownership.evidence import TESTS
 from ntlguard.ownership.holdings import Holding, holdings_of, homes_near, references_of
@@ -64,6 +67,11 @@ class Owner:
     def images(self, data: PathLike | None) -> TestImages:
         kept = next((it for it in self.references if it.images), None)
         return TestImages(data, lambda: self.home.recorded_source(self.key_path), kept, self.key.size)
+
+    def has_the_layers_of(self, module: nn.Module) -> bool:
+        """Whether it is the bare network that was marked, or one like it, which expects normalised images."""
+        fits = (fit_to(module, reference.tensors) for reference in self.references)
+        return any(fit.tensors and not fit.misfits(module) for fit in fits)
 
     def wrote(self, suspect: Suspect) -> bool:
         """Whether it is the owner's own file, unchanged."""

@@ -20,7 +20,8 @@ from ntlguard.ownership.replies import Reply, as_logits
 # Changing the probes, the patches or a threshold makes another.
 TEST_VERSION = 1
 PROBES = 16
-QUERIES = (PATCHES + 1) * PROBES
+PER_PROBE = PATCHES + 1
+QUERIES = PER_PROBE * PROBES
 # A trial asks about every ninth control, and counts each nine times.
 TRIAL_STRIDE = 9
 TRIAL_QUERIES = (1 + MARKS + (PATCHES - MARKS) // TRIAL_STRIDE) * PROBES
@@ -65,6 +66,13 @@ class Answers:
         """From one for each query, in the order of `Queries`."""
         table = np.array(answers).reshape(PATCHES + 1, -1)
         return cls(table[PATCHES], table[:PATCHES])
+
+    @classmethod
+    def join(cls, parts: "Sequence[Answers]") -> "Answers":
+        """From those to other probes each."""
+        lost = [it.lead_lost for it in parts if it.lead_lost is not None]
+        clean, patched = np.concatenate([it.clean for it in parts]), np.hstack([it.patched for it in parts])
+        return cls(clean, patched, np.hstack(lost) if len(lost) == len(parts) else None)
 
 
 def query_suspect(

@@ -6,7 +6,7 @@ Its digest is the noise's salt. So none of it can be made up once the noise is k
 import hashlib
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -21,20 +21,23 @@ from ntlguard.core.errors import InputError
 from ntlguard.core.files import canonical_json, parse_document
 from ntlguard.core.spec import ModelSpec
 from ntlguard.data.pixels import Labelled
+from ntlguard.models.code import Code
+from ntlguard.models.description import Description
+from ntlguard.models.io.load import build_with
 from ntlguard.models.io.onnx_graph import OnnxGraph
 from ntlguard.models.io.weights import Tensors
-from ntlguard.models.runners import OnnxRunner, Runner, TorchRunner
+from ntlguard.models.runners import OnnxRunner, Outputs, Runner, TorchRunner
 from ntlguard.models.tensors import tensor_digest
 from ntlguard.ownership.tilt import Tilt
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _METADATA_KEY = "ntlguard-reference"
 _MODEL = "model/"
 _RESTORE = "Restore the private folder from your backup. Without the reference, only --evidence patches can be tested."
 
 
 class About(BaseModel, frozen=True):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     marked: tuple[str, ...]
     """The tensors that take the `weights` noise."""
     spec: ModelSpec | None = None
@@ -50,6 +53,8 @@ class Reference:
     tilt: Tilt | None = None
     images: Labelled | None = None
     """Ordinary ones, as the model sees them, so that the private folder is enough to verify."""
+    outputs: Outputs | None = None
+    """Its own for those images, as the tilt sees them. So testing needs neither its code nor its library."""
     data: str | None = None
     """Where they came from. No test depends on that, so the salt leaves it out."""
     stamp: Tensor | None = None
@@ -63,6 +68,8 @@ class Reference:
             parts |= {"directions": self.tilt.directions, "components": self.tilt.components}
         if self.images:
             parts |= {"images": self.images.images, "labels": self.images.labels}
+        if self.outputs:
+            parts |= self.outputs._asdict()
         if self.stamp is not None:
             parts["stamp"] = self.stamp
         if self.graph:
@@ -77,11 +84,14 @@ class Reference:
         metadata = {_METADATA_KEY: canonical_json(self.about.model_dump()), "data": json.dumps(self.data)}
         return safetensors.torch.save(self._parts(), metadata)
 
-    def runner(self, device: torch.device) -> Runner:
+    def runner(self, device: torch.device, code: Code | None = None) -> Runner:
         assert self.about.spec is not None
         if self.graph:
             return OnnxRunner(self.about.spec, self.tensors, OnnxGraph.parse(self.graph), Path("The reference"))
-        return TorchRunner(self.about.spec, self.tensors, device)
+        said = replace(Description.of(self.about.spec), code=code)
+        return TorchRunner(
+            build_with(self.tensors, said, tuple, Path("The reference"), spare=True)[0], self.tensors, device
+        )
 
 
 def read_reference(path: Path, salt: str) -> Reference:
@@ -102,6 +112,7 @@ def read_reference(path: Path, salt: str) -> Reference:
         tensors={name.removeprefix(_MODEL): it for name, it in parts.items() if name.startswith(_MODEL)},
         tilt=Tilt(parts["directions"], parts["components"]) if "directions" in parts else None,
         images=Labelled(parts["images"], parts["labels"]) if "images" in parts else None,
+        outputs=Outputs(parts["features"], parts["logits"]) if "logits" in parts else None,
         data=data,
         stamp=parts.get("stamp"),
         graph=parts["graph"].numpy().tobytes() if "graph" in parts else None,

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
+from ntlguard.core.framing import Shape
 from ntlguard.data.geometry import resize
 from ntlguard.models.evaluation import batch_size
 
@@ -34,11 +36,11 @@ class Reply(NamedTuple):
     @classmethod
     def join(cls, parts: "Sequence[Reply]") -> "Reply":
         labels = torch.cat([part.labels for part in parts])
-        widths = {part.scores.shape[1] for part in parts if part.scores is not None}
-        if len(widths) != 1:
+        width = max((part.scores.shape[1] for part in parts if part.scores is not None), default=0)
+        if not width:
             return cls(labels)
-        blank = torch.full((1, *widths), math.nan)
-        return cls(labels, torch.cat([blank.expand(len(it), -1) if rows is None else rows for it, rows in parts]))
+        tables = (torch.empty(len(it), 0) if rows is None else rows for it, rows in parts)
+        return cls(labels, torch.cat([F.pad(rows, (0, width - rows.shape[1]), value=math.nan) for rows in tables]))
 
 
 Responder = Callable[[Tensor], Reply]
@@ -57,7 +59,7 @@ def as_logits(scores: Tensor) -> Tensor:
     return torch.where(scores > _COARSE * step, scores.log(), math.nan)
 
 
-def responder_of(model: nn.Module, size: int, device: torch.device) -> Responder:
+def responder_of(model: nn.Module, size: int | Shape, device: torch.device) -> Responder:
     """Of a model from pixels to scores, which is moved to the device."""
     model.to(device).eval()
 

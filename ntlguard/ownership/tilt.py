@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ntlguard.models.runners import Outputs
+
 DIRECTIONS = 96
 # z is at most about the root of the noise's length, and the test needs 7.
 SHORTEST_NOISE = 128
@@ -26,6 +28,10 @@ class Tilt:
     def shape(self) -> tuple[int, int]:
         """Of its noise."""
         return self.directions.shape[1], self.components.shape[1]
+
+    def seen_in(self, outputs: Outputs) -> Outputs:
+        """With the features along its directions, which is all that the test needs of them."""
+        return Outputs((outputs.features.double() @ self.directions.double()).float(), outputs.logits)
 
     def of_head(self, noise: Tensor) -> Tensor:
         """Classes x features."""

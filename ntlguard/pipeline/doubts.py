@@ -17,9 +17,10 @@ def doubts_about_run(plan: Plan, protection: Protection, method: Method, process
     source, settings = plan.source, plan.settings
     trained = protection.trained_labels().cpu().numpy()
     if untrained := _absent(source.classes, trained):
+        harm = "may get worse at" if plan.start else "cannot learn"
         yield (
             f"{source.name} leaves {len(untrained):,} of its {len(source.classes):,} classes with no training image, "
-            f"so the model cannot learn them: {listing(untrained)}. Add images, or make your own split."
+            f"so the model {harm} them: {listing(untrained)}. Add images, or make your own split."
         )
     if protection.kind is not Kind.NONE and (unjudged := _absent(source.classes, source.test.labels)):
         yield (

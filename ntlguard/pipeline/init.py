@@ -1,20 +1,24 @@
 """`--init`: the user's own model as the start of a run."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from ntlguard.core.errors import InputError
-from ntlguard.core.progress import note
+from ntlguard.core.progress import note, progress
 from ntlguard.data.classes import listing, unmatched
-from ntlguard.data.dataset import Dataset
+from ntlguard.data.dataset import NO_CLASSES, Dataset, Split
 from ntlguard.data.folder import Folder
 from ntlguard.data.pixels import prepare
 from ntlguard.models.classifier import Classifier
 from ntlguard.models.description import Description
 from ntlguard.models.diagnosis import SAMPLE_IMAGES, diagnose
-from ntlguard.models.io.load import load_model
+from ntlguard.models.evaluation import predictor
+
+_LABELLED_AT_ONCE = 256
 
 
 def require_init(init: Path | None, described: Description, out: Path, *, drop_protection: bool) -> None:
@@ -22,31 +26,63 @@ def require_init(init: Path | None, described: Description, out: Path, *, drop_p
     if init is None:
         if drop_protection:
             raise InputError("--drop-protection: it applies only with --init.", "Add that, or drop the flag.")
-        if given := [name for name in ("mean", "std", "crop", "interpolation", "classes") if getattr(described, name)]:
+        flags = ("crop", "interpolation", "classes", "weights", *(() if described.code else ("mean", "std")))
+        if given := [name for name in flags if getattr(described, name)]:
             raise InputError(f"--{given[0]}: it describes your own model.", "Give that with --init, or drop the flag.")
-    elif not os.path.exists(init):
-        raise InputError(f"--init {init}: no such file or folder.", "Check the path.")
     elif os.path.exists(out) and any(os.path.exists(it) and out.samefile(it) for it in (init, init / out.name)):
         raise InputError(f"--out {out}: this is the --init model, which is never overwritten.", "Choose another name.")
 
 
-def open_init(path: Path, described: Description, source: Dataset | Folder) -> Classifier:
-    model = load_model(path, described, lambda: source.classes, pickles=True)
+def needs_stand_ins(path: Path, model: Classifier, data: Dataset | Folder, flags: Description) -> bool:
+    """Whether the data has no labels of the model's classes. It may have only some of them, but no others beside."""
     classes = model.spec.classes
-    if len(classes) != len(source.classes):
+    if data.classes == NO_CLASSES:
+        return True
+    if len(data.classes) > len(classes):
         raise InputError(
-            f"{path}: it has {len(classes):,} classes, and {source.name} has {len(source.classes):,}.",
-            "Give data of all its classes and no others: a class without images would be forgotten.",
+            f"{path}: its head has {len(classes):,} classes, and the data has {len(data.classes):,}.",
+            "Give data of its own classes, or images without labels.",
         )
-    if strangers := unmatched(source.classes, classes):
+    strangers = unmatched(data.classes, classes)
+    if strangers and (flags.classes or len(strangers) < len(data.classes)):
         raise InputError(
-            f"{path}: its classes ({listing(classes)}) lack {listing(strangers)} of {source.name}.",
+            f"{path}: its classes ({listing(classes)}) lack {listing(strangers)} of {data.name}.",
             "Give the data's names, in the order of the model's outputs, with --classes.",
         )
-    return model
+    return bool(strangers)
+
+
+def as_labelled_by(model: Classifier, data: Dataset, device: torch.device) -> Dataset:
+    """With the model's own answers in place of labels. Held-out images stay held out."""
+    size = model.spec.preprocessing.size
+    answer = predictor(model, size, device)
+
+    with progress("labelling", len(data.train) + len(data.test), brief=True) as advance:
+
+        def labelled(split: Split) -> Split:
+            labels = np.empty(len(split), np.int64)
+            for start in range(0, len(split), _LABELLED_AT_ONCE):
+                some = slice(start, start + _LABELLED_AT_ONCE)
+                labels[some] = answer(prepare(split.take(some), size).images).numpy()
+                advance(len(labels[some]))
+            return Split(split.images, labels)
+
+        train, test = labelled(data.train), labelled(data.test)
+    model.cpu()
+    if len(np.unique(train.labels)) < 2:
+        raise InputError(
+            f"{data.name}: the model gives all its images one answer, so its answers cannot stand in for labels.",
+            "Give varied images of its own domain, and check --size, --mean and --std. A locked model needs labels.",
+        )
+    return replace(data, classes=model.spec.classes, train=train, test=test, stand_ins=True)
 
 
 def doubts_about_init(path: Path, model: Classifier, data: Dataset, device: torch.device) -> list[str]:
+    if data.stand_ins:
+        return [
+            f"{data.name} has no labels of the model's classes, so the answers of {path} stand in. Every accuracy is "
+            "agreement with those, and a wrong --size, --mean or --std does not show."
+        ]
     sample = prepare(data.train.round_robin(SAMPLE_IMAGES), model.spec.preprocessing.size)
     found, doubt = diagnose(model, sample, device)
     report = f"{path} gets {found:.1%} of {len(sample)} training images right."

@@ -12,13 +12,15 @@ import safetensors.torch
 
 import ntlguard
 from ntlguard.core.errors import InputError
-from ntlguard.core.files import require_free, write_atomic, write_together, writing
+from ntlguard.core.files import require_free, require_own_folder, write_atomic, write_together, writing
 from ntlguard.core.kinds import Kind
 from ntlguard.core.progress import note
 from ntlguard.data.classes import listing
 from ntlguard.keys.claim import claim_bytes, make_claim, read_claim
 from ntlguard.keys.key import BACK_IT_UP, Key, read_key, write_key
 from ntlguard.methods.base import Method
+from ntlguard.models.classifier import Classifier
+from ntlguard.models.export.folder import FOLDER_FILES
 from ntlguard.models.io.file import serialise
 from ntlguard.models.tensors import tensor_digest, tensors_of
 from ntlguard.ownership.holdings import keep_claim
@@ -36,11 +38,28 @@ from ntlguard.workspace.record import DataRecord, RunRecord, RuntimeRecord
 
 def require_outputs_free(workspace: Workspace, *, force: bool) -> None:
     model = workspace.model
-    require_free(model, "--out", force=force)
+    if workspace.weights != model:
+        require_own_folder(model, [model / name for names in FOLDER_FILES.values() for name in names])
+    require_free(workspace.weights, "--out", force=force)
     # This also keeps --force away from keys and data sets.
-    if model.suffix != ".safetensors":
+    if workspace.weights.suffix != ".safetensors":
         raise InputError(f"--out {model}: a model is a safetensors file.", "Give a name that ends in .safetensors.")
     require_free(workspace.claim, "--out", force=force)
+
+
+def require_form(workspace: Workspace, plan: Plan) -> None:
+    start = plan.start
+    if workspace.weights != workspace.model and not (start and start.source.write_folder(start.network, start.spec)):
+        raise InputError(
+            f"--out {workspace.model}: this is a folder, and only a timm or transformers --init is written as one, "
+            "the second with its own preprocessing.",
+            "Give a name that ends in .safetensors.",
+        )
+
+
+def keep_earlier_claim(workspace: Workspace) -> None:
+    with suppress(InputError):  # There is none.
+        keep_claim(workspace, read_claim(workspace.claim))
 
 
 def keep_key(workspace: Workspace, key: Key) -> None:
@@ -54,15 +73,14 @@ def keep_key(workspace: Workspace, key: Key) -> None:
 
 def save_model(workspace: Workspace, method: Method, key: Key | None, marking: Marking | None) -> Path | None:
     """Write the model and, for a secret ownership key, its claim. Returns the claim's path."""
-    with suppress(InputError):  # There is no earlier claim.
-        keep_claim(workspace, read_claim(workspace.claim))
+    keep_earlier_claim(workspace)
     claim = None
     if key and protection_for(key.purpose, key.pattern).kind is Kind.MARK:
         digest, reference = tensor_digest(tensors_of(method.student.network)), marking.reference if marking else None
         tests = [*(marking.strengths if marking else ()), "patches"]
         claim = make_claim(key, digest, reference.salt if reference else None, tests)
         keep_claim(workspace, claim, reference)
-    public, private = {workspace.model: serialise(method.student)}, {}
+    public, private = _files_of(method.student, workspace), {}
     if claim:
         public[workspace.claim] = claim_bytes(claim)
     if method.baseline is not method.student:
@@ -72,6 +90,14 @@ def save_model(workspace: Workspace, method: Method, key: Key | None, marking: M
         for outdated in {workspace.claim, workspace.stage1} - {*public, *private}:
             outdated.unlink(missing_ok=True)
     return workspace.claim if claim else None
+
+
+def _files_of(model: Classifier, workspace: Workspace) -> dict[Path, bytes]:
+    if workspace.weights == workspace.model:
+        return {workspace.model: serialise(model)}
+    return {
+        workspace.model / name: it for name, it in (model.source.write_folder(model.network, model.spec) or {}).items()
+    }
 
 
 def save_report(plan: Plan, run: TrainedRun, phases: list[PhaseRecord], judgement: Judgement) -> None:

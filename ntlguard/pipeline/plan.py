@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import torch
+from torch import nn
 
 from ntlguard.config.recipes import Recipe
 from ntlguard.config.settings import Settings
@@ -14,13 +16,17 @@ from ntlguard.core.errors import InputError
 from ntlguard.core.framing import Framing
 from ntlguard.core.kinds import Kind
 from ntlguard.core.progress import note
-from ntlguard.data.classes import renumbered
+from ntlguard.data.classes import listing, renumbered
 from ntlguard.data.dataset import Dataset, HeldOut
 from ntlguard.data.domains import held_out, matched, require_other_data, unlabelled, with_training_images
-from ntlguard.data.lookup import load_data, locate
+from ntlguard.data.folder import Folder
+from ntlguard.data.lookup import load_data, load_with_any_labels, locate
 from ntlguard.keys.key import DEFAULT_PATCH, Key, new_key
+from ntlguard.models.backbones import require_trainable
 from ntlguard.models.description import Description
-from ntlguard.pipeline.init import open_init
+from ntlguard.models.io.load import load_model
+from ntlguard.models.io.stored import path_of
+from ntlguard.pipeline.init import as_labelled_by, needs_stand_ins
 from ntlguard.pipeline.request import Request
 from ntlguard.protections import protection_for
 from ntlguard.protections.adaptation import split_support
@@ -44,31 +50,44 @@ class Plan(RunInputs):
         return self.protection.kind is Kind.MARK and protects and not self.patches_only
 
 
-def make_plan(request: Request, recipe: Recipe, key: Key | None, init: Path | None, described: Description) -> Plan:
+def make_plan(
+    request: Request,
+    recipe: Recipe,
+    key: Key | None,
+    init: Path | nn.Module | None,
+    described: Description,
+    device: torch.device,
+) -> Plan:
     """`key` is the one that exists already, if any. No output is touched."""
     protection, flag = request.protection, request.protection.source_flag
     if protection.purpose:
         protection = protection_for(protection.purpose, key.pattern if key else request.pattern or protection.pattern)
     _require_different_data(request)
     anchor = _anchor(request)
-    found = load_data(request.source, flag)
-    if len(found.classes) < 2:
+    found = (load_data if init is None else load_with_any_labels)(request.source, flag)
+    found = replace(found, needs_held_out=True) if isinstance(found, Folder) else found
+    start, stand_ins, path = None, False, None if init is None else path_of(init)
+    if init is not None and path:
+        chosen = Description(backbone=recipe.chosen.get("backbone"), size=recipe.chosen.get("size"))
+        start = load_model(init, described.over(chosen), lambda: found.classes, data=found)
+        require_trainable(start, str(path))
+        stand_ins = needs_stand_ins(path, start, found, described)
+        recipe = recipe.with_choices(backbone=start.spec.architecture, size=start.spec.preprocessing.size)
+    if len(found.classes) < 2 and not stand_ins:
         raise InputError(
             f"{flag} {found.name}: its images are all of one class, {found.classes[0]}.", "Give two or more."
         )
-    start = None
-    if init is not None:
-        chosen = Description(backbone=recipe.chosen.get("backbone"), size=recipe.chosen.get("size"))
-        start = open_init(init, described.over(chosen), found)
-        recipe = recipe.with_choices(backbone=start.spec.architecture, size=start.spec.preprocessing.size)
     kind = recipe.data_kind(found.kind, init=start is not None)
-    settings = _at_the_keys_size(recipe.resolve(protection.presets, kind, init=start is not None), key, init)
+    settings = _at_the_keys_size(recipe.resolve(protection.presets, kind, init=start is not None), key, path)
     framing = start.spec.preprocessing if start else Framing(size=settings.size)
     source = with_training_images(found, framing, flag)
+    if start:
+        source = (
+            as_labelled_by(start, source, device) if stand_ins else renumbered(source, start.spec.classes, source.name)
+        )
     if len(np.unique(source.train.labels)) < 2:
         raise InputError(f"{flag} {source.name}: its training images are all of one class.", "Give at least two.")
-    if start:
-        source = renumbered(source, start.spec.classes, source.name)
+    note(f"The {len(source.classes):,} classes are {listing(source.classes, 20)}.")
     domains = [source, *_other_domains(request, source.classes, framing)]
     if request.adapting and (shared := settings.adaptation.shared_support):
         domains = split_support(domains, shared, settings.seed)
@@ -91,6 +110,7 @@ def make_plan(request: Request, recipe: Recipe, key: Key | None, init: Path | No
         against=against,
         key=key,
         start=start,
+        described=described,
         anchor=anchor,
         patches_only=request.patches_only,
         target_labels=bool(request.adapting and request.adapting.target_labels),

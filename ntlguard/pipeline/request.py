@@ -13,6 +13,7 @@ from ntlguard.core.kinds import Kind
 from ntlguard.core.launch import world_size
 from ntlguard.keys.key import PATTERNS, Key, Purpose, read_authorization_key, read_ownership_key
 from ntlguard.models.description import Description
+from ntlguard.models.io.locate import ModelLike
 from ntlguard.protections.base import Protection
 from ntlguard.workspace.folder import Workspace
 
@@ -33,7 +34,7 @@ class Options:
     config: PathLike | None = None
     force: bool = False
     resume: bool = False
-    init: PathLike | None = None
+    init: ModelLike | None = None
     drop_protection: bool = False
     described: Description = field(default_factory=Description)
     choices: Preset = field(default_factory=dict)
@@ -120,19 +121,25 @@ def _check_adapting(adapting: Adapting, method: str) -> None:
         raise InputError("--direction auto: several processes might disagree.", "Run it in one, then name its choice.")
 
 
-def _existing_key(request: Request, purpose: Purpose, recipe: Recipe, workspace: Workspace) -> Key | None:
+def given_or_kept(given: Path | None, workspace: Workspace, purpose: Purpose, if_another_purpose: str) -> Key | None:
+    """The key of `--key`, or else the one that the output's folder holds. The two must not differ."""
     read = read_authorization_key if purpose == "authorization" else read_ownership_key
     kept = None
     if os.path.lexists(workspace.key):
         kept = read(workspace.key, "Keys are never overwritten, so choose another --out.")
-    key = read(request.key, f"Make one with 'ntlguard keygen --purpose {purpose}'.") if request.key else kept
-    if key is None:
-        return None
+    key = read(given, if_another_purpose) if given else kept
     if kept and key != kept:
         raise InputError(
-            f"--key {request.key}: {workspace.key} holds a different key, and keys are never overwritten.",
+            f"--key {given}: {workspace.key} holds a different key, and keys are never overwritten.",
             "Choose another --out.",
         )
+    return key
+
+
+def _existing_key(request: Request, purpose: Purpose, recipe: Recipe, workspace: Workspace) -> Key | None:
+    key = given_or_kept(request.key, workspace, purpose, f"Make one with 'ntlguard keygen --purpose {purpose}'.")
+    if key is None:
+        return None
     for name, asked in (("patch", request.patch), ("pattern", request.pattern), ("size", recipe.chosen.get("size"))):
         if asked is not None and asked != getattr(key, name):
             raise InputError(

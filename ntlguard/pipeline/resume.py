@@ -95,14 +95,14 @@ def require_same_run(saved: Checkpoint, identity: Identity, workspace: Workspace
 
 def seal_of(identity: Identity, workspace: Workspace) -> str:
     """Ties a run's record to the model that it wrote."""
-    with workspace.model.open("rb") as file:
+    with workspace.weights.open("rb") as file:
         return _digest(canonical_json(identity).encode() + hashlib.file_digest(file, "sha256").digest())
 
 
 def finished_result(workspace: Workspace, identity: Identity) -> bytes | None:
     """The recorded result, if this very run has ended already."""
     record = workspace.record()
-    if record and os.path.isfile(workspace.model) and record.seal == seal_of(identity, workspace):
+    if record and os.path.isfile(workspace.weights) and record.seal == seal_of(identity, workspace):
         return json.dumps(record.result.model_dump(mode="json")).encode()
     return None
 

@@ -5,8 +5,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import torch
+from torch import nn
 
 from ntlguard.config.recipes import load_recipe
 from ntlguard.config.settings import LoopSettings
@@ -17,6 +19,8 @@ from ntlguard.core.limits import MAX_SEED, MAX_STEPS
 from ntlguard.core.progress import note
 from ntlguard.keys.key import Key, key_bytes, parse_key, require_patch_and_size
 from ntlguard.methods.base import Method
+from ntlguard.models.io.locate import locate_model
+from ntlguard.models.io.stored import path_of
 from ntlguard.models.sources import source_of
 from ntlguard.pipeline import resume
 from ntlguard.pipeline.doubts import doubts_about_run
@@ -24,7 +28,7 @@ from ntlguard.pipeline.first_phase import FirstPhaseFile
 from ntlguard.pipeline.inherited import check_inherited
 from ntlguard.pipeline.init import doubts_about_init, require_init
 from ntlguard.pipeline.marking.trained import add_noise
-from ntlguard.pipeline.outputs import keep_key, require_outputs_free, save_model, save_record, save_report
+from ntlguard.pipeline.outputs import keep_key, require_form, require_outputs_free, save_model, save_record, save_report
 from ntlguard.pipeline.plan import Plan, make_plan
 from ntlguard.pipeline.request import Options, Request, check_request
 from ntlguard.protections.base import Protection
@@ -43,7 +47,9 @@ def run_training(request: Request, options: Options) -> RunResult:
     started = time.monotonic()
     world, place = join(options.device)
     workspace = Workspace(as_path(options.out))
-    plan = _plan(request, options, workspace, world)
+    with world.sync_errors():
+        init = None if options.init is None else locate_model(options.init)
+    plan = _plan(request, options, init, workspace, world, place)
     settings, parse_result = plan.settings, plan.protection.result_type.model_validate
     with world.sync_errors():
         runtime = source_of(settings.backbone).runtime(place, settings.precision)
@@ -65,7 +71,7 @@ def run_training(request: Request, options: Options) -> RunResult:
 
         with world.sync_errors():
             protection, validation = _protection(plan, method, runtime)
-            warnings = _warnings(plan, options, protection, method, world, place) if world.is_global_zero else []
+            warnings = _warnings(plan, init, protection, method, world, place) if world.is_global_zero else []
         if not world.is_global_zero:  # Each rank draws batches of its own.
             torch.manual_seed(settings.seed + world.rank)
         processes = f", {world.size} processes" if world.size > 1 else ""
@@ -119,16 +125,25 @@ def run_training(request: Request, options: Options) -> RunResult:
         return parse_result(json.loads(world.on_rank_zero(finish)))
 
 
-def _plan(request: Request, options: Options, workspace: Workspace, world: World) -> Plan:
-    init = optional_path(options.init)
+def _plan(
+    request: Request,
+    options: Options,
+    init: Path | nn.Module | None,
+    workspace: Workspace,
+    world: World,
+    device: torch.device,
+) -> Plan:
+    path = None if init is None else path_of(init)
     with world.sync_errors():
         require_patch_and_size(request.patch, options.size)
         require_range("--steps", options.steps, 1, MAX_STEPS, "the most steps per phase")
         require_range("--seed", options.seed, 0, MAX_SEED, "the seed")
         flags = {name: getattr(options, name) for name in ("method", "backbone", "pretrained", "size", "seed")}
+        if options.described.code and options.pretrained is None:
+            flags["pretrained"] = False
         choices = {**flags, "max_steps": options.steps, **options.choices}
         recipe = load_recipe(options.recipe, optional_path(options.config), choices)
-        require_init(init, options.described, workspace.model, drop_protection=options.drop_protection)
+        require_init(path, options.described, workspace.model, drop_protection=options.drop_protection)
 
     def check() -> Key | None:
         require_outputs_free(workspace, force=options.force or options.resume)
@@ -140,10 +155,11 @@ def _plan(request: Request, options: Options, workspace: Workspace, world: World
 
     existing = from_rank_zero(check)
     with world.sync_errors():
-        plan = make_plan(request, recipe, existing, init, options.described)
-        if init and world.is_global_zero:
+        plan = make_plan(request, recipe, existing, init, options.described, device)
+        require_form(workspace, plan)
+        if path and world.is_global_zero:
             near = [workspace.model.parent, *([request.key.parent.parent] if request.key else [])]
-            protected, warnings = check_inherited(plan, init, near, drop=options.drop_protection)
+            protected, warnings = check_inherited(plan, path, near, drop=options.drop_protection)
             plan = replace(plan, start_is_protected=protected, warnings=warnings)
     if options.resume:
         begun = json.loads(world.on_rank_zero(lambda: json.dumps(resume.begun_unscaled(workspace)).encode()))
@@ -166,13 +182,18 @@ def _protection(plan: Plan, method: Method, runtime: Runtime) -> tuple[Protectio
 
 
 def _warnings(
-    plan: Plan, options: Options, protection: Protection, method: Method, world: World, device: torch.device
+    plan: Plan,
+    init: Path | nn.Module | None,
+    protection: Protection,
+    method: Method,
+    world: World,
+    device: torch.device,
 ) -> list[str]:
     """Said before training, while a wrong flag still costs nothing."""
     found = list(plan.warnings)
     # A locked model does badly on plain images, however well it is described.
-    if plan.start and options.init is not None and not (plan.start_is_protected and protection.kind is Kind.LOCK):
-        found += doubts_about_init(as_path(options.init), plan.start, plan.source, device)
+    if plan.start and init is not None and not (plan.start_is_protected and protection.kind is Kind.LOCK):
+        found += doubts_about_init(path_of(init), plan.start, plan.source, device)
     found += doubts_about_run(plan, protection, method, world.size)
     for warning in found:
         note(f"Warning: {warning}")

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import torch
@@ -13,8 +13,9 @@ from ntlguard.config.settings import Schedule, Settings
 from ntlguard.data.dataset import Dataset
 from ntlguard.data.pixels import Labelled
 from ntlguard.keys.key import Key
-from ntlguard.models.backbones import new_classifier
+from ntlguard.models.backbones import new_classifier, require_trainable
 from ntlguard.models.classifier import Classifier
+from ntlguard.models.description import Description
 from ntlguard.protections.samplers import BatchSampler, Sampler
 from ntlguard.runtime import Runtime
 from ntlguard.training.checkpoint import under, within
@@ -33,6 +34,8 @@ class RunInputs:
     key: Key | None = None
     start: Classifier | None = None
     """The user's own model, which stays as it is."""
+    described: Description = field(default_factory=Description)
+    """The flags that a new network is built by."""
     start_is_protected: bool = False
     """Whether that model has this very protection already."""
     anchor: int | None = 0
@@ -51,7 +54,11 @@ class RunInputs:
         if self.start:
             return copy.deepcopy(self.start)
         settings = self.settings
-        return new_classifier(settings.backbone, self.source.classes, settings.size, pretrained=settings.pretrained)
+        student = new_classifier(
+            settings.backbone, self.source.classes, settings.size, pretrained=settings.pretrained, said=self.described
+        )
+        require_trainable(student, "--backbone")
+        return student
 
 
 class TwoStreams:

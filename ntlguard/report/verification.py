@@ -8,7 +8,6 @@ from ntlguard.ownership.evidence import TESTS
 from ntlguard.ownership.evidence.combine import Findings
 from ntlguard.ownership.evidence.correlation import NoiseEvidence
 from ntlguard.ownership.evidence.patches import OWNED_EFFECT, OWNED_P, PatchEvidence
-from ntlguard.ownership.queries import PROBES
 from ntlguard.report import plots
 from ntlguard.report.limits import VERDICT
 from ntlguard.report.page import Badge, Figure, Page, Section, Table, Tone, percent
@@ -82,15 +81,15 @@ def evidence_section(evidence: PatchEvidence, heading: str = "The patches: the m
         heading=heading,
         text=[
             f"The secret key yields {PATCHES} faint patterns, all made alike. Only {MARKS} of them, the marks, were "
-            f"trained into the owner's model. The others are controls. Each pattern was laid over the same {PROBES} "
-            "images, and the changed answers were counted."
+            f"trained into the owner's model. The others are controls. Each pattern was laid over the same "
+            f"{evidence.probes} images, and the changed answers were counted."
             + " An answer that only grew less sure counted in part."
             * evidence.by_scores,
             "A model that has nothing to do with the key cannot know which patterns are the marks. It would single "
             f"them out at least as clearly as this one did {odds(evidence.log10_p)} (p = {evidence.p_value:.2g}).",
         ],
         figure=Figure(
-            plots.marks_and_controls(evidence.scores, MARKS, PROBES),
+            plots.marks_and_controls(evidence.scores, MARKS, evidence.probes),
             "In a marked model the marks stand to the right of nearly all controls. In any other they lie among them.",
         ),
     )

@@ -69,6 +69,9 @@ class VerifyResult(Result):
     asked: int = 0
     """How many images the suspect was shown in all. `--max-queries` caps it."""
     rival: RivalCheck | None = None
+    requests: int | None = None
+    """How many this run sent to a service: with repeats, and without those that an earlier run had paid for."""
+    warnings: list[str] = []
 
     @property
     def exit_code(self) -> int:

@@ -130,7 +130,7 @@ class Loop:
             blocked=batch.blocked.contiguous(memory_format=runtime.layout),
         )
         # On a CPU, convolutions are most of a step, and these take about half of PyTorch's time on small maps.
-        quick = self.settings.quick_convolutions and runtime.device.type == "cpu"
+        quick = self.settings.quick_convolutions and runtime.quick_convolutions and runtime.device.type == "cpu"
         rate = phase.schedule.lr * (one_cycle(step, steps) if settings.one_cycle else 1)
         for update, optimiser, scales in zip(phase.updates, self._optimisers, self.position.scales, strict=True):
             optimiser.zero_grad()

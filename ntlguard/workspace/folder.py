@@ -10,9 +10,11 @@ from filelock import FileLock, Timeout
 
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import write_atomic, writing
+from ntlguard.core.progress import note
 from ntlguard.workspace.record import RunRecord
 
 PYTORCH_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt")
+MODEL_SUFFIXES = (".safetensors", ".onnx", *PYTORCH_SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,13 @@ class Workspace:
         return cls(claim.parent / f"{claim.name.removesuffix('.claim.json')}.safetensors")
 
     def _beside(self, ending: str) -> Path:
-        is_file = self.model.suffix in (".safetensors", ".onnx", *PYTORCH_SUFFIXES)
+        is_file = self.model.suffix in MODEL_SUFFIXES
         return self.model.parent / ((self.model.stem if is_file else self.model.name) + ending)
+
+    @property
+    def weights(self) -> Path:
+        """Of a trained model. A name without a suffix is a folder's."""
+        return self.model if self.model.suffix else self.model / "model.safetensors"
 
     @property
     def claim(self) -> Path:
@@ -61,6 +68,10 @@ class Workspace:
     @property
     def reports(self) -> Path:
         return self.private / "reports"
+
+    @property
+    def answers(self) -> Path:
+        return self.private / "answers"
 
     @property
     def diagnostics(self) -> Path:
@@ -93,7 +104,10 @@ class Workspace:
         lock = FileLock(self.private / ".lock", timeout=0)
         with writing(self.private):
             self.private.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.private.chmod(0o700)
+            try:
+                self.private.chmod(0o700)
+            except OSError as error:  # Memory sticks and shared drives have no modes.
+                note(f"Warning: other users may be able to read {self.private} (chmod: {error.strerror}).")
             try:
                 lock.acquire()
             except Timeout:

@@ -19,7 +19,7 @@ class SmallTrunk(nn.Module):
     def __init__(self, preprocessing: Preprocessing) -> None:
         super().__init__()
         blocks = (conv_block(inputs, outputs, stride=2) for inputs, outputs in pairwise((3, 16, 32, 32)))
-        self.layers = nn.Sequential(Normalise(preprocessing), *blocks)
+        self.layers = nn.Sequential(Normalise(preprocessing.model_copy(update={"mode": "RGB"})), *blocks)
 
     def embed(self, pixels: Tensor) -> Tensor:
         return self.layers(pixels).mean((2, 3))
@@ -62,7 +62,7 @@ class DomainPrior(nn.Module):
 @torch.no_grad()
 def _head_on_features(model: Classifier) -> nn.Linear | None:
     """The head, if it alone turns `embed` into the logits. Some networks have two heads, or a convolution."""
-    head, size = model.head(), model.spec.preprocessing.size
+    head, size = model.head() if model.has_head else None, model.spec.preprocessing.size
     if not isinstance(head, nn.Linear) or head.bias is None:
         return None
     ramp = torch.linspace(0, 255, 3 * size**2).view(1, 3, size, size)
@@ -111,7 +111,7 @@ class DisentanglementVae(nn.Module):
     def start_student(self, student: Classifier) -> None:
         """Give the student the content encoder's features and, where its head is linear, the same logits."""
         student.load_state_dict(self.content.trunk.state_dict())
-        head, mean = student.head(), self.content.mean
-        if self.linear_head and head.bias is not None:
+        mean = self.content.mean
+        if self.linear_head and (head := student.head()).bias is not None:
             head.weight.copy_(self.class_head.weight @ mean.weight)
             head.bias.copy_(self.class_head(mean.bias))

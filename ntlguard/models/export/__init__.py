@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from ntlguard.models.classifier import Classifier
+from ntlguard.models.export.folder import FOLDER_FILES, folder_files, folder_targets
 from ntlguard.models.export.onnx import onnx_files, onnx_targets
-from ntlguard.models.export.timm import timm_files, timm_targets
 
 
 @dataclass(frozen=True)
@@ -16,4 +17,7 @@ class ExportFormat:
     files: Callable[[Classifier], dict[str, bytes]]
 
 
-FORMATS = {"onnx": ExportFormat(onnx_targets, onnx_files), "timm": ExportFormat(timm_targets, timm_files)}
+FORMATS = {
+    "onnx": ExportFormat(onnx_targets, onnx_files),
+    **{name: ExportFormat(partial(folder_targets, name), partial(folder_files, name)) for name in FOLDER_FILES},
+}

@@ -10,9 +10,11 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import writing
+from ntlguard.core.framing import Shape
 from ntlguard.data.framing import with_margin
 from ntlguard.data.geometry import resize
 from ntlguard.models.classifier import Classifier
@@ -24,7 +26,7 @@ _COARSENESS = (2, 4, 8, 16)
 _IMAGES_EACH = 4
 
 
-def check_images(size: int) -> Tensor:
+def check_images(size: int | Shape) -> Tensor:
     """Clouds from coarse to fine. They come from no data set, and are the same every time."""
     generator = torch.Generator().manual_seed(0)
     clouds = (torch.randint(256, (_IMAGES_EACH, 3, side, side), generator=generator) for side in _COARSENESS)
@@ -32,7 +34,9 @@ def check_images(size: int) -> Tensor:
 
 
 def check_export(classifier: Classifier, kind: str, files: Mapping[str, bytes]) -> ExportCheck:
-    images = check_images(classifier.spec.preprocessing.size)
+    images = check_images(classifier.spec.preprocessing.shape)
+    if classifier.spec.preprocessing.mode == "L":  # Pillow rounds its grey.
+        images = images[:, :1].expand(-1, 3, -1, -1)
     with torch.no_grad():
         expected = classifier(images)
 
@@ -57,7 +61,9 @@ def check_export(classifier: Classifier, kind: str, files: Mapping[str, bytes]) 
             raise unfit(f"the export does not run ({last_words[-1][:160]})")
         with np.load(Path(scratch, "answers.npz")) as answers:
             logits, classes = torch.from_numpy(answers["logits"]), json.loads(str(answers["classes"]))
-    if tuple(classes) != classifier.spec.classes or logits.shape != expected.shape:
+    if logits.shape[1] == 1:
+        logits = F.pad(logits, (1, 0))
+    if tuple(classes) != classifier.spec.classes[-len(classes) :] or logits.shape != expected.shape:
         raise unfit("the export has other classes")
     # Logits, because a locked model gives all these images one label, whatever has gone wrong.
     difference = float((logits - expected).abs().max())

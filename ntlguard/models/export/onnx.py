@@ -18,8 +18,19 @@ from ntlguard.models.io.file import METADATA_KEY, metadata_of
 ONNX_FILE = "model.onnx"
 
 
+class _Logits(torch.nn.Module):
+    """A network that may return more than its logits, or only one."""
+
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__()
+        self.network, self.wiring = classifier.network, classifier.wiring
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.wiring.by_class(self.network, images)
+
+
 def onnx_files(classifier: Classifier) -> dict[str, bytes]:
-    """The graph takes normalised N x 3 x size x size floats, for any N, and gives logits."""
+    """The graph takes a batch of normalised images, of any length, and gives logits."""
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
         raise InputError(
             f"--format onnx: it needs {', '.join(missing)}, which this Python lacks.",
@@ -32,12 +43,12 @@ def onnx_files(classifier: Classifier) -> dict[str, bytes]:
             "ONNX file holds.",
             "Use --format timm.",
         )
-    size = spec.preprocessing.size
+    is_stock = classifier.wiring is classifier.source and classifier.outputs > 1
     try:
         with _silenced():
             program = torch.onnx.export(
-                classifier.network,
-                (torch.zeros(2, 3, size, size),),
+                classifier.network if is_stock else _Logits(classifier).eval(),
+                (torch.zeros(2, spec.preprocessing.channels, *spec.preprocessing.shape),),
                 input_names=["images"],
                 output_names=["logits"],
                 dynamic_shapes=({0: "batch"},),

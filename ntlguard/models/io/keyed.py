@@ -3,33 +3,47 @@
 from contextlib import suppress
 from pathlib import Path
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import PathLike, as_path
+from ntlguard.core.framing import spelled_size
 from ntlguard.core.progress import note
+from ntlguard.core.spec import ModelSpec
 from ntlguard.keys.key import Key, read_authorization_key
 from ntlguard.keys.patterns import stamp_patch
 from ntlguard.models.classifier import Classifier
+from ntlguard.models.description import Description
+from ntlguard.models.io.file import own_spec
 from ntlguard.models.io.load import load_model
+from ntlguard.models.io.locate import ModelLike, locate_model
+from ntlguard.models.io.stored import open_stored, path_of
 from ntlguard.workspace.folder import Workspace
 
 
-def open_model(model: PathLike, key: PathLike | None) -> tuple[Classifier, Tensor | None]:
+def open_model(
+    model: ModelLike, key: PathLike | None, flags: Description | None = None
+) -> tuple[Classifier, Tensor | None]:
     """The classifier, and the stamp to put on its input."""
-    path = as_path(model)
-    classifier = load_model(path)
+    found = locate_model(model)
+    classifier, path = load_model(found, flags), path_of(found)
     if key is None:
         mention_lock(path)
         return classifier, None
     secret = read_authorization_key(as_path(key))
-    require_same_size(secret, as_path(key), classifier, path)
+    require_same_size(secret, as_path(key), classifier.spec, path)
     return classifier, stamp_patch(secret)
 
 
-def require_same_size(key: Key, key_path: Path, classifier: Classifier, model: Path) -> None:
-    size = classifier.spec.preprocessing.size
-    if key.size != size:
+def spec_of(model: Path | nn.Module) -> ModelSpec:
+    """Without building the network where its file says enough, so that a licensee needs no code for it."""
+    stored = open_stored(model)
+    return own_spec(stored) or load_model(stored).spec
+
+
+def require_same_size(key: Key, key_path: Path, spec: ModelSpec, model: Path) -> None:
+    size = spelled_size(spec.preprocessing.shape)
+    if str(key.size) != size:
         raise InputError(
             f"--key {key_path}: it is for {key.size} px images, and {model} takes {size} px, so it is another model's "
             "key.",

@@ -1,102 +1,195 @@
 """The one loader: a classifier from ntlguard's own file, or from weights that anyone may have saved."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
-from pydantic import ValidationError
+from torch import Tensor, nn
 
-from ntlguard.core.errors import InputError, first_problem
+from ntlguard.core.errors import InputError
+from ntlguard.core.framing import spelled_size
 from ntlguard.core.progress import note
-from ntlguard.core.spec import ModelSpec
-from ntlguard.models.backbones import require_runs
+from ntlguard.data.classes import listing
+from ntlguard.data.dataset import Dataset
+from ntlguard.data.folder import Folder
+from ntlguard.data.framing import fit
+from ntlguard.models.backbones import classifier_of, explore, input_mode
 from ntlguard.models.classifier import Classifier
-from ntlguard.models.description import Description, as_flags
-from ntlguard.models.io.file import METADATA_KEY, spec_from
-from ntlguard.models.io.weights import misfits, other_class_count, read_tensors, unwrapped
+from ntlguard.models.code import OWN_CODE, Code
+from ntlguard.models.description import Description, as_flags, normalisation_flags
+from ntlguard.models.io.file import own_spec
+from ntlguard.models.io.fitting import Fit, fit_to
+from ntlguard.models.io.stored import ModuleInMemory, OnnxFile, StoredModel, open_stored, path_of
+from ntlguard.models.io.weights import Tensors, require_finite
+from ntlguard.models.normalisation import likeliest, normalised_as, usual_for
 from ntlguard.models.sources import SOURCES, source_of
 from ntlguard.models.sources.base import SavedFolder, architecture_of
 
 _MISFITS_NAMED = 3
+_DESCRIBE = "Describe it, as in --backbone torchvision:resnet18 --size 224 --crop 0.875, or --backbone py:net.py:build."
 
 
 def load_model(
-    path: Path,
+    model: Path | nn.Module | StoredModel,
     flags: Description | None = None,
     classes: Callable[[], Sequence[str]] = tuple,
     *,
     guess: Description | None = None,
-    pickles: bool = False,
+    data: Dataset | Folder | None = None,
 ) -> Classifier:
-    """A classifier on the CPU, in evaluation mode. Without `flags`, the file must carry ntlguard's metadata.
+    """A classifier on the CPU, in evaluation mode. A module is only copied.
 
-    Flags beat what the file says, which beats `guess`, the backbone's published preprocessing and `classes()`.
+    Flags beat what the file says, which beats `guess`, what `data` shows and the backbone's published preprocessing.
+    Classes that nobody names are `classes()` if those are as many, and otherwise numbered.
     """
-    folder = _saved_folder(path) if flags is not None and path.is_dir() else None
-    weights = folder.weights if folder else path
-    tensors, metadata = read_tensors(weights, pickles=pickles)
-    own = spec_from(metadata[METADATA_KEY], weights) if METADATA_KEY in metadata and not folder else None
-    if flags is None:
-        if own is None:
-            raise InputError(
-                f"{path}: this safetensors file has no ntlguard metadata, so its architecture and classes are unknown.",
-                "Give a model that 'ntlguard train' wrote.",
-            )
-        flags = Description()
-    said = flags.over(folder.described if folder else Description.of(own) if own else guess or Description())
+    flags = flags or Description()
+    path = model.path if isinstance(model, StoredModel) else path_of(model)
+    folder = _saved_folder(path, flags) if path.is_dir() else None
+    stored = (
+        model if isinstance(model, StoredModel) else open_stored(folder.weights if folder else model, flags.weights)
+    )
+    own = None if folder else own_spec(stored)
+    if isinstance(stored, OnnxFile):
+        raise InputError(
+            f"{path}: this is an ONNX file, and this job needs a PyTorch network.",
+            "Give the weights that it was exported from.",
+        )
+    if isinstance(stored, ModuleInMemory) and flags.backbone is None:
+        flags = replace(flags, backbone=OWN_CODE, code=Code.of(stored.module))
+    stated = folder.described if folder else Description.of(own) if own else guess or Description()
+    said = flags.over(stated)
     if said.backbone is None:
-        raise InputError(
-            f"{path}: it has no ntlguard metadata, so its architecture is unknown.",
-            "Describe it, as in --backbone torchvision:resnet18 --size 224 --crop 0.875.",
-        )
-    origin = "--backbone" if flags.backbone else str(path)
-    source = source_of(said.backbone, origin)
-    spec = _spec(said.over(source.published(said.backbone, origin)), said.classes or tuple(classes()), path)
-    # Building a network draws random weights, which must not move the caller's generator.
-    with torch.random.fork_rng([]):
-        network = source.build(said.backbone, len(spec.classes), spec.preprocessing.size, origin)
+        lacking = "config.json that timm or transformers wrote" if path.is_dir() else "ntlguard metadata"
+        raise InputError(f"{path}: it has no {lacking}, so its architecture is unknown.", _DESCRIBE)
+    if said.config and architecture_of(said.backbone) != stated.backbone:
+        said = replace(said, config=None)
+    elif said.config and replace(flags, backbone=None, classes=None).over(stated) != stated:
+        said = replace(said, config={"config.json": said.config.get("config.json", {})})  # The flags outdate the rest.
+
+    loaded, fitted = build_with(stored.tensors, said, classes, path, data=data, named_by=flags, spare=bool(folder))
     if folder:
-        folder.require_stock(network)
-    tensors = unwrapped(tensors, network)
-    if count := other_class_count(tensors, network, len(spec.classes)):
-        whose = "--classes has" if flags.classes else "the data has" if said.classes is None else "it should have"
-        raise InputError(
-            f"{path}: its head has {count:,} classes, and {whose} {len(spec.classes):,}.",
-            "Use the data that it was trained on, and name its outputs in order with --classes.",
-        )
-    if found := misfits(tensors, network):
+        folder.require_stock(loaded.network)
+    require_finite(path, {name: it for name, it in fitted.tensors.items() if "mask" not in name})
+    if own is None:
+        _say_what_was_taken(path, fitted)
+        loaded = _settled(loaded, said, data, path)
+        backbone = said.code.name if said.code else loaded.spec.architecture
+        note(f"Reading {path} as --backbone {backbone} {as_flags(loaded.spec.preprocessing)}.")
+    return loaded
+
+
+def build_with(
+    tensors: Tensors,
+    said: Description,
+    classes: Callable[[], Sequence[str]],
+    path: Path,
+    *,
+    data: Dataset | Folder | None = None,
+    named_by: Description | None = None,
+    spare: bool = False,
+) -> tuple[Classifier, Fit]:
+    """`named_by` are the user's flags. With `spare` the architecture is certain, so further layers do no harm."""
+    origin = "--backbone" if named_by and named_by.backbone else str(path)
+    source = source_of(str(said.backbone), origin)
+    said = said.over(source.published(str(said.backbone), origin))
+    outputs = len(said.classes or "12")
+
+    def built() -> tuple[nn.Module, Fit]:
+        # Building a network draws random weights, which must not move the caller's generator.
+        with torch.random.fork_rng([]):
+            network = source.given(said).build(str(said.backbone), outputs, min(said.shape) if said.size else 0, origin)
+            if not source.traced:
+                source.vary(network, fit_to(network, tensors).tensors)
+        return network, fit_to(network, tensors)
+
+    network, fitted = built()
+    if count := fitted.other_outputs(network, outputs):
+        outputs = count
+        network, fitted = built()
+    if found := [*fitted.misfits(network), *(f"{name[:80]} is extra" for name in fitted.extra if not spare)]:
         more = f"; and {len(found) - _MISFITS_NAMED:,} more" if len(found) > _MISFITS_NAMED else ""
-        raise InputError(
-            f"{path}: its weights do not fit {spec.architecture} at {spec.preprocessing.size} px "
-            f"({'; '.join(found[:_MISFITS_NAMED])}{more}).",
-            "Use the file as it was written."
-            if spec == own
-            else "Give the --backbone and --size that it was built with.",
+        built_as = (
+            said.code.name if said.code else f"{architecture_of(str(said.backbone))} at {spelled_size(said.shape)} px"
         )
-    network.load_state_dict(tensors, strict=False)
-    classifier = Classifier(network, spec).eval()
-    require_runs(classifier, str(path))
-    if METADATA_KEY not in metadata:
-        note(f"Reading {path} as --backbone {spec.architecture} {as_flags(spec.preprocessing)}.")
-    return classifier
+        raise InputError(
+            f"{path}: its weights do not fit {built_as} ({'; '.join(found[:_MISFITS_NAMED])}{more}).",
+            "Use the file as it was written, or give the --backbone and --size that it was built with.",
+        )
+    network.load_state_dict(fitted.tensors, strict=False)
+    wiring = None
+    if source.traced:
+        shapes = {picture.shape[:2] for picture in data.pictures()} if data and said.size is None else set()
+        hint = len(said.classes or (data.classes if data else ()))
+        said, wiring = explore(network, said, shapes if len(shapes) == 1 else (), hint if hint > 1 else None, str(path))
+        outputs = wiring.outputs
+    elif input_mode(network) == "L":
+        said = replace(said, mode="L")
+    whose = "--classes has" if named_by and named_by.classes else "it should have"
+    said = replace(said, classes=class_names(outputs, said.classes, classes, path, whose))
+    return classifier_of(network, said, wiring, outputs, str(path)), fitted
 
 
-def _saved_folder(path: Path) -> SavedFolder | None:
-    return next(filter(None, (source.read_folder(path) for source in SOURCES)), None)
+def class_names(
+    outputs: int, said: tuple[str, ...] | None, others: Callable[[], Sequence[str]], path: Path, whose: str
+) -> tuple[str, ...]:
+    """One logit stands for two classes, and is high for the second."""
+    count = max(outputs, 2)
+    if said and len(said) == outputs == 1:
+        return f"not {said[0]}", said[0]
+    if said and len(said) != count:
+        raise InputError(
+            f"{path}: its head has {count:,} classes, and {whose} {len(said):,}.",
+            "Name its outputs in order with --classes.",
+        )
+    names = said or tuple(others())
+    return names if len(names) == count else tuple(map(str, range(count)))
 
 
-def _spec(said: Description, classes: tuple[str, ...], path: Path) -> ModelSpec:
-    assert said.backbone is not None
-    if len(classes) < 2:
-        raise InputError(f"{path}: only one class is named.", "Name its outputs in order with --classes.")
+def _saved_folder(path: Path, flags: Description) -> SavedFolder | None:
+    """The user's own code needs no library to build the folder's network, but can use what else it says."""
     try:
-        return ModelSpec(
-            architecture=architecture_of(said.backbone),
-            classes=classes,
-            preprocessing=said.preprocessing(),
+        folder = next(filter(None, (source.read_folder(path) for source in SOURCES)), None)
+    except InputError:
+        if flags.code:
+            return None
+        raise
+    return SavedFolder(folder.weights, folder.described) if folder and flags.code else folder
+
+
+def _say_what_was_taken(path: Path, fitted: Fit) -> None:
+    taken, *others = (prefix.rstrip(".") for prefix in fitted.prefixes)
+    if others:
+        note(f"{path} fits under several prefixes. Taking '{taken}'. For another, add --weights {others[0] or '.'}.")
+    elif fitted.unused:
+        note(f"Not using {listing(fitted.unused, 3)} of {path}, which the network has no place for.")
+
+
+def _settled(model: Classifier, said: Description, data: Dataset | Folder | None, path: Path) -> Classifier:
+    """With the normalisation that its BatchNorm statistics show, where neither its file nor the flags can say."""
+    preprocessing = model.spec.preprocessing
+    stated, unsaid = (preprocessing.mean, preprocessing.std), bool(said.code and not (said.mean or said.std))
+    hidden = model.source.hidden_normalisation(model.spec.architecture, stated)
+    if not unsaid and not hidden:
+        return model
+    found = None
+    if pictures := [
+        fit(np.broadcast_to(it, (*it.shape[:2], 3)), preprocessing) for it in (data.pictures() if data else ())
+    ]:
+        images: Tensor = torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2)
+        found = likeliest(model, images, [hidden] if hidden else usual_for(model, images))
+    if found is None and hidden:
+        note(
+            f"If {path} was built with transform_input=True, as from published weights, "
+            f"give {normalisation_flags(*hidden)}."
         )
-    except ValidationError as error:
-        raise InputError(
-            f"{path}: its preprocessing cannot be used ({first_problem(error)}).",
-            "Set it with --size, --crop or --std.",
-        ) from None
+    elif found is None:
+        note(
+            f"Warning: nothing shows how {path} normalises, so it gets pixels from 0 to 1. "
+            "If that is wrong, give --mean and --std."
+        )
+    elif found != stated:
+        shown = "that it was built with transform_input=True" if hidden else "how it normalises"
+        note(f"The BatchNorm statistics of {path} show {shown}.")
+    return normalised_as(model, found or stated).eval()

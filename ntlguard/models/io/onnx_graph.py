@@ -1,6 +1,7 @@
 """The tensors of an ONNX file, in PyTorch's layout, and the same graph with other values."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from pathlib import Path
@@ -42,6 +43,11 @@ def cause_of(error: Exception) -> str:
 
 
 def damaged(path: Path, error: Exception) -> InputError:
+    if re.search("IR version|official support|under development", str(error)):
+        return InputError(
+            f"{path}: its opset or IR version is newer than this ONNX Runtime can run.",
+            "Upgrade onnxruntime, or export the model with an older opset.",
+        )
     return InputError(
         f"{path}: not an ONNX model, or a damaged one ({cause_of(error)}).",
         "Copy it again, with any .data file that belongs to it.",
@@ -87,6 +93,11 @@ class OnnxGraph:
     def head(self) -> str | None:
         """The weights of the last layer."""
         return self._layers[-1].input[1] if self._layers else None
+
+    @property
+    def ends_in_sigmoid(self) -> bool:
+        nodes = list(self._proto.graph.node)
+        return any(node.op_type == "Sigmoid" for node in nodes[nodes.index(self._layers[-1]) :])
 
     def serialise(self, changes: Mapping[str, Tensor], *, show_features: bool = False) -> bytes:
         """`show_features` adds the head's input as a last output."""

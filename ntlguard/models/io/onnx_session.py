@@ -9,14 +9,16 @@ import torch
 from torch import Tensor
 
 from ntlguard.core.errors import InputError
+from ntlguard.core.framing import Shape
 from ntlguard.core.limits import MAX_ONNX_INPUT_VALUES
 from ntlguard.core.spec import Preprocessing
-from ntlguard.data.geometry import quantise, resize
+from ntlguard.data.geometry import grey, quantise, resize
 from ntlguard.models.classifier import Normalise
 from ntlguard.models.evaluation import batch_size
 from ntlguard.models.io.onnx_graph import cause_of, damaged, require_onnx
 
 _TYPES = {"float": np.float32, "float16": np.float16, "double": np.float64, "uint8": np.uint8}
+_TRIAL_BATCH = 3
 _USE_PYTHON = "Test it through a Python function (docs/suspects.md)."
 
 
@@ -35,6 +37,7 @@ class OnnxSession:
             raise damaged(path, error) from error
         self.path = path
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
+        self._tried = False
         self._read_input()
         self.takes_bytes = self._type is np.uint8
 
@@ -57,7 +60,17 @@ class OnnxSession:
             )
 
     def batches(self, images: Tensor, preprocessing: Preprocessing) -> tuple[Tensor, ...]:
-        return images.split(self._batch or batch_size(max(self._shape(preprocessing))))
+        if self._batch is None and not self._tried:
+            self._tried, self._batch = True, None if self._takes_batches(images, preprocessing) else 1
+        return images.split(self._batch or batch_size(self._shape(preprocessing)))
+
+    def _takes_batches(self, images: Tensor, preprocessing: Preprocessing) -> bool:
+        """A graph may declare a free batch and still have been traced for one image."""
+        try:
+            outputs = self.run(images[:1].expand(_TRIAL_BATCH, -1, -1, -1), preprocessing)
+        except InputError:
+            return False
+        return any(np.shape(it)[:1] == (_TRIAL_BATCH,) for it in outputs)
 
     def rows(self, batch: Tensor) -> int:
         """Of each output. A short batch is filled up for a graph whose own is fixed."""
@@ -66,9 +79,11 @@ class OnnxSession:
     def run(self, batch: Tensor, preprocessing: Preprocessing) -> list[Any]:
         shape = self._shape(preprocessing)
         pixels = resize(batch.float(), shape, preprocessing.interpolation)
-        if self._channels == 1:
-            pixels = quantise(torch.einsum("nchw,c->nhw", pixels, torch.tensor([0.299, 0.587, 0.114])))[:, None]
-        inputs = pixels if self.takes_bytes else Normalise(preprocessing)(pixels)[:, : pixels.shape[1]]
+        if self.takes_bytes:
+            inputs = quantise(grey(pixels)) if self._channels == 1 else pixels
+        else:
+            mode = "L" if self._channels == 1 else "BGR" if preprocessing.mode == "BGR" else "RGB"
+            inputs = Normalise(preprocessing.model_copy(update={"mode": mode}))(pixels)
         if self._batch:
             inputs = inputs[torch.arange(self._batch) % len(inputs)]
         array = (inputs.permute(0, 2, 3, 1) if self._channels_last else inputs).numpy()
@@ -76,9 +91,10 @@ class OnnxSession:
             return self._session.run(None, {self._name: np.ascontiguousarray(array, self._type)})
         except Exception as error:
             raise InputError(
-                f"{self.path}: it fails on {shape[0]} x {shape[1]} images ({cause_of(error)}).", "Give its --size."
+                f"{self.path}: it fails on {shape[0]} x {shape[1]} images ({cause_of(error)}).",
+                _USE_PYTHON if self.height and self.width else "Give its --size.",
             ) from error
 
-    def _shape(self, preprocessing: Preprocessing) -> tuple[int, int]:
-        """The graph's own height and width, where it has them, beat the size in `preprocessing`."""
-        return self.height or preprocessing.size, self.width or preprocessing.size
+    def _shape(self, preprocessing: Preprocessing) -> Shape:
+        """The graph's own height and width, where it has them, beat those in `preprocessing`."""
+        return self.height or preprocessing.shape[0], self.width or preprocessing.shape[1]

@@ -1,31 +1,41 @@
-"""A model of any architecture as it lies on disk: its tensors, and a way to write others in the same form."""
+"""A model of any architecture as it was given: its tensors, and a way to write others in the same form."""
 
-import copy
 import io
+import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import safetensors.torch
 import torch
-from torch import Tensor
-from torch.nn import functional as F
+from torch import Tensor, nn
 
 from ntlguard.core.errors import InputError
-from ntlguard.core.files import read_start
+from ntlguard.core.files import read_small, read_start
 from ntlguard.core.limits import MAX_HEADER_BYTES, MAX_ONNX_BYTES
 from ntlguard.core.progress import note
 from ntlguard.data.classes import listing
 from ntlguard.models.io.onnx_graph import OnnxGraph, is_onnx
-from ntlguard.models.io.weights import Tensors, is_pickle, read_checkpoint, read_safetensors, tensors_among
+from ntlguard.models.io.pickles import Where
+from ntlguard.models.io.sets import choose_weights, copies_of
+from ntlguard.models.io.weights import (
+    GET_AGAIN,
+    Tensors,
+    is_pickle,
+    read_checkpoint,
+    read_safetensors,
+    require_model_size,
+)
 from ntlguard.models.tensors import saveable
 from ntlguard.workspace.folder import PYTORCH_SUFFIXES
 
-_IN_FOLDERS = ("model.safetensors", "model-*-of-*.safetensors", "pytorch_model.bin", "model.pth")
+WEIGHTS_IN_FOLDERS = (
+    "model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json",
+)  # fmt: skip
+_ALSO_IN_FOLDERS = ("model-*-of-*.safetensors", "model.pth")
 # Anything else in a folder may be the same weights in another format, which must not ship unmarked.
 _CARRIED_ALONG = ("", ".json", ".md", ".py", ".txt", ".yaml", ".yml")
-_SAME_WEIGHTS = 0.9
 
 
 class StoredModel(ABC):
@@ -42,60 +52,107 @@ class StoredModel(ABC):
     def targets(self, out: Path) -> list[Path]:
         return [out]
 
-    def require_writable(self, names: tuple[str, ...], out: Path) -> None:
-        """Refuse now what `files` could not do well for these tensors."""
-        return None
+    def require_writable(self, names: tuple[str, ...], out: Path) -> list[str]:
+        """Refuse now what `files` could not do for these tensors, and warn of what it does less well."""
+        return []
 
     def changed(self, changes: Mapping[str, Tensor]) -> Tensors:
         return {**self.tensors, **changes}
 
 
-class SafetensorsFile(StoredModel):
+class _OneSetOfMany(StoredModel):
+    """Tied weights stay equal, and a second copy of the weights gets the same change, or it would ship unmarked."""
+
+    def __init__(self, path: Path, whole: Mapping[Where, Tensor], chosen: list[Where]) -> None:
+        self.path, self._whole, self._where = path, whole, {where[-1]: where for where in chosen}
+        self.tensors = {name: whole[where] for name, where in self._where.items()}
+        own = set(map(_place, self.tensors.values()))
+        self._others = {where: it for where, it in whole.items() if _place(it) not in own}
+
+    def changed(self, changes: Mapping[str, Tensor]) -> Tensors:
+        by_place = {_place(self.tensors[name]): values for name, values in changes.items()}
+        return {name: by_place.get(_place(it), it) for name, it in self.tensors.items()}
+
+    def _everywhere(self, changes: Mapping[str, Tensor]) -> dict[Where, Tensor]:
+        copies = copies_of({name: self.tensors[name] for name in changes}, self._others)
+        moved = {
+            where: (self._others[where].double() + changes[name].double() - self.tensors[name]).to(
+                self._others[where].dtype
+            )
+            for where, name in copies.items()
+        }
+        return moved | {self._where[name]: values for name, values in changes.items()}
+
+    def _about_others(self, names: tuple[str, ...]) -> list[str]:
+        largest = max(names, key=lambda name: self.tensors[name].numel())
+        if copies := copies_of({largest: self.tensors[largest]}, self._others):
+            places = listing([".".join(where) for where in copies], 2, longest=80)
+            return [
+                f"Its second copy of the weights (as in {places}) gets the same noise, at a cost that is unmeasured."
+            ]
+        twins = [where for where, it in self._others.items() if it.shape == self.tensors[largest].shape]
+        if unlike := [".".join(where) for where in twins if largest.split(".")[-2:] == where[-1].split(".")[-2:]]:
+            return [f"It also holds other weights (as in {unlike[0][:80]}), which stay UNMARKED. Do not ship those."]
+        return []
+
+
+class SafetensorsFile(_OneSetOfMany):
     suffixes = (".safetensors",)
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.tensors, self.metadata = read_safetensors(path, pickles=True)
+    def __init__(self, path: Path, weights: str | None = None) -> None:
+        tensors, self.metadata = read_safetensors(path)
+        whole: dict[Where, Tensor] = {(name,): tensor for name, tensor in tensors.items()}
+        has_layers = any(tensor.ndim > 1 for tensor in tensors.values())  # A shard may have none.
+        super().__init__(path, whole, choose_weights(whole, weights, path) if has_layers else list(whole))
 
     def files(self, changes: Mapping[str, Tensor], out: Path) -> dict[Path, bytes]:
-        return {out: safetensors.torch.save(self.changed(changes), dict(self.metadata) or None)}
+        tensors = {where[0]: it for where, it in {**self._whole, **self._everywhere(changes)}.items()}
+        return {out: safetensors.torch.save(tensors, dict(self.metadata) or None)}
+
+    def require_writable(self, names: tuple[str, ...], out: Path) -> list[str]:
+        return self._about_others(names)
 
 
-class PyTorchFile(StoredModel):
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._whole, self._weights = read_checkpoint(path)
-        self._found = {str(name): it for name, it in self._weights.items() if isinstance(it, Tensor)}
-        self.tensors = saveable(tensors_among(self._weights))
+class PyTorchFile(_OneSetOfMany):
+    def __init__(self, path: Path, weights: str | None = None) -> None:
+        self._checkpoint = read_checkpoint(path)
+        super().__init__(path, self._checkpoint.tensors, choose_weights(self._checkpoint.tensors, weights, path))
         own = [path.suffix] if path.suffix in PYTORCH_SUFFIXES else []
         self.suffixes = tuple(dict.fromkeys([*own, *PYTORCH_SUFFIXES, ".safetensors"]))
 
-    def changed(self, changes: Mapping[str, Tensor]) -> Tensors:
-        """Tied weights are one tensor under several names, and must stay equal."""
-        by_place = {_place(self._found[name]): values for name, values in changes.items()}
-        tied = {name: by_place[_place(it)].clone() for name, it in self._found.items() if _place(it) in by_place}
-        return {**self.tensors, **tied}
-
     def files(self, changes: Mapping[str, Tensor], out: Path) -> dict[Path, bytes]:
         if out.suffix == ".safetensors":
-            return {out: safetensors.torch.save(self.changed(changes))}
-        whole, found = copy.deepcopy((self._whole, self._found))
-        for name, values in changes.items():
-            found[name].detach().copy_(values)
-        content = io.BytesIO()
-        torch.save(whole, content)
-        return {out: content.getvalue()}
+            return {out: safetensors.torch.save(saveable(self.changed(changes)))}
+        everywhere = self._everywhere(changes).items()
+        return {
+            out: self._checkpoint.changed({where: it for where, it in everywhere if self._checkpoint.can_change(where)})
+        }
 
-    def require_writable(self, names: tuple[str, ...], out: Path) -> None:
-        largest = max((self._found[name] for name in names), key=torch.numel)
-        for where, other in _tensors_in(self._whole, "", skip=self._weights):
-            if out.suffix == ".safetensors" or other.shape != largest.shape or _place(other) == _place(largest):
-                continue
-            if F.cosine_similarity(other.flatten().float(), largest.flatten().float(), 0) > _SAME_WEIGHTS:
-                raise InputError(
-                    f"{self.path}: it holds a second copy of the weights, at {where[1:80]}, which would ship unmarked.",
-                    "Save the weights that you ship alone, or give an --out that ends in .safetensors.",
-                )
+    def require_writable(self, names: tuple[str, ...], out: Path) -> list[str]:
+        if out.suffix == ".safetensors":
+            return []
+        if not all(self._checkpoint.can_change(self._where[name]) for name in names):
+            raise InputError(
+                f"{self.path}: its weights are stored sparsely.", "Give an --out that ends in .safetensors."
+            )
+        return self._about_others(names)
+
+
+class ModuleInMemory(_OneSetOfMany):
+    suffixes = (".safetensors", *PYTORCH_SUFFIXES)
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module, state = module, getattr(module, "_orig_mod", module).state_dict()
+        whole: dict[Where, Tensor] = {(name,): it.cpu() for name, it in state.items() if isinstance(it, Tensor)}
+        super().__init__(path_of(module), whole, list(whole))
+
+    def files(self, changes: Mapping[str, Tensor], out: Path) -> dict[Path, bytes]:
+        tensors = saveable(self.changed(changes))
+        if out.suffix == ".safetensors":
+            return {out: safetensors.torch.save(tensors)}
+        content = io.BytesIO()
+        torch.save(tensors, content)
+        return {out: content.getvalue()}
 
 
 class OnnxFile(StoredModel):
@@ -109,12 +166,13 @@ class OnnxFile(StoredModel):
     def files(self, changes: Mapping[str, Tensor], out: Path) -> dict[Path, bytes]:
         return {out: self.graph.serialise(changes)}
 
-    def require_writable(self, names: tuple[str, ...], out: Path) -> None:
+    def require_writable(self, names: tuple[str, ...], out: Path) -> list[str]:
         if sum(tensor.nbytes for tensor in self.tensors.values()) > MAX_ONNX_BYTES:
             raise InputError(
                 f"{self.path}: it has over {MAX_ONNX_BYTES / 10**9:g} GB of weights, more than one ONNX file holds.",
                 "Mark the weights that it was exported from.",
             )
+        return []
 
 
 class ModelFolder(StoredModel):
@@ -124,9 +182,12 @@ class ModelFolder(StoredModel):
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        files = next(filter(None, (sorted(path.glob(pattern)) for pattern in _IN_FOLDERS)), None)
+        files = next(filter(None, (sorted(path.glob(it)) for it in (*WEIGHTS_IN_FOLDERS, *_ALSO_IN_FOLDERS))), None)
         if files is None:
-            raise InputError(f"{path}: this folder holds no {_IN_FOLDERS[0]}.", "Give the file of weights itself.")
+            raise InputError(f"{path}: this folder holds no model.safetensors.", "Give the file of weights itself.")
+        if files[0].suffix == ".json":
+            files = [path / name for name in shards_in(files[0])]
+        require_model_size(path, sum(file.stat().st_size for file in files if file.exists()))
         self._parts = list(map(open_stored, files))
         self.tensors = {name: tensor for part in self._parts for name, tensor in part.tensors.items()}
         self._others = [it for it in sorted(path.iterdir()) if it not in files and not it.name.startswith(".")]
@@ -151,27 +212,37 @@ class ModelFolder(StoredModel):
         return written
 
 
-def open_stored(path: Path) -> StoredModel:
+def shards_in(index: Path) -> list[str]:
+    try:
+        names = sorted(set(json.loads(read_small(index, "index of shards"))["weight_map"].values()))
+        if names and all(Path(name).name == name and name != index.name for name in names):
+            return names
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        pass
+    raise InputError(f"{index}: it lists no shards in its own folder, or is damaged.", GET_AGAIN)
+
+
+def path_of(model: Path | nn.Module) -> Path:
+    """For messages, and for a private folder beside it. Nothing lies at a module's."""
+    return Path(f"<{type(model).__name__}>") if isinstance(model, nn.Module) else model
+
+
+def open_stored(model: Path | nn.Module, weights: str | None = None) -> StoredModel:
     """Its tensors may be anything: a mask holds infinities, and a thief can add a NaN that nothing reads."""
-    if os.path.isdir(path):
-        return ModelFolder(path)
-    if is_onnx(path):
-        return OnnxFile(path)
-    return PyTorchFile(path) if is_pickle(read_start(path, 64, "model")) else SafetensorsFile(path)
+    if isinstance(model, Path) and not os.path.isdir(model) and not is_onnx(model):
+        return (PyTorchFile if is_pickle(read_start(model, 64, "model")) else SafetensorsFile)(model, weights)
+    if weights is not None:
+        raise InputError(
+            f"--weights: {path_of(model)} is no checkpoint with several sets of weights.", "Drop the flag."
+        )
+    if isinstance(model, nn.Module):
+        return ModuleInMemory(model)
+    return ModelFolder(model) if os.path.isdir(model) else OnnxFile(model)
 
 
 def _of(part: StoredModel, changes: Mapping[str, Tensor]) -> Tensors:
     return {name: values for name, values in changes.items() if name in part.tensors}
 
 
-def _place(tensor: Tensor) -> tuple[int, torch.Size]:
-    return tensor.data_ptr(), tensor.shape
-
-
-def _tensors_in(value: object, where: str, skip: object) -> Iterator[tuple[str, Tensor]]:
-    if isinstance(value, Tensor):
-        yield where, value
-    elif isinstance(value, Mapping | list | tuple):
-        for name, inner in value.items() if isinstance(value, Mapping) else enumerate(value):
-            if value is not skip or not isinstance(inner, Tensor):
-                yield from _tensors_in(inner, f"{where}/{name}", skip)
+def _place(tensor: Tensor) -> tuple[object, ...]:
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype

@@ -3,14 +3,18 @@
 from ntlguard.core.errors import InputError, suggest
 from ntlguard.models.sources.base import ModelSource
 from ntlguard.models.sources.own import CompactSource, VggSource
+from ntlguard.models.sources.python import PythonSource
 from ntlguard.models.sources.timm import TimmSource
 from ntlguard.models.sources.torchvision import TorchvisionSource
+from ntlguard.models.sources.transformers import TransformersSource
 
 SOURCES: list[ModelSource] = [
     CompactSource(),
     VggSource(),
     TorchvisionSource(),
     TimmSource(),
+    TransformersSource(),
+    PythonSource(),
 ]
 
 

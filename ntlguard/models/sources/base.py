@@ -1,18 +1,27 @@
 """What ntlguard needs to know about a family of networks."""
 
+import copy
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ntlguard.core.errors import InputError, brief
+from ntlguard.core.files import as_text, read_small
+from ntlguard.core.framing import Shape, spelled_size
 from ntlguard.core.spec import ModelSpec, Preprocessing
-from ntlguard.models.description import Description
+from ntlguard.models.description import Description, Triple
+from ntlguard.models.io.weights import Tensors
+from ntlguard.models.wiring import Wiring
 from ntlguard.runtime import Runtime, tune
+
+Normalisation = tuple[Triple, Triple]
 
 
 @dataclass(frozen=True)
@@ -20,12 +29,13 @@ class SavedFolder:
     """A model as its own library saves it."""
 
     weights: Path
+    """A file, or the folder itself."""
     described: Description
-    require_stock: Callable[[nn.Module], None]
+    require_stock: Callable[[nn.Module], None] = lambda _: None
     """Refuses the network that was built for it, if the folder asks for another."""
 
 
-class ModelSource(ABC):
+class ModelSource(Wiring, ABC):
     """Builds a family's networks, finds their logits and heads, and reads and writes them in the family's form."""
 
     names: ClassVar[tuple[str, ...]]
@@ -34,9 +44,19 @@ class ModelSource(ABC):
     """A small backbone that takes 32 px, for the contract tests."""
     format_version: ClassVar[int] = 1
     """The oldest version of the model file whose readers can build it."""
+    traced: ClassVar[bool] = False
+    """Whether only running a network shows its input, its logits and its head."""
+
+    said = Description()
+    """All that is known of the network to build, for a family that needs more than a name and a side."""
+
+    def given(self, said: Description) -> Self:
+        source = copy.copy(self)
+        source.said = said
+        return source
 
     def builds(self, backbone: str) -> bool:
-        prefixes = tuple(name.removesuffix("NAME") for name in self.names if name.endswith(":NAME"))
+        prefixes = tuple(name.partition(":")[0] + ":" for name in self.names if ":" in name)
         return backbone in self.names or backbone.startswith(prefixes)
 
     @abstractmethod
@@ -51,25 +71,20 @@ class ModelSource(ABC):
         """A network to train, with a fresh head, and the preprocessing that its weights expect."""
         return self.build(backbone, classes, size, "--backbone"), Preprocessing(size=size)
 
-    def logits(self, network: nn.Module, inputs: Tensor) -> Tensor:
-        outputs = network(inputs)
-        # In training, Inception and GoogLeNet also return their auxiliary heads' logits.
-        return outputs[0] if isinstance(outputs, tuple) else outputs
+    def vary(self, network: nn.Module, tensors: Tensors) -> None:
+        """Make the usual changes to a stock network that these tensors, which have its names, call for."""
+        for name, layer in network.named_modules():
+            if isinstance(layer, nn.Conv2d) and layer.in_channels == 3:
+                given, grey = tensors.get(f"{name}.weight"), layer.weight.detach()[:, :1]
+                if given is not None and given.shape == grey.shape:
+                    layer.in_channels, layer.weight = 1, nn.Parameter(grey.clone())
 
-    def head(self, network: nn.Module, classes: int) -> nn.Linear | nn.Conv2d:
-        """The last layer with an output for each class."""
-        layers = (layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d))
-        return [layer for layer in layers if len(layer.weight) == classes][-1]
-
-    def embed(self, network: nn.Module, inputs: Tensor, classes: int) -> Tensor:
-        """One feature vector per image: a linear head's input, or else the logits."""
-        head, caught = self.head(network, classes), []
-        with head.register_forward_pre_hook(lambda _, given: caught.append(given[0])):
-            logits = self.logits(network, inputs)
-        return caught[-1] if isinstance(head, nn.Linear) else logits.float()
+    def hidden_normalisation(self, backbone: str, stated: Normalisation) -> Normalisation | None:
+        """What `stated` amounts to, under an option of the network that its weights do not record."""
+        return None
 
     def runtime(self, device: torch.device, precision: str = "auto") -> Runtime:
-        return tune(device, precision)
+        return tune(device, precision, foreign=self.traced)
 
     def read_folder(self, folder: Path) -> SavedFolder | None:
         """None if the folder is not in this family's form."""
@@ -78,6 +93,14 @@ class ModelSource(ABC):
     def write_folder(self, network: nn.Module, spec: ModelSpec) -> dict[str, bytes] | None:
         """The files of that form, by name. None if the family has no such form."""
         return None
+
+
+def config_in(folder: Path) -> dict[str, Any]:
+    """Its config.json, or nothing."""
+    with suppress(InputError, ValueError, RecursionError):
+        if isinstance(fields := json.loads(as_text(read_small(folder / "config.json", "configuration"))), dict):
+            return fields
+    return {}
 
 
 def suffix(backbone: str) -> str:
@@ -90,5 +113,7 @@ def architecture_of(backbone: str) -> str:
     return backbone.partition(".")[0]
 
 
-def wrong_size(origin: str, name: str, size: int, error: Exception) -> InputError:
-    return InputError(f"{origin}: {name} cannot take {size} px images ({brief(error)}).", "Use another --size.")
+def wrong_size(origin: str, name: str, shape: int | Shape, error: Exception) -> InputError:
+    return InputError(
+        f"{origin}: {name} cannot take {spelled_size(shape)} px images ({brief(error)}).", "Use another --size."
+    )

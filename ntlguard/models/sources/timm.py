@@ -7,10 +7,11 @@ from typing import Any
 from torch import Tensor, nn
 
 from ntlguard.core.errors import InputError, suggest
+from ntlguard.core.framing import Shape
 from ntlguard.core.spec import ModelSpec, Preprocessing
 from ntlguard.models.description import Description
 from ntlguard.models.sources import hub
-from ntlguard.models.sources.base import ModelSource, SavedFolder, architecture_of, suffix, wrong_size
+from ntlguard.models.sources.base import ModelSource, SavedFolder, architecture_of, config_in, suffix, wrong_size
 from ntlguard.models.sources.timm_folder import read_timm_folder, timm_folder_files
 
 
@@ -19,11 +20,12 @@ class TimmSource(ModelSource):
     example = "timm:test_vit"
 
     def build(self, backbone: str, classes: int, size: int, origin: str) -> nn.Module:
-        config = _config(suffix(backbone), origin)
+        name, shape = suffix(backbone), self.said.size or size
+        config = _config(name, origin)
         try:
-            return _create(suffix(backbone), config, classes, size)
+            return _create(name, config, classes, shape)
         except (RuntimeError, AssertionError, ValueError, TypeError) as error:
-            raise wrong_size(origin, suffix(backbone), size, error) from error
+            raise wrong_size(origin, name, shape, error) from error
 
     def published(self, backbone: str, origin: str) -> Description:
         config = _config(suffix(backbone), origin)
@@ -50,14 +52,15 @@ class TimmSource(ModelSource):
     def embed(self, network: Any, inputs: Tensor, classes: int) -> Tensor:
         return network.forward_head(network.forward_features(inputs), pre_logits=True)
 
-    def read_folder(self, folder: Path) -> SavedFolder:
-        return read_timm_folder(folder)
+    def read_folder(self, folder: Path) -> SavedFolder | None:
+        config = config_in(folder)
+        return read_timm_folder(folder, config) if "architecture" in config else None
 
     def write_folder(self, network: nn.Module, spec: ModelSpec) -> dict[str, bytes]:
         return timm_folder_files(network, spec)
 
 
-def _create(name: str, config: Any, classes: int, size: int, **options: Any) -> nn.Module:
+def _create(name: str, config: Any, classes: int, size: int | Shape, **options: Any) -> nn.Module:
     import timm
 
     sized = {"img_size": size} if config and config.fixed_input_size else {}

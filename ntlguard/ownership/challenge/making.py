@@ -8,12 +8,11 @@ from ntlguard.core.files import PathLike, require_free
 from ntlguard.core.framing import Framing
 from ntlguard.data.classes import relabel, unmatched
 from ntlguard.data.framing import framed
-from ntlguard.data.pixels import prepare
 from ntlguard.models.description import Description
 from ntlguard.ownership.challenge.files import BLANK_ANSWERS, MANIFEST, QUERY_FOLDER, write_challenge
-from ntlguard.ownership.images import KEPT
+from ntlguard.ownership.images import KEPT, probes_of, with_enough_probes
 from ntlguard.ownership.owner import open_owner
-from ntlguard.ownership.queries import PROBES, QUERIES, require_probes
+from ntlguard.ownership.queries import PROBES, QUERIES
 from ntlguard.results.verification import ChallengeResult
 
 
@@ -29,13 +28,12 @@ def make_challenge(key: Path, folder: Path, data: PathLike | None, *, bgr: bool)
     require_free(folder / BLANK_ANSWERS, "--out", force=False)
     owners, found = owner.model, owner.images(data).found
     framing = owners.over(Description(size=secret.size)).preprocessing().at(secret.size)
-    dataset = framed(found, Framing(size=secret.size) if found.name == KEPT else framing, most_training=0)
+    dataset = framed(found, Framing(size=secret.size) if found.name == KEPT else framing, most_training=PROBES)
     # A copy that answers with numbers has the owner's order of classes.
     known = owners.classes and not unmatched(dataset.classes, owners.classes)
     classes = owners.classes if owners.classes and known else dataset.classes
-    held_out = relabel(dataset.test, dataset.classes, classes, f"--data {dataset.name}")
-    require_probes(held_out, f"--data {dataset.name}")
-    probes = prepare(held_out.round_robin(PROBES), secret.size)
+    held_out = relabel(with_enough_probes(dataset), dataset.classes, classes, f"--data {dataset.name}")
+    probes = probes_of(held_out, secret.size, f"--data {dataset.name}")
     write_challenge(folder, secret, key, probes, dataset.name, classes, bgr=bgr)
     return ChallengeResult(
         out=folder,

@@ -63,6 +63,10 @@ class OwnershipTest(ABC):
     rule: ClassVar[str]
     """What `owned` needs."""
 
+    def most_queries(self, case: Case) -> int:
+        """How many images it may show a metered suspect."""
+        return 0
+
     @abstractmethod
     def run(self, case: Case, tests: int) -> Evidence:
         """Its p allows for all its own looks and ways, and for being one of this many `tests`. May be `Untestable`."""

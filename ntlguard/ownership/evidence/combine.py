@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 
-from ntlguard.core.errors import InputError
+from ntlguard.core.errors import InputError, NtlguardError, brief
+from ntlguard.core.progress import note
 from ntlguard.ownership.evidence import TESTS
 from ntlguard.ownership.evidence.base import SUSPICIOUS_P, Case, Evidence, Untestable
 from ntlguard.results.verification import Verdict
+
+_NOT_NEEDED = "The verdict was reached without it."
 
 Findings = dict[str, Evidence | str]
 """For each kind, its evidence, or why it was skipped."""
@@ -14,19 +17,30 @@ Findings = dict[str, Evidence | str]
 def gather_evidence(case: Case, skipped: Mapping[str, str]) -> Findings:
     """Each p counts every test that was planned before the first query."""
     reasons = {kind: skipped.get(kind) or case.suspect.lacks(test.needs) for kind, test in TESTS.items()}
-    planned = sum(reason is None for reason in reasons.values())
+    planned = [kind for kind, reason in reasons.items() if reason is None]
+    if case.suspect.metered and planned:
+        most = min(case.suspect.queries_left, sum(TESTS[kind].most_queries(case) for kind in planned))
+        repeats = "with" if most == case.suspect.queries_left else "and"
+        note(f"This may take up to {most:,} requests, {repeats} the repeats of any that fail. It stops at a verdict.")
     found: Findings = {}
     for kind, test in TESTS.items():
+        proved = any(it.proves for it in evidence_in(found))
         try:
-            found[kind] = reasons[kind] or test.run(case, planned)
+            found[kind] = reasons[kind] or (
+                _NOT_NEEDED if proved and case.suspect.metered else test.run(case, len(planned))
+            )
         except Untestable as reason:
             found[kind] = str(reason)
-        except InputError as error:
-            # A suspect that will not run must not take the evidence of its tensors down with it.
-            if not evidence_in(found):
+        except Exception as error:
+            # A suspect that fails must not take a proof down with it, nor a file the evidence of its tensors.
+            if not proved and not (isinstance(error, InputError) and case.suspect.in_hand and evidence_in(found)):
                 raise
-            found[kind] = str(error)
+            found[kind] = why_it_failed(error)
     return found
+
+
+def why_it_failed(error: Exception) -> str:
+    return str(error) if isinstance(error, NtlguardError) else f"It failed ({type(error).__name__}: {brief(error)})."
 
 
 def evidence_in(findings: Findings) -> list[Evidence]:

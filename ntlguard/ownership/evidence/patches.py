@@ -2,22 +2,25 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from itertools import product
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from ntlguard.core.progress import note
-from ntlguard.data.pixels import prepare
 from ntlguard.keys.patterns import MARKS
 from ntlguard.ownership.evidence.base import SUSPICIOUS_P, Case, Evidence, OwnershipTest, Untestable
 from ntlguard.ownership.feeding import plausible_formats
-from ntlguard.ownership.queries import PROBES, QUERIES, TRIAL_QUERIES, Answers, query_suspect, require_probes
-from ntlguard.ownership.replies import DECLINED, MISSING
-from ntlguard.ownership.suspects.base import Access
+from ntlguard.ownership.images import METERED_SAMPLE
+from ntlguard.ownership.queries import PER_PROBE, PROBES, QUERIES, TRIAL_QUERIES, Answers, query_suspect
+from ntlguard.ownership.replies import DECLINED, MISSING, Reply
+from ntlguard.ownership.suspects.base import Access, InputFormat
 
 OWNED_P = 1e-9
 OWNED_EFFECT = 0.25
@@ -25,6 +28,9 @@ MAX_COMMONEST_SHARE = 0.75
 MAX_MISSING_SHARE = 0.05
 # A trial that gives more than this is far from any verdict but no-evidence.
 PROMISING_P = 0.05
+# A metered suspect is tested after this many probes, and no longer once it is proved or is not promising.
+LOOKS = (3, 5, PROBES)
+_FEWEST_PROBES = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,11 +40,18 @@ class PatchEvidence(Evidence):
     """How many queries were missing or declined."""
     scores: tuple[int, ...]
     """For each patch, marks first, how many probes' answers it changed."""
+    failure: Exception | None = None
+    """What ended the asking early."""
+    answers: Answers | None = field(default=None, compare=False, repr=False)
     by_scores: bool = False
     """Whether an answer that lost part of its lead counted as that part of a change."""
 
     found = "The suspect reacts to this key's marks, and not like that to patches it was never trained on."
     not_found = "The suspect treats this key's marks like any other patch."
+
+    @property
+    def probes(self) -> int:
+        return self.queries // PER_PROBE
 
     @property
     def proves(self) -> bool:
@@ -49,31 +62,81 @@ class PatchTest(OwnershipTest):
     needs = Access.LABELS
     rule = f"p <= {OWNED_P:g} and an effect of {OWNED_EFFECT}"
 
+    def most_queries(self, case: Case) -> int:
+        return len(case.suspect.input_formats()) * (METERED_SAMPLE + QUERIES)
+
     def run(self, case: Case, tests: int) -> PatchEvidence:
         suspect, images = case.suspect, case.images
-        held_out, ways = images.held_out(suspect), suspect.input_formats()
-        require_probes(held_out, f"--data {images.name}")
-        sample = images.sample(suspect)
-        if suspect.queries_left < (needed := QUERIES + len(sample) * len(ways) * (len(ways) > 1)):
+        probes, ways, sample = images.probes(suspect), suspect.input_formats(), images.sample(suspect)
+        choosing = len(sample) * len(ways) if sample and len(ways) > 1 else 0
+        if suspect.queries_left < (needed := choosing + (_FEWEST_PROBES * PER_PROBE if suspect.metered else QUERIES)):
             raise Untestable(f"It needs {needed:,} queries, more than --max-queries leaves.")
-        if len(ways) > 1:
-            ways = plausible_formats(suspect, sample, images.dataset(suspect).classes)
-        probes = prepare(held_out.round_robin(PROBES), case.key.size).images
-        found: list[PatchEvidence] = []
-        for way in ways:
-            ask = suspect.answers(way) if case.reads_scores else suspect.labels(way)
-            if found:
-                if suspect.queries_left < QUERIES + TRIAL_QUERIES:
-                    break
-                note(f"Trying {way} too, since it does about as well on clean images.")
-                # A cheap look can only skip a test, so no p becomes smaller.
-                if score_answers(query_suspect(ask, case.key, probes, trial=True)).p_value > PROMISING_P:
-                    continue
-            evidence = score_answers(query_suspect(ask, case.key, probes)).among(tests * len(ways))
-            found.append(replace(evidence, fed_as=way, ways=len(ways)))
+        if sample and choosing:
+            ways = plausible_formats(suspect, sample, images.sample_classes(suspect))
+        failures: list[Exception] = []
+        asks = {
+            way: _until_it_fails(suspect.answers(way) if case.reads_scores else suspect.labels(way), failures)
+            for way in ways
+        }
+        found = []
+        for way, evidence in (_probe_by_probe if suspect.metered else _whole)(case, asks, probes.images):
+            found.append(replace(evidence.among(tests * len(ways)), fed_as=way, ways=len(ways)))
             if found[-1].proves:
-                return found[-1]
-        return min(found, key=lambda evidence: evidence.p_value)
+                return replace(found[-1], failure=next(iter(failures), None))
+            if failures:
+                break
+        if failures:
+            raise failures[0]
+        return min({it.fed_as: it for it in found}.values(), key=lambda evidence: evidence.p_value)
+
+
+Ask = Callable[[Tensor], Reply | Tensor]
+Asks = Mapping[InputFormat, Ask]
+
+
+def _until_it_fails(ask: Ask, failures: list[Exception]) -> Ask:
+    """Then the rest are missing. The queries go in a random order, so those that were answered may still be a proof."""
+
+    def patient(images: Tensor) -> Reply | Tensor:
+        try:
+            if not failures:
+                return ask(images)
+        except Exception as error:
+            failures.append(error)
+        return torch.full((len(images),), MISSING)
+
+    return patient
+
+
+def _whole(case: Case, asks: Asks, probes: Tensor) -> Iterator[tuple[InputFormat, PatchEvidence]]:
+    for number, (way, ask) in enumerate(asks.items()):
+        if number:
+            if case.suspect.queries_left < QUERIES + TRIAL_QUERIES:
+                return
+            note(f"Trying {way} too, since it does about as well on clean images.")
+            # A cheap look can only skip a test, so no p becomes smaller.
+            if score_answers(query_suspect(ask, case.key, probes, trial=True)).p_value > PROMISING_P:
+                continue
+        yield way, score_answers(query_suspect(ask, case.key, probes))
+
+
+def _probe_by_probe(case: Case, asks: Asks, probes: Tensor) -> Iterator[tuple[InputFormat, PatchEvidence]]:
+    """Each look adds probes, and asks about them under every patch. So no patch is asked earlier than another.
+
+    Adding controls instead would set the marks apart in a service that changes over time.
+    """
+    known: dict[InputFormat, list[Answers]] = {way: [] for way in asks}
+    for looks in (LOOKS[:-1], LOOKS[-1:]):  # The last costs the most, so every way gets the others first.
+        for way, look in product(list(known), looks):
+            done = sum(len(it.clean) for it in known.get(way, ()))
+            count = done + int(min((look - done) * PER_PROBE, case.suspect.queries_left)) // PER_PROBE
+            if way not in known or count <= done or count < _FEWEST_PROBES:
+                continue
+            known[way].append(query_suspect(asks[way], case.key, probes[done:count]))
+            evidence = score_answers(Answers.join(known[way]))
+            if count >= LOOKS[-2] and evidence.p_value > PROMISING_P and not evidence.doubts:
+                del known[way]
+            yield way, evidence.among(len(LOOKS))
 
 
 def exact_p_value(scores: Sequence[int], marks: int) -> Fraction:
@@ -111,6 +174,7 @@ def score_answers(answers: Answers, marks: int = MARKS) -> PatchEvidence:
             queries=queries,
             missing=missing,
             scores=tuple(changes.round().astype(int).tolist()),
+            answers=answers,
             by_scores=by_scores,
         )
 

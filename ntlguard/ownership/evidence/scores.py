@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ntlguard.core.errors import InputError
 from ntlguard.core.framing import Framing
 from ntlguard.core.progress import progress
 from ntlguard.data.framing import with_margin
 from ntlguard.keys.noise import Noise
 from ntlguard.keys.patterns import add_patch
+from ntlguard.models.code import Code
 from ntlguard.models.runners import Outputs
 from ntlguard.ownership.evidence.base import Case, OwnershipTest, Untestable
 from ntlguard.ownership.evidence.correlation import NoiseEvidence
@@ -28,6 +30,7 @@ LOOKS = (200, 420, 920, 1920)
 FEWEST_IMAGES = 50
 _GLANCE = 12
 _USUAL_CROP = 0.875
+_MOST_MARGINS = 3
 _ROUNDING = 1e-5
 _SAME = 0.9995
 
@@ -43,19 +46,24 @@ class ScoresEvidence(NoiseEvidence):
 class Probes:
     """Ordinary images in a random order, and what the reference makes of them, worked out as they are needed."""
 
-    def __init__(self, reference: Reference, images: Tensor, device: torch.device) -> None:
-        assert reference.tilt is not None and reference.about.spec is not None
+    def __init__(
+        self, reference: Reference, images: Tensor | None, device: torch.device, code: Code | None = None
+    ) -> None:
+        """Without `images`, those of the reference. It holds its own outputs for them, and so need not run."""
+        assert reference.tilt is not None and reference.about.spec is not None and reference.images is not None
         self.reference, self.tilt, self.framing = reference, reference.tilt, reference.about.spec.preprocessing
-        self.images = images[torch.randperm(len(images), generator=torch.Generator().manual_seed(0))[: LOOKS[-1]]]
-        self._run = reference.runner(device).with_changes({})
-        self._outputs: list[Outputs] = []
+        known = reference.outputs if images is None else None
+        images = reference.images.images.expand(-1, 3, -1, -1) if images is None else images
+        order = torch.randperm(len(images), generator=torch.Generator().manual_seed(0))[: LOOKS[-1]]
+        self.images, self._outputs = images[order], [Outputs(*(it[order] for it in known))] if known else []
+        self._run = None if known else reference.runner(device, code).with_changes({})
 
     def stamped(self, images: Tensor) -> Tensor:
         return images if self.reference.stamp is None else add_patch(images, self.reference.stamp)
 
     def outputs(self, count: int) -> Outputs:
-        if (known := sum(len(it.logits) for it in self._outputs)) < count:
-            self._outputs.append(self._run(self.stamped(self.images[known:count])))
+        if self._run and (known := sum(len(it.logits) for it in self._outputs)) < count:
+            self._outputs.append(self.tilt.seen_in(self._run(self.stamped(self.images[known:count]))))
         return Outputs(*(it[:count] for it in Outputs.join(self._outputs)))
 
 
@@ -63,10 +71,19 @@ class ScoresTest(OwnershipTest):
     needs = Access.SCORES
     rule = f"p <= {ScoresEvidence.owned_p:g}"
 
+    def most_queries(self, case: Case) -> int:
+        glances = _GLANCE * _MOST_MARGINS * len(case.suspect.input_formats())
+        counts = (case.images.count(it, LOOKS[-1]) for it in case.references if it.tilt)
+        return sum(glances + count for count in counts)
+
     def run(self, case: Case, tests: int) -> ScoresEvidence:
-        references, found = [it for it in case.references if it.tilt], []
+        references, found, hints = [it for it in case.references if it.tilt], [], case.suspect.hints
         for reference in references:
-            probes = Probes(reference, case.images.ordinary(reference, LOOKS[-1]), case.suspect.hints.device)
+            images = case.images.ordinary(reference, LOOKS[-1])
+            try:
+                probes = Probes(reference, images, hints.device, hints.flags.code)
+            except InputError as error:
+                raise Untestable(f"{error} Without --data, the reference need not run.") from error
             try:
                 found.append(ask(case.suspect, probes, Noise.of(case.key, reference.salt), tests * len(references)))
             except Untestable:
@@ -106,9 +123,10 @@ def ask(suspect: Suspect, probes: Probes, noise: Noise, tests: int) -> ScoresEvi
 def _ways(suspect: Suspect, probes: Probes) -> Iterator[tuple[InputFormat, Responder]]:
     # A stamp is a secret, so only a model in hand gets it. A service that works has its own.
     changes: list[Callable[[Tensor], Tensor]] = [probes.stamped if suspect.in_hand else Tensor.float]
-    size = probes.framing.size
-    for side in () if suspect.in_hand else sorted({probes.framing.side, round(size / _USUAL_CROP)} - {size}):
-        changes.append(partial(_padded, Framing(size=size, resize=side)))
+    own, (height, width) = probes.framing, probes.framing.shape
+    usual = own.model_copy(update={"resize": round(height / _USUAL_CROP), "resize_width": round(width / _USUAL_CROP)})
+    framings = {it.sides: it for it in (usual, own) if it.sides != own.shape and not suspect.in_hand}
+    changes += [partial(_padded, framings[sides]) for sides in sorted(framings)]
     for change in changes:
         for fed_as in suspect.input_formats():
             yield fed_as, _behind(change, suspect.answers(fed_as))
@@ -158,7 +176,10 @@ def _filled(logits: Tensor) -> Tensor:
 
 
 def residual(theirs: Tensor, ours: Outputs, tilt: Tilt) -> Tensor:
-    """`r`: how the part of their logits that ours do not explain varies with each direction. No key comes in here."""
+    """`r`: how the part of their logits that ours do not explain varies with each direction. No key comes in here.
+
+    `ours` is as the tilt sees it.
+    """
     usable = (~theirs.isnan()).sum(1) > 1
     if usable.sum() < 2:
         return torch.zeros(tilt.shape)
@@ -174,7 +195,7 @@ def residual(theirs: Tensor, ours: Outputs, tilt: Tilt) -> Tensor:
         weights = 1 / (errors + 0.3 * errors.median() + 1e-12)
     if left.abs().max() <= _ROUNDING * logits.abs().max():  # It is the reference itself.
         return torch.zeros(tilt.shape)
-    along = ours.features[usable].double() @ tilt.directions.double()
+    along = ours.features[usable].double()
     # The directions were made white on the owner's images, and these may be others.
     spread = (along * weights).T @ along
     spread = spread / spread.diagonal().mean().clamp(min=1e-300) + 0.3 * torch.eye(len(spread))
@@ -185,6 +206,8 @@ def _in_our_order(theirs: Tensor, ours: Tensor) -> Tensor:
     """A thief can reorder the classes, or serve only some."""
     from scipy.optimize import linear_sum_assignment
 
+    if theirs.shape != ours.shape:  # Names of its own come after ours, whose columns it may never fill.
+        theirs = theirs[:, ~theirs.isnan().all(0)]
     answers, likeliest = _filled(theirs).argmax(1), ours.argmax(1)
     if theirs.shape == ours.shape and (answers == likeliest).double().mean() > 0.7:
         return theirs

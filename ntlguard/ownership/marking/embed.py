@@ -81,17 +81,18 @@ def mark_within(reference: Reference, key: Key, runner: Runner, sample: Sample, 
     images = torch.cat([sample.stamped(sample.choosing), sample.stamped(warped(sample.choosing)), blocked.images])
     before = _passed(runner.with_changes({}), images, "unmarked")
     tilt = _tilt(before, runner, sample)
-    reference = replace(reference, tilt=None if isinstance(tilt, str) else tilt)
+    if isinstance(tilt, Tilt):
+        reference = replace(reference, tilt=tilt, outputs=tilt.seen_in(sample.kept_outputs or sample.run_kept(runner)))
     noise, allowance = Noise.of(key, reference.salt), Allowance(before.logits, budget, blocked.labels)
 
     strength, changes, after = _weights(reference, noise, runner, images, allowance, before)
     logits, strengths, left_out = after.logits, {"weights": strength}, {}
     if isinstance(tilt, str):
         left_out["scores"] = tilt
-    else:
+    elif runner.head:
         steepness, head, tilted = _scores(tilt, noise, changes[runner.head], after, allowance)
         count = min(len(sample.kept), len(sample.choosing), LOOKS[1])
-        shown = [(HEAD, residual(tilted[:count], Outputs(*(it[:count] for it in before)), tilt))]
+        shown = [(HEAD, residual(tilted[:count], tilt.seen_in(Outputs(*(it[:count] for it in before))), tilt))]
         if steepness and ScoresEvidence.of(shown, noise).among(_CHANCES).proves:
             changes[runner.head], logits, strengths["scores"] = head, tilted, steepness
         else:
@@ -125,12 +126,12 @@ def _tilt(before: Outputs, runner: Runner, sample: Sample) -> Tilt | str:
     """Or why there can be none."""
     ordinary = 2 * len(sample.choosing)
     before, blocked = Outputs(*(it[:ordinary] for it in before)), before.features[ordinary:] if sample.blocked else None
-    head, classes = runner.tensors[runner.head], before.logits.shape[1]
+    head, classes = runner.tensors.get(runner.head or ""), before.logits.shape[1]
     if DIRECTIONS * min(classes - 1, MOST_COMPONENTS) < SHORTEST_NOISE:
         return f"With {classes} classes, too few, the test could never reach 'owned'."
     if min(len(sample.choosing), len(sample.kept)) < FEWEST_IMAGES:
         return f"It needs {FEWEST_IMAGES} images or more."
-    if not head.is_floating_point() or not _is_linear(head.flatten(1).float(), before):
+    if head is None or not head.is_floating_point() or not _is_linear(head.flatten(1).float(), before):
         return "The model's scores do not come straight from its last layer."
     return (
         find_tilt(*before, blocked) or "The model has too few classes and features, or --data too few different images."
@@ -153,9 +154,9 @@ def _weights(
 
     def at(strength: float) -> Outputs:
         changes.update(noised(reference, noise, strength))
-        changes.pop(runner.head, None)
+        changes.pop(runner.head or "", None)
         after = _passed(runner.with_changes(changes), images, "marked")
-        if reference.tilt:  # The head changes anyway.
+        if reference.tilt and runner.head:  # The head changes anyway.
             head = reference.tensors[runner.head]
             changes[runner.head], logits = _with_head(head, _undoing(before, after, 2 * allowance.images), after)
             return Outputs(after.features, logits)

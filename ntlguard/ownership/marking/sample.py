@@ -1,13 +1,16 @@
 """The images of a marking: those that choose its strength, those that check it, and those that are kept."""
 
+import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from ntlguard.core.framing import Shape, as_shape
 from ntlguard.data.dataset import Dataset
 from ntlguard.data.pixels import Labelled, prepare
 from ntlguard.keys.patterns import add_patch
+from ntlguard.models.runners import Outputs, Runner
 from ntlguard.ownership.evidence.scores import LOOKS
 from ntlguard.ownership.marking.budget import most_changes
 
@@ -25,16 +28,19 @@ class Sample:
     """They choose nothing."""
     kept: Labelled
     """For the reference."""
+    kept_outputs: Outputs | None = None
+    """The unmarked model's, where they are known already."""
     stamp: Tensor | None = None
     blocked: Labelled | None = None
     """Training images on which a protected model must go on failing."""
 
     @classmethod
-    def of(cls, data: Dataset, size: int, budget: float, stamp: Tensor | None = None) -> "Sample":
+    def of(cls, data: Dataset, size: int | Shape, budget: float, stamp: Tensor | None = None) -> "Sample":
         """From data that is framed already. If it has no training split, its other one has to choose."""
         choosing, held_out = (data.train, data.test) if len(data.train) else (data.test, data.train)
-        most = MOST_IMAGES if size <= _SMALL_SIDE else _MOST_LARGE_IMAGES
-        if most_changes(min(most, len(choosing)), budget) is None and size > _SMALL_SIDE:
+        is_small = max(as_shape(size)) <= _SMALL_SIDE
+        most = MOST_IMAGES if is_small else _MOST_LARGE_IMAGES
+        if most_changes(min(most, len(choosing)), budget) is None and not is_small:
             most = _ENOUGH_FOR_CAUTION
         return cls(
             choosing=prepare(choosing.sample(most), size).images,
@@ -43,15 +49,18 @@ class Sample:
             stamp=stamp,
         )
 
+    def run_kept(self, runner: Runner) -> Outputs:
+        return runner.with_changes({})(self.stamped(self.kept.images.expand(-1, 3, -1, -1)))
+
     def stamped(self, images: Tensor) -> Tensor:
         if self.stamp is None:
             return images
         return torch.cat([add_patch(batch, self.stamp).byte() for batch in images.split(64)])
 
 
-def images_to_keep(data: Dataset, size: int) -> Labelled:
+def images_to_keep(data: Dataset, size: int | Shape) -> Labelled:
     """They are part of the salt, and so shape the model. Held-out images must not."""
-    most = min(LOOKS[-1], max(LOOKS[0], _KEPT_BYTES // (3 * size**2)))
+    most = min(LOOKS[-1], max(LOOKS[0], _KEPT_BYTES // (3 * math.prod(as_shape(size)))))
     kept = prepare((data.train if len(data.train) else data.test).sample(most), size)
     is_grey = bool((kept.images == kept.images[:, :1]).all())
     return Labelled(kept.images[:, :1].contiguous(), kept.labels) if is_grey else kept

@@ -3,9 +3,11 @@
 from ntlguard.ownership.suspects.base import Hints, Suspect
 from ntlguard.ownership.suspects.function import FunctionSuspect
 from ntlguard.ownership.suspects.onnx import OnnxSuspect
+from ntlguard.ownership.suspects.service import ServiceSuspect
 from ntlguard.ownership.suspects.weights import WeightsSuspect
 
 SUSPECTS: list[type[Suspect]] = [
+    ServiceSuspect,
     FunctionSuspect,
     OnnxSuspect,
     WeightsSuspect,

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Flag, auto
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
@@ -13,9 +14,9 @@ from torch import Tensor
 
 from ntlguard.core.spec import IMAGENET_MEAN, Preprocessing
 from ntlguard.models.description import Description, Triple, normalisation_flags
-from ntlguard.models.diagnosis import USUAL_NORMALISATIONS
 from ntlguard.models.evaluation import Predictor
 from ntlguard.models.io.weights import Tensors
+from ntlguard.models.normalisation import USUAL_NORMALISATIONS
 from ntlguard.models.tensors import tensor_digest
 from ntlguard.ownership.replies import Reply, Responder
 
@@ -56,8 +57,8 @@ class Hints:
     classes: Callable[[], tuple[str, ...]]
     """The data's. Call it as late as can be, since it may download."""
     device: torch.device
-    pickles: bool = False
-    """Whether to open what torch.save wrote, which only the `weights` evidence is worth the risk of."""
+    answers: Path | None = None
+    """The folder in which a suspect that is paid for keeps its answers."""
     max_queries: float = math.inf
     as_written: Callable[["Suspect"], bool] = lambda _: False
     """Whether a suspect is the owner's own file, unchanged, so that there is one way of feeding it."""
@@ -73,6 +74,12 @@ class Suspect(ABC):
     """What it may give. Only asking shows whether a function or a graph gives scores."""
     in_hand = False
     """Whether it runs here, so that a query costs nothing and gives nothing away."""
+    metered = False
+    """Whether each query may be paid for, so that the tests ask as little as they can."""
+    requests: int | None = None
+    """Of a service: how many this run has sent."""
+    saved = ""
+    """What a test that is cut short leaves for the next, in words."""
     most_images: ClassVar[int] = 10_000
     """For its accuracies."""
 
@@ -103,6 +110,10 @@ class Suspect(ABC):
     def predictor(self, preprocessing: Preprocessing) -> Predictor:
         """Its labels alone: the number of a class, or DECLINED."""
         raise NotImplementedError
+
+    def close(self, *, finished: bool) -> None:
+        """`finished`: the test ran to its end, so a later one must ask afresh."""
+        return None
 
     def lacks(self, needed: Access) -> str | None:
         """Why it cannot give that, if it cannot."""

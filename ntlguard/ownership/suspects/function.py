@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from ntlguard.core.spec import Preprocessing
 from ntlguard.models.evaluation import batch_size
+from ntlguard.models.io.stored import ModuleInMemory
+from ntlguard.models.tensors import saveable
 from ntlguard.ownership.replies import DECLINED, Reply, Responder
 from ntlguard.ownership.suspects.base import Access, Hints, Suspect
 from ntlguard.ownership.suspects.vocabulary import Vocabulary
@@ -30,6 +32,10 @@ class FunctionSuspect(Suspect):
         super().__init__(given, hints)
         said = hints.described()
         self.preprocessing, self.classes = said.preprocessing(), said.classes or hints.classes()
+        if isinstance(given, nn.Module):
+            self.tensors = saveable(ModuleInMemory(given).tensors)
+            self.access |= Access.TENSORS
+            self.has_own_names = True
         self._function, self._vocabulary = given, Vocabulary(self.classes, blank=DECLINED)
 
     def responder(self, preprocessing: Preprocessing) -> Responder:
@@ -37,7 +43,7 @@ class FunctionSuspect(Suspect):
         def reply(batch: Tensor) -> Reply:
             return self._vocabulary.reply(_call(self._function, batch), len(batch), "the suspect")
 
-        return lambda images: Reply.join(list(map(reply, images.split(batch_size(images.shape[-1])))))
+        return lambda images: Reply.join(list(map(reply, images.split(batch_size(images.shape[-2:])))))
 
 
 def _call(function: Function, batch: Tensor) -> Any:

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 from torch import Tensor
 
 from ntlguard.core.errors import InputError
@@ -43,9 +42,9 @@ class OnnxSuspect(Suspect):
 
         def run(batch: Tensor) -> Reply:
             outputs = session.run(batch, preprocessing)
-            # Of several outputs, features among them, take one that has a score for each class.
-            fitting = [one for one in outputs if np.shape(one)[1:2] == (len(self.classes),)]
-            labels, scores = vocabulary.reply((fitting or outputs)[0], session.rows(batch), self.name)
+            if (rows := session.rows(batch)) == 1:  # It may have squeezed the batch away.
+                outputs = [it if isinstance(it, list) or it.shape[:1] == (1,) else it[None] for it in outputs]
+            labels, scores = vocabulary.reply(dict(enumerate(outputs)), rows, self.name)
             return Reply(labels[: len(batch)], None if scores is None else scores[: len(batch)])
 
         return lambda images: Reply.join(list(map(run, session.batches(images, preprocessing))))

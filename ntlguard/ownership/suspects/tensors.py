@@ -18,7 +18,7 @@ class BareTensors(Suspect):
 
     def __init__(self, given: Path, hints: Hints, why: str = "") -> None:
         super().__init__(given, hints)
-        stored = open_stored(given)
+        stored = open_stored(given, hints.flags.weights)
         self.name, self.tensors, self.has_own_names = str(given), stored.tensors, isinstance(stored, OnnxFile)
         self.why = why
 

@@ -1,23 +1,30 @@
 """A suspect's answers, in whatever words it uses, as numbers."""
 
+import math
 import re
-from collections.abc import Iterable, Sequence
-from fractions import Fraction
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from ntlguard.core.errors import InputError
-from ntlguard.data.classes import canonical
+from ntlguard.data.classes import canonical, whole_number
 from ntlguard.ownership.replies import DECLINED, MISSING, Reply
+from ntlguard.ownership.suspects.answers import Answer, Unreadable, read_answer
 
 _DECLINED = {"na", "n/a", "nan", "none", "null", "?"}
 _SPREADSHEET_ERRORS = {"#n/a", "#value!", "#div/0!", "#ref!", "#name?"}
-# Spreadsheets and NumPy write 3 as 3.0, 3,00 or 3.000e+00.
-_NUMBER = re.compile(r"[-+]?\d{1,18}([.,]\d{0,30})?(e[-+]?\d{1,2})?", re.IGNORECASE)
+_CONFIDENCE = r"(?:\d*[.,]\d+(?:e-\d+)?\s*%?|\d+\s*%)"
+_WITH_CONFIDENCE = re.compile(
+    rf"(.+?)\s*(?:[(\[]\s*(?:\w+\s*[=:]\s*)?(?:{_CONFIDENCE}|[01])\s*[)\]]|[\s:=|]\s*{_CONFIDENCE})", re.IGNORECASE
+)
+_NUMBERED = re.compile(r"(?:label|class) (\d{1,6})")
+_LONGEST_LABEL = 300
+# Scores get a column for each word, and a suspect may never repeat one.
+_MOST_NEW_COLUMNS = 1000
+_FORMS = "Have it give a label, a row of scores, or labels with their scores, for each image."
 
 
 class Vocabulary:
@@ -28,58 +35,120 @@ class Vocabulary:
         self._blank = blank
         self._count = len(classes)
         self._exact = {name: number for number, name in enumerate(classes)}
-        self._known: dict[str | int, int] = {_word(name): number for number, name in enumerate(classes)}
+        # ImageNet's names are lists, of which a service may show the first.
+        self._known = {_word(name.partition(",")[0]): number for name, number in self._exact.items()}
+        self._known |= {_word(name): number for name, number in self._exact.items()}
         # With classes named 1, 2 and 3, reading 0 as a place would merge it with 1.
-        self._numbers_are_names = any(isinstance(word, int) for word in self._known)
+        self._numbers_are_names = any(isinstance(_word(name), int) for name in classes)
+        self._new: dict[str | int, int] = {}
+        self._gives_logits = False
+
+    def knows(self, answer: str) -> bool:
+        word = _word(answer)
+        return word in self._known or (isinstance(word, int) and 0 <= word < self._count)
+
+    def bare(self, text: str) -> str:
+        """Without the confidence in 'cat (0.93)' or 'cat: 93%'."""
+        found = None if self.knows(text) else _WITH_CONFIDENCE.fullmatch(text[:_LONGEST_LABEL])
+        return found[1] if found else text
 
     def number(self, answer: object) -> int:
-        text = str(answer).strip()
+        text = self.bare(str(answer).strip())
         if text in self._exact:
             return self._exact[text]
         word = _word(text)
-        if word not in self._known:
-            if word == "":
-                return self._blank
-            if word in _SPREADSHEET_ERRORS:
-                return MISSING
-            if word in _DECLINED or (isinstance(word, int) and word < 0):
-                return DECLINED
-            if isinstance(word, int) and word < self._count and not self._numbers_are_names:
-                return word
-            self._known[word] = self._count + len(self._known)
-        return self._known[word]
+        if word in self._known:
+            return self._known[word]
+        if word == "":
+            return self._blank
+        if word in _SPREADSHEET_ERRORS:
+            return MISSING
+        if word in _DECLINED or (isinstance(word, int) and word < 0):
+            return DECLINED
+        if isinstance(word, int) and word < self._count and not self._numbers_are_names:
+            return word
+        if (numbered := _NUMBERED.fullmatch(str(word))) and int(numbered[1]) < self._count:
+            return int(numbered[1])
+        return self._new.setdefault(word, self._count + len(self._new))
+
+    def read(self, given: Any) -> Answer:
+        """One image's. May be `Unreadable`."""
+        answer = read_answer(given, self._count, self.knows)
+        if _is_score(answer.label) and self._count != 2:
+            raise Unreadable("one score for each image, and no label")
+        return answer
 
     def reply(self, output: Any, count: int, origin: str) -> Reply:
         """What a function or a graph returned for `count` images."""
-        rows = _rows(output, count, origin)
-        if rows.shape[1] > 1:
-            return Reply.of_scores(torch.from_numpy(rows.astype(float)))
-        if any(isinstance(label, float) and label % 1 > 0 for label in rows[:, 0].tolist()):
-            raise InputError(
-                f"{origin}: it gives one score for each image, and no label.",
-                "Test it through a Python function that applies its threshold.",
-            )
-        return Reply(torch.tensor(list(map(self.number, rows[:, 0].tolist()))))
+        rows = self._per_image(output, count)
+        if isinstance(rows, np.ndarray) and rows.ndim > 1 and len(rows) == count:
+            if sum(length > 1 for length in rows.shape[1:]) > 1:
+                raise InputError(f"{origin}: for {count} images it gave a result of shape {rows.shape}.", _FORMS)
+            rows = rows.reshape(count, -1)
+            if rows.dtype.kind == "f" and rows.shape[1] > 1:
+                return Reply.of_scores(torch.from_numpy(rows.astype(float)))
+        if len(rows) != count:
+            raise InputError(f"{origin}: for {count} images it gave {len(rows)} results.", _FORMS)
+        try:
+            return self.reply_of(list(map(self.read, rows)))
+        except Unreadable as what:
+            raise InputError(f"{origin}: it gives {what}.", _FORMS) from None
+
+    def reply_of(self, answers: Sequence[Answer | None]) -> Reply:
+        """None is a query that failed."""
+        single = [it.label for it in answers if it and _is_score(it.label)]
+        self._gives_logits |= any(isinstance(score, float) and not 0 <= score <= 1 for score in single)
+        return Reply.join([self._one(answer) for answer in answers])
+
+    def _one(self, answer: Answer | None) -> Reply:
+        if answer is None:
+            return Reply(torch.tensor([MISSING]))
+        label, row, ranked = answer
+        if row is None and ranked and len(ranked) > 1:
+            numbers = {self.number(name): score for name, score in sorted(ranked, key=lambda pair: pair[1])}
+            width = min(max(self._count, max(numbers) + 1), 2 * self._count + _MOST_NEW_COLUMNS)
+            row = [numbers.get(number, math.nan) for number in range(width)]
+        reply = Reply(torch.tensor([DECLINED])) if row is None else Reply.of_scores(torch.tensor([row]))
+        if isinstance(label, float) and _is_score(label):
+            return Reply(torch.tensor([int(label > (0 if self._gives_logits else 0.5))]))
+        return reply if label is None else reply._replace(labels=torch.tensor([self.number(label)]))
+
+    def _per_image(self, output: Any, count: int) -> Any:
+        """From one output for the whole batch, or from a tuple or a mapping of several."""
+        if isinstance(output, Tensor | np.ndarray):
+            found = np.atleast_1d(_array(output))
+            return found[None] if count == 1 and len(found) > 1 else found  # A batch of one may be squeezed.
+        several = list(output.values()) if isinstance(output, Mapping) else output if isinstance(output, tuple) else []
+        arrays = [_array(it) for it in several if isinstance(it, list) or getattr(it, "ndim", 0) > 0]
+        batched = [it for it in arrays if len(it) == count]
+        # A tuple may also hold a row for each image.
+        are_rows = len(several) == count and all(isinstance(it, list) or it.ndim == 1 for it in arrays)
+        if batched and (isinstance(output, Mapping) or not are_rows):
+            return self._best_output(batched)
+        return list(output) if isinstance(output, Iterable) and not isinstance(output, str | Mapping) else [output]
+
+    def _best_output(self, outputs: list[Any]) -> Any:
+        """The top few with their scores, or else a score for each class, or else labels. Others may be features."""
+        arrays = [it.reshape(len(it), -1) for it in outputs if isinstance(it, np.ndarray)]
+        scores, labels = ([it for it in arrays if (it.dtype.kind == "f") == floats] for floats in (True, False))
+        for values in scores:
+            for names in (it for it in labels if it.shape == values.shape):
+                return list(zip(names.tolist(), values.tolist(), strict=True))
+        fitting = [it for it in scores if it.shape[1] == self._count]
+        single = [it for it in scores if it.shape[1] == 1 and self._count == 2]
+        return [*fitting, *(it for it in outputs if isinstance(it, list)), *labels, *single, *outputs][0]
+
+
+def _array(output: Any) -> Any:
+    if not isinstance(output, Tensor):
+        return output
+    return (output.double() if output.is_floating_point() else output).detach().cpu().numpy()
+
+
+def _is_score(label: object) -> bool:
+    return isinstance(label, float) and not label.is_integer()
 
 
 def _word(text: str) -> str | int:
-    if _NUMBER.fullmatch(text) and (value := Fraction(text.replace(",", "."))).denominator == 1:
-        return value.numerator
-    return canonical(text)
-
-
-def _rows(output: Any, count: int, origin: str) -> NDArray[Any]:
-    """From a label per image, or a row of scores per image."""
-    if isinstance(output, Tensor):
-        output = output.cpu().double().numpy()
-    elif isinstance(output, Iterable) and not isinstance(output, np.ndarray | str):
-        given = [one.tolist() if isinstance(one, Tensor | np.ndarray) else one for one in output]
-        width = next((len(one) for one in given if isinstance(one, list | tuple)), None)
-        output = np.array([[None] * width if one is None and width else one for one in given], object)
-    found = np.asarray(output)
-    if found.ndim == 0 or len(found) != count or sum(length > 1 for length in found.shape[1:]) > 1:
-        raise InputError(
-            f"{origin}: for {count} images it gave a result of shape {found.shape}.",
-            "Have it give a label, or a row of scores, for each image.",
-        )
-    return found.reshape(count, -1)
+    number = whole_number(text)
+    return canonical(text) if number is None else number

@@ -1,6 +1,8 @@
-"""A file or a folder of weights as a suspect."""
+"""A file or a folder of weights as a suspect, or a bare network."""
 
 from pathlib import Path
+
+from torch import nn
 
 from ntlguard.core.spec import Preprocessing
 from ntlguard.models.io.load import load_model
@@ -20,20 +22,18 @@ class WeightsSuspect(Suspect):
     def accepts(cls, given: object) -> bool:
         return isinstance(given, Path)
 
-    def __init__(self, given: Path, hints: Hints) -> None:
+    def __init__(self, given: Path | nn.Module, hints: Hints) -> None:
         super().__init__(given, hints)
         named, owners = hints.flags.backbone, hints.owners
         guess = owners if named is None or architecture_of(named) == owners.backbone else None
-        self._path, self._model = (
-            given,
-            load_model(given, hints.flags, hints.classes, guess=guess, pickles=hints.pickles),
-        )
-        self.name, self.tensors = str(given), tensors_of(self._model.network)
+        stored = open_stored(given, hints.flags.weights)
+        self._model, self._as_stored = load_model(stored, hints.flags, hints.classes, guess=guess), stored.tensors
+        self.name, self.tensors = str(stored.path), tensors_of(self._model.network)
         self.classes, self.preprocessing = self._model.spec.classes, self._model.spec.preprocessing
 
     def responder(self, preprocessing: Preprocessing) -> Responder:
-        return responder_of(self._model.behind(preprocessing), preprocessing.size, self.hints.device)
+        return responder_of(self._model.behind(preprocessing), preprocessing.shape, self.hints.device)
 
     def has_digest(self, digest: str) -> bool | None:
         """`mark` claims the tensors as the file holds them, which may be in half precision or under other names."""
-        return super().has_digest(digest) or tensor_digest(open_stored(self._path).tensors) == digest
+        return super().has_digest(digest) or tensor_digest(self._as_stored) == digest

@@ -1,18 +1,17 @@
 """Everything about `mark` that can be checked before it starts."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from torch import nn
 
 from ntlguard.core.errors import InputError
-from ntlguard.core.files import PathLike, require_free
-from ntlguard.core.limits import MAX_SIZE, MIN_SIZE
+from ntlguard.core.files import PathLike, require_free, require_own_folder
 from ntlguard.core.spec import ModelSpec
 from ntlguard.keys.claim import MAX_OWNER_LENGTH
-from ntlguard.keys.key import DEFAULT_PATCH, Key, new_key, read_ownership_key
+from ntlguard.keys.key import DEFAULT_PATCH, Key, new_key
 from ntlguard.models.description import Description
 from ntlguard.models.io.stored import StoredModel
 from ntlguard.models.io.weights import require_finite
@@ -20,14 +19,16 @@ from ntlguard.ownership.evidence.weights import weigh
 from ntlguard.ownership.holdings import Holding
 from ntlguard.ownership.marking.budget import MAX_BUDGET
 from ntlguard.ownership.marking.layers import FEWEST_WEIGHTS, layers_to_mark
+from ntlguard.pipeline.request import given_or_kept
 from ntlguard.workspace.folder import Workspace
 
 _USUAL_SIZE = 32
+_LEARNT = ("weight", "bias", "running_mean", "running_var")
 
 
 @dataclass(frozen=True, kw_only=True)
 class MarkRequest:
-    model: Path
+    model: Path | nn.Module
     data: PathLike | None
     key: Path | None
     lock_key: Path | None
@@ -37,6 +38,8 @@ class MarkRequest:
     described: Description
     device: torch.device
     force: bool
+    must_run: bool
+    """Whether it is an error, and no warning, if it cannot run on `data`."""
 
 
 def check_flags(request: MarkRequest) -> None:
@@ -51,8 +54,6 @@ def check_flags(request: MarkRequest) -> None:
         raise InputError(f"{flag}: it applies only with --data.", "Add some images of the model's domain, or drop it.")
     if owner is not None and not (owner.strip() and owner.isprintable() and len(owner) <= MAX_OWNER_LENGTH):
         raise InputError("--owner: this is no name.", f"Give one line of up to {MAX_OWNER_LENGTH} characters.")
-    if not os.path.exists(request.model):
-        raise InputError(f"{request.model}: no such file or folder.", "Check the path.")
 
 
 def output_of(request: MarkRequest, stored: StoredModel) -> Workspace:
@@ -64,10 +65,10 @@ def output_of(request: MarkRequest, stored: StoredModel) -> Workspace:
             f"Give a name that ends in {stored.suffixes[0]}.",
         )
     targets = stored.targets(out)
-    if out.resolve() == request.model.resolve() or any(map(_same_files(stored.targets(request.model)), targets)):
+    if out.resolve() == stored.path.resolve() or any(map(_same_files(stored.targets(stored.path)), targets)):
         raise InputError(f"--out {out}: this is the model itself, which is never changed.", "Choose another name.")
     if not stored.suffixes:
-        _require_own_folder(out, targets)
+        require_own_folder(out, targets)
     for file in (*targets, Workspace(out).claim):
         require_free(file, "--out", force=request.force)
     return Workspace(out)
@@ -77,38 +78,22 @@ def _same_files(inputs: list[Path]) -> Callable[[Path], bool]:
     return lambda target: target.exists() and any(it.exists() and target.samefile(it) for it in inputs)
 
 
-def _require_own_folder(out: Path, targets: list[Path]) -> None:
-    if out.name in ("", "..") or (os.path.lexists(out) and not out.is_dir()):
-        raise InputError(f"--out {out}: a folder is marked into a new folder.", "Choose another name.")
-    if others := sorted(it.name for it in out.glob("*") if it not in targets and not it.name.startswith(".")):
-        raise InputError(
-            f"--out {out}: this folder holds other files, such as {others[0]}, which would ship with the model.",
-            "Give a new or empty folder.",
-        )
-
-
 def key_for(request: MarkRequest, workspace: Workspace, spec: ModelSpec | None) -> Key:
     """The one that was given, or that the output's folder holds, or else a new one."""
-    kept = None
-    if os.path.lexists(workspace.key):
-        kept = read_ownership_key(workspace.key, "Keys are never overwritten, so choose another --out.")
-    key = kept
-    if request.key:
-        key = read_ownership_key(request.key, "Licensees hold it too. Give it as --lock-key, and drop --key.")
-    if kept and key != kept:
-        raise InputError(
-            f"--key {request.key}: {workspace.key} holds a different key, and keys are never overwritten.",
-            "Choose another --out.",
-        )
+    key = given_or_kept(
+        request.key, workspace, "ownership", "Licensees hold it too. Give it as --lock-key, and drop --key."
+    )
     if key and key.pattern != "keyed":
         raise InputError(f"{request.key or workspace.key}: this is a key of the public grid.", "Mark with a new key.")
-    size = min(max(spec.preprocessing.size, MIN_SIZE), MAX_SIZE) if spec else _USUAL_SIZE
+    size = spec.preprocessing.size if spec else _USUAL_SIZE
     return key or new_key(purpose="ownership", pattern="keyed", patch=DEFAULT_PATCH, size=size)
 
 
 def layers_of(stored: StoredModel, head: str | None) -> tuple[str, ...]:
     names = layers_to_mark(stored.tensors, head)
-    require_finite(stored.path, {name: it for name, it in stored.tensors.items() if name in names or (it != it).any()})
+    # A mask may hold infinities, and a metric that has seen nothing yet is NaN.
+    suspicious = (name for name, it in stored.tensors.items() if name.endswith(_LEARNT) and (it != it).any())
+    require_finite(stored.path, {name: stored.tensors[name] for name in (*names, *suspicious)})
     count = sum(int(stored.tensors[name].count_nonzero()) for name in names)
     if count >= FEWEST_WEIGHTS:
         return names

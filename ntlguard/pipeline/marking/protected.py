@@ -83,6 +83,7 @@ def find_protection(model: Path, digest: str, near: Iterable[Workspace], lock_ke
         protection = PROTECTIONS.get(record.task)
         method = protection.methods.get(record.settings.method) if protection else None
         if protection and protection.kind is not Kind.NONE and (method is None or method.protects):
-            path = lock_key if lock_key and protection is Lock else home.key
-            return Protected(protection, read_key(path) if protection.purpose else None, path, record)
+            if lock_key and protection is Lock:
+                return Protected(Lock, read_authorization_key(lock_key), lock_key, record)
+            return Protected(protection, read_key(home.key) if protection.purpose else None, home.key, record)
     return Protected(Lock, read_authorization_key(lock_key), lock_key) if lock_key else None

@@ -6,16 +6,19 @@ from dataclasses import replace
 
 from ntlguard.core.errors import InputError, NtlguardError
 from ntlguard.core.files import write_together
+from ntlguard.core.framing import as_shape
 from ntlguard.core.kinds import Kind
 from ntlguard.core.progress import note
 from ntlguard.data.dataset import Dataset
 from ntlguard.data.folder import Folder
 from ntlguard.data.framing import framed
 from ntlguard.data.lookup import load_with_any_labels
-from ntlguard.keys.claim import claim_bytes, make_claim, read_claim
+from ntlguard.keys.claim import claim_bytes, make_claim
 from ntlguard.keys.key import Key
 from ntlguard.keys.patterns import stamp_patch
+from ntlguard.models.code import OWN_CODE
 from ntlguard.models.description import Description
+from ntlguard.models.io.file import own_spec
 from ntlguard.models.io.stored import OnnxFile, StoredModel, open_stored
 from ntlguard.models.runners import OnnxRunner, Runner
 from ntlguard.models.tensors import tensor_digest
@@ -27,9 +30,9 @@ from ntlguard.ownership.marking.sample import MOST_IMAGES, Sample, images_to_kee
 from ntlguard.ownership.reference import About, Reference
 from ntlguard.pipeline.marking.plan import MarkRequest, check_flags, key_for, layers_of, output_of, require_unmarked
 from ntlguard.pipeline.marking.protected import Protected, find_protection
-from ntlguard.pipeline.marking.subject import fitted, open_runner, own_spec
+from ntlguard.pipeline.marking.subject import fitted, open_runner
 from ntlguard.pipeline.marking.trained import doubts_about_cost
-from ntlguard.pipeline.outputs import keep_key
+from ntlguard.pipeline.outputs import keep_earlier_claim, keep_key
 from ntlguard.results.marking import MarkResult
 from ntlguard.results.training import Check
 from ntlguard.workspace.folder import Workspace
@@ -41,17 +44,17 @@ _UNMEASURED = "The cost is unmeasured, so the strength is cautious. With --data 
 def run_marking(request: MarkRequest) -> MarkResult:
     started = time.monotonic()
     check_flags(request)
-    stored = open_stored(request.model)
+    stored = open_stored(request.model, request.described.weights)
     workspace, digest = output_of(request, stored), tensor_digest(stored.tensors)
     key_for(request, workspace, None)  # A slip in --key should not wait for a download.
-    homes = homes_near(request.key or workspace.key, workspace, Workspace(request.model))
-    protected = find_protection(request.model, digest, homes, request.lock_key)
+    homes = homes_near(request.key or workspace.key, workspace, Workspace(stored.path))
+    protected = find_protection(stored.path, digest, homes, request.lock_key)
     found = None if request.data is None else load_with_any_labels(request.data, "--data")
     runner, warnings = _runner(request, stored, found, protected)
     spec = runner.spec if runner else own_spec(stored)
     head = runner.head if runner else stored.graph.head if isinstance(stored, OnnxFile) else None
     about = About(marked=layers_of(stored, head), spec=spec)
-    stored.require_writable(about.marked, workspace.model)
+    warnings += stored.require_writable(about.marked, workspace.model)
     key = key_for(request, workspace, spec)
     holdings = holdings_of(key, homes)
     require_unmarked(stored, digest, key, holdings)
@@ -65,7 +68,7 @@ def run_marking(request: MarkRequest) -> MarkResult:
         source = _recorded_source(protected, runner)
         if source and spec and has_patches:
             about = about.model_copy(update={"labelled": True})
-            kept = images_to_keep(source, spec.preprocessing.size)
+            kept = images_to_keep(source, spec.preprocessing.shape)
             reference = Reference(about=about, tensors=stored.tensors, images=kept, data=source.name)
         marking = mark_blindly(reference, key, "The model cannot be run." if found else _NO_DATA)
         warnings.append(_UNMEASURED)
@@ -81,8 +84,7 @@ def run_marking(request: MarkRequest) -> MarkResult:
         output_of(request, stored)  # Checked again under the lock.
         # The private folder comes first, so that no marked model ever exists without its key and its reference.
         keep_key(workspace, key)
-        with suppress(InputError):  # There is no earlier claim.
-            keep_claim(workspace, read_claim(workspace.claim))
+        keep_earlier_claim(workspace)
         keep_claim(workspace, claim, marking.reference)
         write_together({**stored.files(marking.changes, workspace.model), workspace.claim: claim_bytes(claim)}, {})
     return MarkResult(
@@ -108,15 +110,16 @@ def _runner(
     request: MarkRequest, stored: StoredModel, data: Dataset | Folder | None, protected: Protected | None
 ) -> tuple[Runner | None, list[str]]:
     """None where there is no need to run the model, or no way. Flags that describe it wrongly are an error."""
-    described = request.described != Description()
+    described = replace(request.described, weights=None) != Description()
     if not (data or protected or described):
         return None, []
     try:
         return open_runner(stored, request.described, data, request.device), []
     except InputError as error:
-        if described or request.budget or request.lock_key or own_spec(stored):
+        is_own = (own := own_spec(stored)) and (data or own.architecture != OWN_CODE)
+        if described or request.budget or request.lock_key or is_own or request.must_run:
             raise
-        return None, [f"--data is not used, since the model cannot be run. {error}"]
+        return None, [f"{'--data is not used, since the' if data else 'The'} model cannot be run. {error}"]
 
 
 def _with_data(
@@ -131,11 +134,11 @@ def _with_data(
     """The marking, and the data to check its protection on: if possible the run's own, with its held-out images."""
     spec, budget, stamp = runner.spec, request.budget or DEFAULT_BUDGET, None
     if protected and protected.key and protected.protection.kind is Kind.LOCK:
-        if protected.key.size != spec.preprocessing.size:
+        if as_shape(protected.key.size) != spec.preprocessing.shape:
             raise InputError(f"{protected.key_path}: this is the key of another model's lock.", "Give the right one.")
         stamp = stamp_patch(protected.key)
     data = framed(found, spec.preprocessing, most_training=MOST_IMAGES if isinstance(found, Folder) else None)
-    sample, labelled, doubts = fitted(Sample.of(data, spec.preprocessing.size, budget, stamp), data, runner)
+    sample, labelled, doubts = fitted(Sample.of(data, spec.preprocessing.shape, budget, stamp), data, runner)
     note(f"Finding the strength on {len(sample.choosing):,} images of {data.name}.")
     reference = Reference(
         about=reference.about.model_copy(update={"labelled": labelled}),

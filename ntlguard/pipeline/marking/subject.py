@@ -11,44 +11,34 @@ from ntlguard.data.dataset import NO_CLASSES, Dataset
 from ntlguard.data.folder import Folder
 from ntlguard.data.pixels import Labelled
 from ntlguard.models.description import Description
-from ntlguard.models.io.file import METADATA_KEY, spec_from
-from ntlguard.models.io.load import load_model
+from ntlguard.models.io.file import own_spec
+from ntlguard.models.io.load import class_names, load_model
 from ntlguard.models.io.onnx_session import OnnxSession
 from ntlguard.models.io.stored import OnnxFile, StoredModel
-from ntlguard.models.metrics import Scored, chance, read_by_use
+from ntlguard.models.metrics import Scored, accuracy, chance, read_by_use
 from ntlguard.models.runners import ONNX, OnnxRunner, Runner, TorchRunner
-from ntlguard.ownership.marking.layers import likeliest_head
 from ntlguard.ownership.marking.sample import Sample
 
 _ONE_ANSWER = 0.98
 _ENOUGH_TO_TELL = 20
 
 
-def own_spec(stored: StoredModel) -> ModelSpec | None:
-    return spec_from(stored.metadata[METADATA_KEY], stored.path) if METADATA_KEY in stored.metadata else None
-
-
 def open_runner(stored: StoredModel, flags: Description, data: Dataset | Folder | None, device: torch.device) -> Runner:
-    """Classes that nobody names are the data's if they are as many, and otherwise numbered."""
-
-    def classes(head: str | None) -> tuple[str, ...]:
-        count = len(stored.tensors[head]) if head else None
-        return data.classes if data and count in (None, len(data.classes)) else tuple(map(str, range(count or 0)))
+    def classes() -> tuple[str, ...]:
+        return data.classes if data else ()
 
     if not isinstance(stored, OnnxFile):
-        spec = load_model(stored.path, flags, lambda: classes(likeliest_head(stored.tensors)), pickles=True).spec
-        return TorchRunner(spec, stored.tensors, device)
+        return TorchRunner(load_model(stored, flags, classes, data=data), stored.tensors, device)
     session, own, head = OnnxSession(stored.path), own_spec(stored), stored.graph.head
-    said = flags.over(Description.of(own) if own else Description(size=session.height or session.width))
-    if head is None or len(stored.tensors[head]) < 2:
+    fixed = (session.height, session.width) if session.height and session.width else session.height or session.width
+    said = flags.over(Description.of(own) if own else Description(size=fixed))
+    if head is None:
         raise InputError(f"{stored.path}: it has no last layer with a score for each class.", "Mark it without --data.")
     if said.size is None:
         raise InputError(
             f"{stored.path}: its graph takes images of any size.", "Give the one that it expects as --size."
         )
-    names = said.classes or classes(head)
-    if len(names) != len(stored.tensors[head]):
-        raise InputError(f"{stored.path}: its head has {len(stored.tensors[head]):,} classes.", "Correct --classes.")
+    names = class_names(len(stored.tensors[head]), said.classes, classes, stored.path, "--classes has")
     try:
         spec = ModelSpec(architecture=ONNX, classes=names, preprocessing=said.preprocessing())
     except ValueError:
@@ -58,13 +48,13 @@ def open_runner(stored: StoredModel, flags: Description, data: Dataset | Folder 
 
 def fitted(sample: Sample, data: Dataset, runner: Runner) -> tuple[Sample, bool, list[str]]:
     """The sample with the model's own labels, whether those are true ones, and warnings. Refuses data that misfits."""
-    kept, classes = sample.kept, runner.spec.classes
-    answers = runner.with_changes({})(sample.stamped(kept.images.expand(-1, 3, -1, -1))).logits.argmax(1)
-    labels = torch.from_numpy(positions(data.classes, classes))[kept.labels]
+    kept, classes, outputs = sample.kept, runner.spec.classes, sample.run_kept(runner)
+    answers, labels = outputs.logits.argmax(1), torch.from_numpy(positions(data.classes, classes))[kept.labels]
     labelled = data.classes != NO_CLASSES and bool((labels != NO_MATCH).all()) and len(labels.unique()) > 1
     misfit = f"--data {data.name}: it does not fit the model, which"
     check = "Give varied images of the model's own domain, and check --size, --mean and --std."
-    if len(kept) >= _ENOUGH_TO_TELL and chance(answers) >= _ONE_ANSWER:
+    is_one_class = len(data.classes) == 1 and accuracy(answers, labels) >= _ONE_ANSWER
+    if len(kept) >= _ENOUGH_TO_TELL and chance(answers) >= _ONE_ANSWER and not is_one_class:
         raise InputError(
             f"{misfit} gives nearly every image one answer.", f"{check} A locked model needs --lock-key as well."
         )
@@ -72,13 +62,18 @@ def fitted(sample: Sample, data: Dataset, runner: Runner) -> tuple[Sample, bool,
     if scored and len(kept) >= _ENOUGH_TO_TELL and not scored.does_the_task and not _renumbered(scored):
         raise InputError(f"{misfit} gets only {scored.accuracy:.1%} of it right.", check)
     warnings = []
-    if len(data.classes) > 1 and not classes[0].isdecimal() and bool((labels == NO_MATCH).all()):
+    is_renamed = len(data.classes) == len(classes) and Scored(answers, kept.labels).does_the_task
+    if len(data.classes) > 1 and not classes[0].isdecimal() and bool((labels == NO_MATCH).all()) and not is_renamed:
         warnings.append(
             f"The classes of {data.name} ({listing(data.classes)}) are not the model's ({listing(classes)}). "
             "The cost that was measured holds only for images like these."
         )
     labelled = bool(scored and scored.does_the_task)
-    return replace(sample, kept=Labelled(kept.images, labels if labelled else answers)), labelled, warnings
+    return (
+        replace(sample, kept=Labelled(kept.images, labels if labelled else answers), kept_outputs=outputs),
+        labelled,
+        warnings,
+    )
 
 
 def _renumbered(scored: Scored) -> bool:

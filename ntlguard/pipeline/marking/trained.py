@@ -1,5 +1,6 @@
 """The noise on a model that `train --patch` has just trained."""
 
+import copy
 from dataclasses import replace
 
 from ntlguard.core.progress import note
@@ -22,7 +23,7 @@ def add_noise(model: Classifier, plan: Plan, runtime: Runtime) -> tuple[Marking 
     assert plan.key is not None
     key, data, device = plan.key, plan.source, runtime.device
     tensors = tensors_of(model.network)
-    runner = TorchRunner(model.spec, tensors, device)
+    runner = TorchRunner(copy.deepcopy(model), tensors, device)
     marked = layers_to_mark(tensors, runner.head)
     if sum(tensors[name].numel() for name in marked) < FEWEST_WEIGHTS:
         return None, ["The model has too few weights for the weights and scores evidence."]
@@ -32,7 +33,7 @@ def add_noise(model: Classifier, plan: Plan, runtime: Runtime) -> tuple[Marking 
         few = replace(plan, domains=[replace(data, train=data.train.sample(MOST_IMAGES), test=data.test.sample(1))])
         blocked = plan.protection(few, runtime).blocked_sample()
     sample = replace(Sample.of(data, model.spec.preprocessing.size, DEFAULT_BUDGET), blocked=blocked)
-    about = About(marked=marked, spec=model.spec, labelled=True)
+    about = About(marked=marked, spec=model.spec, labelled=not data.stand_ins)
     marking = mark_within(
         Reference(about=about, tensors=tensors, images=sample.kept, data=data.name), key, runner, sample, DEFAULT_BUDGET
     )
