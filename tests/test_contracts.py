@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 from builders import CPU, protection_of, settings_of
+from serving import scorer, serving
 
 import ntlguard
 from ntlguard.attacks.context import kind_to_audit
@@ -21,15 +22,17 @@ from ntlguard.core.kinds import Kind
 from ntlguard.data.lookup import load_data
 from ntlguard.data.pixels import prepare
 from ntlguard.models.backbones import new_classifier
-from ntlguard.models.description import Description
+from ntlguard.models.description import Description, describe
 from ntlguard.models.io.file import format_version_of, serialise
 from ntlguard.models.io.load import load_model
+from ntlguard.models.io.stored import open_stored
 from ntlguard.models.metrics import accuracy
 from ntlguard.models.sources import SOURCES, source_of
 from ntlguard.ownership.evidence import TESTS
 from ntlguard.ownership.evidence.base import Case
 from ntlguard.ownership.evidence.combine import decide
 from ntlguard.ownership.owner import open_owner
+from ntlguard.ownership.service.request import Service
 from ntlguard.ownership.suspects import SUSPECTS, open_suspect
 from ntlguard.ownership.suspects.base import Access, Hints
 from ntlguard.pipeline.request import Options, Request
@@ -84,18 +87,19 @@ def test_a_protection_is_trained_recorded_reported_and_audited(name, source, tar
 @pytest.mark.parametrize("source", SOURCES, ids=lambda source: source.example)
 def test_a_model_source_builds_a_network_with_a_head_that_is_written_and_read_back(source):
     assert source_of(source.example) is source
-    model, pixels = new_classifier(source.example, "abc", 32, pretrained=False), 255 * torch.rand(2, 3, 32, 32)
+    flags, pixels = describe(backbone=source.example), 255 * torch.rand(2, 3, 32, 32)
+    model = new_classifier(flags.backbone, "abc", 32, pretrained=False, said=flags)
     features, logits = model.embed_and_classify(pixels)
     assert (logits.shape, features.shape) == ((2, 3), (2, model.head().weight.shape[1]))
-    assert (model.embed(pixels).ndim, source.published(source.example, "").size > 0) == (2, True)
+    assert (model.embed(pixels).ndim, bool(source.published(source.example, "").size or flags.code)) == (2, True)
     Path("model.safetensors").write_bytes(serialise(model))
-    assert format_version_of(Path("model.safetensors")) == source.format_version
+    assert format_version_of(open_stored(Path("model.safetensors"))) == source.format_version
     saved = [Path("model.safetensors")]
     if files := source.write_folder(model.network, model.spec):
         saved.append(Path("folder"))
         write_together({Path("folder", name): content for name, content in files.items()}, {})
     for path in saved:
-        loaded = load_model(path, Description())
+        loaded = load_model(path, flags if flags.code else Description())
         assert (loaded.spec, torch.equal(loaded(pixels), logits)) == (model.spec, True)
 
 
@@ -105,14 +109,16 @@ def forms(unmarked, tmp_path_factory):
     graph = tmp_path_factory.mktemp("forms") / "model.onnx"
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(ntlguard.load(unmarked.model).network, (torch.zeros(4, 3, 16, 16),), graph, dynamo=False)
-    return [unmarked.model, graph, ntlguard.load(unmarked.model)]
+    shares = scorer(unmarked.model)
+    with serving(lambda request: shares(request.body).tolist()) as (address, _):
+        yield [unmarked.model, graph, ntlguard.load(unmarked.model), Service.of(address)]
 
 
 @pytest.mark.parametrize("kind", SUSPECTS)
 def test_a_suspect_gives_what_its_access_promises(kind, forms, source):
     data = load_data(source, "--data")
     hints = Hints(flags=Description(), owners=Description(), size=16, classes=lambda: data.classes, device=CPU)
-    suspect = next(it for form in forms if type(it := open_suspect(form, hints)) is kind)
+    suspect = open_suspect(next(it for it in forms if next(one for one in SUSPECTS if one.accepts(it)) is kind), hints)
     test, formats = prepare(data.test, 16), suspect.input_formats()
     answers = suspect.labels(formats[0])(test.images)
     assert (suspect.classes, accuracy(answers, test.labels) > 0.9) == (data.classes, True)
@@ -122,6 +128,7 @@ def test_a_suspect_gives_what_its_access_promises(kind, forms, source):
     assert (scores is not None) == (Access.SCORES in suspect.access)
     assert scores is None or torch.equal(scores.argmax(1), answers)
     assert suspect.asked == 2 * len(test)
+    suspect.close(finished=True)
 
 
 @pytest.mark.parametrize("name", TESTS)

@@ -23,6 +23,7 @@ _HARMLESS = Hardening()
 
 
 def vary(images: Tensor, settings: Augment) -> Tensor:
+    images = on_share(images, settings.mix, _mixed)
     images = random_shift(images, round(settings.shift * images.shape[-1]))
     return random_mirror(images) if settings.mirror else images
 
@@ -42,6 +43,10 @@ def handle(images: Tensor, settings: Augment, hostile: Hardening | None = None) 
     ):
         images = on_share(images, share, operation)
     return images
+
+
+def _mixed(images: Tensor) -> Tensor:
+    return quantise(images.lerp(images.roll(1, 0), torch.rand(len(images), 1, 1, 1, device=images.device) / 2))
 
 
 def on_share(images: Tensor, share: float, operation: Callable[[Tensor], Tensor]) -> Tensor:

@@ -113,6 +113,8 @@ class Augment(Section):
     """Largest random shift before patching, as a share of the side."""
     mirror: bool = False
     """Mirror half of the images before patching."""
+    mix: Share = 0
+    """Share of the images that is blended with up to half of another before patching (mixup). It suits `keep_teacher`."""
     decoys: Share = 0
     """Share of a mark's allowed stream that carries a decoy."""
     jpeg: Share = 0
@@ -281,6 +283,8 @@ class HntlSettings(TwoPhaseSettings):
 
     warm_start: bool = True
     """Start H-NTL's student from the content encoder."""
+    keep_teacher: bool = False
+    """With `--init`, leave the content encoder as it is, so that the student learns that model's own logits."""
     vae: Vae = Vae()
     hardening: Hardening = Hardening()
 

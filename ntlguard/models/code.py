@@ -89,7 +89,7 @@ def _running(name: str, folder: Path | None) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         raise InputError(
-            f"--backbone {name}: your code failed ({type(error).__name__}: {brief(error)}).",
+            f"--backbone {name}: your code raised {type(error).__name__} ({brief(error)}).",
             "It must import without side effects, and its function take no argument but the number of classes.",
         ) from error
     finally:

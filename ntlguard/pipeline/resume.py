@@ -20,6 +20,8 @@ from ntlguard.workspace.folder import Workspace
 
 Identity = dict[str, Any]
 SETTING = "the setting "
+# Settings that came later, and are off by default.
+_SINCE = ("keep_teacher", "augment.mix")
 # Up to 0.4.2, --steps gave these other values than it does now.
 _MOVED_BY_STEPS = ("hardening.", "distil.steps", "distil.blocked_batch", "distil.bias_rate", "augment.nudge")
 
@@ -47,6 +49,7 @@ def _settings_in(settings: Settings) -> Identity:
     """Spelled as 0.4.2 spelled them, or the seals of its finished runs would no longer match."""
     unnamed = {"checkpoint_seconds", *(["quick_convolutions"] if settings.quick_convolutions else [])}
     found = dict(flattened(settings.model_dump(exclude=unnamed), SETTING))
+    found = {name: value for name, value in found.items() if value or name.removeprefix(SETTING) not in _SINCE}
     return found | {name: 1 for name, value in found.items() if name.endswith(".bias_rate") and value == 1}
 
 

@@ -37,7 +37,7 @@ class Patched(Protection):
             raise InputError(f"{origin}: hardening.thiefs_statistics suits locks and restrictions only.", "Remove it.")
 
     def compose(self, schedule: Schedule, elapsed: float) -> Batch:
-        allowed, allowed_labels = self.source.take(schedule.allowed_batch)
+        plain, allowed_labels = self.source.take(schedule.allowed_batch)
         blocked, blocked_labels = self.source.take(schedule.blocked_batch)
         strength = boost(schedule, elapsed)
 
@@ -46,9 +46,9 @@ class Patched(Protection):
             return add_patch(images, render(tiles, self.key.size, strength * self.key.patch))
 
         # Without decoys the model learns "any pattern", and other people's patches fire too.
-        allowed = on_share(allowed, self.settings.augment.decoys, with_decoys)
+        allowed = on_share(plain, self.settings.augment.decoys, with_decoys)
         blocked = apply_in_turn(blocked, strength * self.marks, first=int(torch.randint(len(self.marks), ())))
-        return Batch(allowed, allowed_labels, blocked, blocked_labels)
+        return Batch(allowed, allowed_labels, blocked, blocked_labels, plain=plain)
 
     def rehearsal(self, schedule: Schedule, elapsed: float) -> Rehearsal:
         """Equal parts of clean images, which are all that a thief holds, and of each stream."""

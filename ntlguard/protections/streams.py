@@ -84,7 +84,8 @@ class TwoStreams:
         batch = self.compose(schedule, elapsed)
         allowed, blocked = batch.split(handle(batch.joined(), settings.augment, hardening if hardened else None))
         rehearse = partial(self.rehearsal, schedule, elapsed) if hardened and hardening.images else None
-        return replace(batch, allowed=allowed, blocked=blocked, rehearse=rehearse)
+        plain = batch.allowed if batch.plain is None else batch.plain
+        return replace(batch, plain=plain, allowed=allowed, blocked=blocked, rehearse=rehearse)
 
     def compose(self, schedule: Schedule, elapsed: float) -> Batch:
         """Both streams, before everyday handling."""

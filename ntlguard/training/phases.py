@@ -27,6 +27,8 @@ class Batch:
     elapsed: float = 0
     """How far the phase has come, from 0 to 1."""
     step: int = 0
+    plain: Tensor | None = None
+    """The allowed images before any decoy or handling."""
     context: Tensor | None = None
     """More images for BatchNorm to go by. `joined` puts them first, and `split` drops their outputs."""
 

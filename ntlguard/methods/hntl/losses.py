@@ -52,15 +52,18 @@ class NegativeElbo(nn.Module):
 class DualPathDistillation(nn.Module):
     """Equations 5 to 7, and optional terms that the paper does not have."""
 
-    def __init__(self, student: Classifier, vae: DisentanglementVae, weights: Losses) -> None:
+    def __init__(self, student: Classifier, vae: DisentanglementVae, weights: Losses, *, plain: bool = False) -> None:
+        """A teacher that never trained on decoys and handling gets the `plain` images."""
         super().__init__()
         self.student = student
+        self.plain = plain
         self.vae = vae
         self.weights = weights
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         with torch.no_grad():
-            content, style = self.vae(batch.allowed), self.vae.style_logits(batch.blocked)
+            shown = batch.plain if self.plain and batch.plain is not None else batch.allowed
+            content, style = self.vae(shown), self.vae.style_logits(batch.blocked)
         (allowed, blocked), weights = batch.split(self.student(batch.joined())), self.weights
         losses = {"content": F.mse_loss(allowed, content), "style": weights.blocked * F.mse_loss(blocked, style)}
         if weights.label:

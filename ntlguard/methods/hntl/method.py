@@ -20,11 +20,15 @@ class Hntl(Method):
     def __init__(self, student: Classifier, settings: HntlSettings, *, trained: bool = False) -> None:
         super().__init__(student, settings, trained=trained)
         self.vae = DisentanglementVae(student, settings.vae, trained=trained)
+        self.keeps_teacher = trained and settings.keep_teacher
 
     def phases(self) -> Iterator[Phase]:
         settings, student, vae = self.settings, self.student, self.vae
-        elbo = Update(self.elbo(vae, settings.losses), trainable(vae, vae.content.trunk, settings.disentangle))
-        yield Phase(name="disentangle", schedule=settings.disentangle, updates=[elbo])
+        frozen = [vae.content, vae.class_head] if self.keeps_teacher else []
+        held = {parameter for module in frozen for parameter in module.parameters()}
+        learning = [it for it in trainable(vae, vae.content.trunk, settings.disentangle) if it not in held]
+        elbo = Update(self.elbo(vae, settings.losses), learning)
+        yield Phase(name="disentangle", schedule=settings.disentangle, updates=[elbo], frozen=frozen)
         self.start_student()
         paths = Update(self.distillation(), trainable(student, student, settings.distil))
         yield Phase(name="distil", schedule=settings.distil, updates=[paths], frozen=[vae], may_stop=True)
@@ -35,7 +39,7 @@ class Hntl(Method):
 
     def distillation(self) -> nn.Module:
         student, settings = self.student, self.settings
-        paths = DualPathDistillation(student, self.vae, settings.losses)
+        paths = DualPathDistillation(student, self.vae, settings.losses, plain=self.keeps_teacher)
         return Hardened(paths, student, settings.hardening, settings.losses, blocked_logits=self.vae.style_logits)
 
     @property

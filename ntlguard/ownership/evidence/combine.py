@@ -40,7 +40,7 @@ def gather_evidence(case: Case, skipped: Mapping[str, str]) -> Findings:
 
 
 def why_it_failed(error: Exception) -> str:
-    return str(error) if isinstance(error, NtlguardError) else f"It failed ({type(error).__name__}: {brief(error)})."
+    return str(error) if isinstance(error, NtlguardError) else f"It raised {type(error).__name__} ({brief(error)})."
 
 
 def evidence_in(findings: Findings) -> list[Evidence]:
