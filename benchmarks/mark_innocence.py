@@ -67,7 +67,9 @@ def innocence(subject: Subject, folder: Path) -> None:
     suspects, owned = [subject.load(subject.original), *innocents(subject, folder)], Counter()
     for model in suspects:
         as_file = ntlguard.verify(saved(model, folder / "x.safetensors"), key=made.key, evidence="weights")
-        served = ntlguard.verify(Service(model), key=made.key, max_queries=2000 if subject.is_compact else 300)
+        served = ntlguard.verify(
+            Service(model), key=made.key, evidence="scores", max_queries=2000 if subject.is_compact else 300
+        )
         owned.update(weights=as_file.verdict == "owned", scores=served.verdict == "owned")
     each, found = [directions(model, reference, probes) for model in suspects], {"weights": [], "scores": []}
     for _ in range(300 if subject.is_compact else 100):

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 from results import markdown, read
 
-from ntlguard.config.presets import DataKind, Presets
+from ntlguard.config.presets import KEPT, SHARED, SMALL, DataKind, Presets
 from ntlguard.config.recipes import flattened, load_recipe
 from ntlguard.config.settings import Schedule, Section, Settings
 from ntlguard.protections import PROTECTIONS
@@ -77,6 +77,16 @@ def presets(protection: str | None, recipe: str) -> str:
     return markdown(["Setting", *columns], rows) if names else ""
 
 
+def extras() -> str:
+    shared = dict(flattened(SHARED.extras[KEPT]))
+    small = dict(flattened(PROTECTIONS["keyed"].presets.extras[SMALL]))
+    rows = (
+        [f"`{name}`", *(spelled(it[name]) if name in it else "" for it in (shared, small))]
+        for name in sorted(shared | small)
+    )
+    return markdown(["Setting", f"+{KEPT}", f"+{SMALL}, for a mark"], rows)
+
+
 def render(page: str) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(HERE / "templates"),
@@ -84,7 +94,7 @@ def render(page: str) -> str:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    helpers = {it.__name__: it for it in (table, settings_in, sections, schedules, presets)}
+    helpers = {it.__name__: it for it in (table, settings_in, sections, schedules, presets, extras)}
     body = environment.get_template(page).render(**helpers, defaults=Settings(), protections=PROTECTIONS)
     return f"<!-- Written by benchmarks/pages.py. Edit benchmarks/templates/{page}, and run that script. -->\n{body}"
 

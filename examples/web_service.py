@@ -58,9 +58,9 @@ def serving(answer: Callable[[Image.Image], object], busy: float = 0.05) -> Iter
 
 if __name__ == "__main__":
     run = ntlguard.train("digits", patch=20, steps=700, out="served.safetensors")
-    found = []
+    found = {}
     for gives in (top_three, label_only):
         with serving(gives(ntlguard.load(run.model))) as address:
-            result = ntlguard.verify(address, key=run.key, max_queries=3000)
-        found.append(f"{result.verdict} by {gives.__name__} in {result.requests:,} requests")
-    print(", and ".join(found))
+            found[gives.__name__] = ntlguard.verify(address, key=run.key, max_queries=3000)
+    verdicts = " and ".join(f"{result.verdict} by {name}" for name, result in found.items())
+    print(f"{verdicts}, in {' and '.join(f'{result.requests:,}' for result in found.values())} requests")

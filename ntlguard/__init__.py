@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from ntlguard.results.training import AdaptResult, AuthorizeResult, TrainResult
     from ntlguard.results.verification import ChallengeResult, VerifyResult
 
-__version__ = "0.6.0"
+__version__ = "0.7.0"
 
 __all__ = [
     "AdaptResult",

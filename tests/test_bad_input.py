@@ -163,7 +163,7 @@ def torch_saved(path):
         (torch_saved, "pickle"),
         (lambda path: rewritten(path, lambda bias: bias * torch.nan), "NaN"),
         (lambda path: rewritten(path, lambda bias: bias[:5]), "classifier.bias"),
-        (lambda path: rewritten(path, format_version=3), "Upgrade"),
+        (lambda path: rewritten(path, format_version=4), "Upgrade"),
         (lambda path: rewritten(path, architecture="timm:hf-hub:someone/model"), "timm has no model"),
         (lambda path: safetensors.torch.save(safetensors.torch.load_file(path)), "no ntlguard metadata"),
     ],

@@ -22,6 +22,7 @@ ROOT = Path(__file__).parent.parent
 LAST_LINES = {
     "license_a_model.py": "PyTorch reads 7, and ONNX Runtime reads 7",
     "prove_ownership.py": "owned (p = ",
+    "web_service.py": "owned by top_three and owned by label_only,",
 }
 
 
@@ -42,7 +43,26 @@ def test_the_script_that_restricts(capsys, monkeypatch):
     train = ntlguard.train
     monkeypatch.setattr(ntlguard, "train", lambda source, **flags: train(source, **flags | {"steps": 1}))
     assert last_line("restrict_own_data.py", capsys) == "the restriction failed"
-    assert {path.name for path in ROOT.glob("examples/*.py")} == {*LAST_LINES, "restrict_own_data.py"}
+    assert {path.name for path in ROOT.glob("examples/*.py")} == {
+        *LAST_LINES,
+        "restrict_own_data.py",
+        "transformers_model.py",
+    }
+
+
+def test_the_script_for_transformers(capsys, monkeypatch, seeded_keys):
+    monkeypatch.setattr("sys.argv", ["transformers_model.py"])
+    assert last_line("transformers_model.py", capsys).endswith(
+        "digit 0. The result is owned, and the original no-evidence"
+    )
+
+
+def test_the_walkthrough_for_a_hand_written_network(capsys, monkeypatch, seeded_keys):
+    train = ntlguard.train
+    monkeypatch.setattr(ntlguard, "train", lambda source, **flags: train(source, **flags | {"steps": 900}))
+    monkeypatch.syspath_prepend(ROOT / "examples/own_network")
+    accuracy, _, verdict = last_line("own_network/walkthrough.py", capsys).partition("% accurate, and ")
+    assert (float(accuracy) > 90, verdict) == (True, "owned by its labels")
 
 
 def test_the_owners_own_code_runs_a_marked_model(digits, capsys):

@@ -14,7 +14,7 @@ import ntlguard
 from ntlguard.models.backbones import new_classifier
 from ntlguard.models.classifier import Classifier
 from ntlguard.models.export import FORMATS, onnx
-from ntlguard.models.export.timm import timm_files
+from ntlguard.models.export.folder import folder_files
 from ntlguard.models.io.file import serialise
 
 CLASSES = ["cat", "<b>dog</b>", "猫"]
@@ -61,7 +61,7 @@ def test_the_check_catches_an_export_that_answers_differently(monkeypatch, refus
     def with_other_mean(classifier):
         preprocessing = classifier.spec.preprocessing.model_copy(update={"mean": (0.1, 0.1, 0.1)})
         spec = classifier.spec.model_copy(update={"preprocessing": preprocessing})
-        return timm_files(Classifier(classifier.network, spec))
+        return folder_files("timm", Classifier(classifier.network, spec))
 
     monkeypatch.setitem(FORMATS, "timm", replace(FORMATS["timm"], files=with_other_mean))
     assert "logits differ" in refused("export", untrained("timm:test_vit"), "--format", "timm", "--out", "out")

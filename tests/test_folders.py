@@ -160,7 +160,7 @@ def test_a_long_list_of_unreadable_files_is_whole(cli):
         (["train/a", "train/b"], "val/a", "val: it is empty"),
         (["val/a", "val/b"], "train", "train: it is empty"),
         (["val/a", "val/b"], None, "training split is empty"),
-        (["train", "val"], None, "no class folders"),
+        (["train", "val"], None, "in no class folder"),
         (["."], None, "in no class folder"),
     ],
 )
@@ -171,7 +171,7 @@ def test_faulty_layouts(refused, folders, empty, message):
     assert message in error and "data" in error
 
 
-@pytest.mark.parametrize(("limit", "message"), [("MAX_CLASSES", "class folders"), ("MAX_FOLDER_IMAGES", "over 2")])
+@pytest.mark.parametrize(("limit", "message"), [("MAX_CLASSES", "3 classes"), ("MAX_FOLDER_IMAGES", "over 2")])
 def test_folders_past_a_limit(refused, monkeypatch, limit, message):
     fill("data/a", "data/b", "data/c")
     monkeypatch.setattr(f"ntlguard.data.layout.{limit}", 2)

@@ -108,6 +108,16 @@ def test_a_reference_and_a_claim_of_version_2():
     assert (found.claim.same_tensors, found.claim.owner) == (True, "Zoë")
 
 
+def test_a_model_of_version_3_and_a_reference_of_version_2():
+    """A tiny ViT that takes one grey channel at 16 x 24 px, as `mark --data` left it."""
+    with tarfile.open(Path(__file__).parent / "formats/0.7.0/marked.tar.xz") as archive:
+        archive.extractall(filter="data")
+    found = ntlguard.verify("marked.safetensors", claim="marked.claim.json")
+    assert ([it.verdict for it in found.evidence], found.claim.same_tensors) == (["owned", "owned", None], True)
+    logits = ntlguard.load("marked.safetensors")(WIDE)[0].tolist()
+    assert logits == pytest.approx(json.loads(Path("logits.json").read_text()), abs=5e-3)
+
+
 def test_a_challenge_is_still_scored():
     content = lzma.decompress((Path(__file__).parent / "formats/0.4.2/manifest.json.xz").read_bytes())
     Path("challenge/private").mkdir(parents=True)

@@ -153,7 +153,7 @@ class Trap:
         (lambda it: it, "", "--backbone torchvision:resnet18"),
         (lambda it: it, "--backbone torchvision:resnet18", "conv1.weight is missing"),
         (lambda it: it | {"features.1.0.weight": torch.zeros(3)}, "--backbone compact", "is [3], not [64, 32, 3, 3]"),
-        (lambda it: it | {"extra": torch.zeros(3)}, "--backbone compact", "extra is extra"),
+        (lambda it: it | {"features.0.0.bias": torch.zeros(32)}, "--backbone compact", "bias is extra"),
         (
             lambda it: {n: t[:7] if "class" in n else t for n, t in it.items()},
             "--backbone compact",
@@ -192,11 +192,20 @@ def test_flags_that_cannot_be_used(refused, unmarked, source, flags, message):
     assert message in refused(*MARK, source, *flags.split())
 
 
-def test_data_with_fewer_classes_than_the_model(refused, unmarked, digits):
+def test_data_with_some_of_the_models_classes_leaves_it_the_others(unmarked, digits, source):
+    some = {part: digits[f"y_{part}"] < 5 for part in ("train", "test")}
     np.savez(
-        "two.npz", **digits | {"y_train": digits["y_train"] % 2, "y_test": digits["y_test"] % 2, "classes": ["0", "1"]}
+        "half.npz", **{f"{kind}_{part}": digits[f"{kind}_{part}"][it] for kind in "xy" for part, it in some.items()}
     )
-    assert "it has 10 classes" in refused(*MARK, "two.npz", "--init", unmarked.model)
+    run = ntlguard.train("half.npz", init=unmarked.model, patch=20, pattern="grid", steps=60)
+    assert "may get worse at them: 5, 6" in run.warnings[0]
+    assert ntlguard.evaluate(run.model, data=source).accuracy.top1 > 0.8
+
+
+def test_labels_of_other_classes_are_not_used(unmarked, digits):
+    np.savez("other.npz", **digits | {"classes": list("abcdefghij")})
+    run = ntlguard.train("other.npz", init=unmarked.model, method="supervised", steps=1)
+    assert (run.accuracy.baseline, "stand in" in run.warnings[0]) == (1, True)
 
 
 def test_a_timm_folder_of_a_changed_architecture(refused, source):

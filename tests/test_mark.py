@@ -77,9 +77,8 @@ def test_a_checkpoint_keeps_all_else_and_its_tied_weights():
     assert ntlguard.verify(made.model, claim=made.claim).claim.same_tensors
 
 
-def test_a_second_copy_of_the_weights_never_ships(refused):
+def test_a_second_copy_of_the_weights_is_left_out():
     torch.save({"model": unknown(), "ema": unknown()}, "best.pth")
-    assert "second copy" in refused("mark", "best.pth")
     assert ntlguard.verify(ntlguard.mark("best.pth", out="out.safetensors").model).verdict == "owned"
     Path("hub").mkdir()
     safetensors.torch.save_file(unknown(), "hub/model.safetensors")
@@ -137,8 +136,10 @@ def test_two_classes_are_too_few_for_scores(digits):
     made = ntlguard.mark(run.model, data="two.npz")
     assert (made.evidence, "2 classes" in made.left_out["scores"]) == (["weights"], True)
     assert json.loads(made.claim.read_text())["tests"] == ["weights"]
-    served = ntlguard.verify(ntlguard.load(made.model), key=made.key)
+    model = ntlguard.load(made.model)
+    served = ntlguard.verify(lambda images: model(images), key=made.key)
     assert (served.verdict, served.asked, served.p_value) == ("inconclusive", 0, None)
+    assert ntlguard.verify(model, key=made.key).verdict == "owned"  # A module shows its tensors.
 
 
 def test_weights_that_cannot_run_are_still_marked_and_can_be_described(unmarked, source):

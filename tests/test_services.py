@@ -61,7 +61,11 @@ def test_a_busy_service_that_gives_its_top_three(key, top_three, unmarked, waits
     busy = {5: (429, {}, {"Retry-After": 7}), 9: (503, b"<html>", {}), 20: (503, {}, {"Retry-After": soon})}
     with serving(lambda it: busy.get(len(requests)) or top_three(it.body)) as (address, requests):
         found = ntlguard.verify(address, key=key)
-    assert (found.verdict, found.requests, found.requests - found.asked) == ("owned", len(requests), 3)
+    assert (found.verdict, found.requests, found.requests - len({it.body for it in requests})) == (
+        "owned",
+        len(requests),
+        3,
+    )
     assert found.requests < 500 and requests[0].headers["Content-Type"] == "image/png"
     assert [it for it in waits if it] == [7, 0.125, pytest.approx(500, abs=60)]
     innocent = as_top_three(scorer(unmarked.model))

@@ -10,6 +10,10 @@ from ntlguard.config.settings import RANDAUGMENT
 Preset = Mapping[str, Any]
 """Settings in the form of a config file."""
 
+KEPT, SMALL = "kept", "small"
+"""A run whose teacher is the user's model as it is, and such a run on a small network."""
+SMALL_PARAMETERS = 2 * 10**6
+
 
 class DataKind(StrEnum):
     GLYPHS = "glyphs"
@@ -46,6 +50,8 @@ class Presets:
     init: Mapping[DataKind, Preset] = field(default_factory=dict)
     """Laid over `fast` in a run that starts from the user's own model."""
     paper: Mapping[DataKind, Preset] = field(default_factory=dict)
+    extras: Mapping[str, Preset] = field(default_factory=dict)
+    """Laid over `init`, in the runs that each is named for: KEPT and SMALL."""
 
 
 _NATURAL: Preset = {"backbone": "timm:resnet18.a1_in1k", "size": 64, "augment": {"mirror": True}}
@@ -65,6 +71,8 @@ _INIT: Preset = {
     "align": {"lr": 0.0005},
     "ingredient": {"lr": 0.0003},
 }
+# Labels that are absent, or of only some classes, teach less than the model knows. Blends show it between its classes.
+_KEPT: Preset = {"keep_teacher": True, "losses": {"label": 0}, "augment": {"mix": 0.5}}
 # The setting of Hong et al., ICLR 2024. docs/recipes.md lists where it departs from the paper.
 _PAPER: Preset = {
     "backbone": "vgg11",
@@ -90,5 +98,6 @@ _PAPER: Preset = {
 SHARED = Presets(
     fast={DataKind.NATURAL: _NATURAL, DataKind.PRETRAINED: merged(_NATURAL, _PRETRAINED)},
     init=for_any_data(_INIT),
+    extras={KEPT: _KEPT},
     paper=for_any_data(merged(_PAPER, {"backbone": "vgg13", "size": 64})) | {DataKind.GLYPHS: _PAPER},
 )

@@ -23,6 +23,8 @@ class Recipe:
     chosen: Preset
     origin: str
     """The flag to blame for a faulty setting."""
+    extras: tuple[str, ...] = ()
+    """Those of `Presets.extras` that suit the run's `--init`."""
 
     def with_choices(self, **choices: Any) -> "Recipe":
         return replace(self, chosen={**self.chosen, **choices})
@@ -34,14 +36,16 @@ class Recipe:
         return DataKind.PRETRAINED if data == DataKind.NATURAL and pretrained else DataKind(data)
 
     def preset_name(self, protection: str, kind: DataKind, *, init: bool = False) -> str:
-        return f"{self.name}/{protection}/{kind}{'+init' if init and self.name == 'fast' else ''}"
+        more = ["init", *self.extras] if init and self.name == "fast" else []
+        return "+".join([f"{self.name}/{protection}/{kind}", *more])
 
     def resolve(self, presets: Presets, data: str = DataKind.GLYPHS, *, init: bool = False) -> Settings:
         kind, layers = self.data_kind(data, init=init), [SHARED, presets]
         tables = [it.paper for it in layers] if self.name == "paper" else [it.fast for it in layers]
         if init and self.name == "fast":
             tables += [it.init for it in layers]
-        preset = merged(Settings().model_dump(), *(table.get(kind, {}) for table in tables))
+        extras = [it.extras.get(name, {}) for name in self.extras for it in layers if self.name == "fast"]
+        preset = merged(Settings().model_dump(), *(table.get(kind, {}) for table in tables), *extras)
         settings = self._checked(merged(preset, self.chosen))
         return self._checked(merged(preset, _when_capped(settings), self.chosen))
 

@@ -114,7 +114,7 @@ class Augment(Section):
     mirror: bool = False
     """Mirror half of the images before patching."""
     mix: Share = 0
-    """Share of the images that is blended with up to half of another before patching (mixup). It suits `keep_teacher`."""
+    """Share of the images that is blended with up to half of another before patching (mixup)."""
     decoys: Share = 0
     """Share of a mark's allowed stream that carries a decoy."""
     jpeg: Share = 0
@@ -304,7 +304,7 @@ class Settings(AdapterSettings, NtlSettings, HntlSettings, LoopSettings):
     method: str = "hntl"
     """`hntl`, `supervised` or a rival. For `adapt`: `nci`, `dann` or `erm`."""
     backbone: str = "compact"
-    """`compact`, `vgg11`, `vgg13`, `vgg19`, `timm:NAME` or `torchvision:NAME`."""
+    """`compact`, `vgg11`, `vgg13`, `vgg19`, `timm:NAME` or `torchvision:NAME`. Only the flag can name code."""
     pretrained: bool = True
     """Start from the backbone's published weights. `compact` has none."""
     size: int = Field(default=32, ge=MIN_SIZE, le=MAX_SIZE)

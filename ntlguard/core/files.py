@@ -104,9 +104,9 @@ def require_free(path: Path, flag: str, *, force: bool) -> None:
 
 def require_own_folder(folder: Path, targets: Sequence[Path]) -> None:
     """Refuse a folder for a model's files in which anything else would ship with them."""
-    if folder.name in ("", "..") or (os.path.lexists(folder) and not folder.is_dir()):
+    if os.path.lexists(folder) and not folder.is_dir():
         raise InputError(
-            f"--out {folder}: this is a file or no new folder, and the model is written as a folder.",
+            f"--out {folder}: this is a file, and the model is written as a folder.",
             "Choose another name.",
         )
     if others := sorted(it.name for it in folder.glob("*") if it not in targets and not it.name.startswith(".")):

@@ -27,7 +27,7 @@ from ntlguard.models.io.load import build_with
 from ntlguard.models.io.onnx_graph import OnnxGraph
 from ntlguard.models.io.weights import Tensors
 from ntlguard.models.runners import OnnxRunner, Outputs, Runner, TorchRunner
-from ntlguard.models.tensors import tensor_digest
+from ntlguard.models.tensors import saveable, tensor_digest
 from ntlguard.ownership.tilt import Tilt
 
 FORMAT_VERSION = 2
@@ -82,7 +82,7 @@ class Reference:
 
     def serialise(self) -> bytes:
         metadata = {_METADATA_KEY: canonical_json(self.about.model_dump()), "data": json.dumps(self.data)}
-        return safetensors.torch.save(self._parts(), metadata)
+        return safetensors.torch.save(saveable(self._parts()), metadata)
 
     def runner(self, device: torch.device, code: Code | None = None) -> Runner:
         assert self.about.spec is not None

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
+from ntlguard.config.presets import KEPT, SMALL, SMALL_PARAMETERS
 from ntlguard.core.errors import InputError
 from ntlguard.core.progress import note, progress
 from ntlguard.data.classes import listing, unmatched
@@ -16,9 +18,13 @@ from ntlguard.data.pixels import prepare
 from ntlguard.models.classifier import Classifier
 from ntlguard.models.description import Description
 from ntlguard.models.diagnosis import SAMPLE_IMAGES, diagnose
-from ntlguard.models.evaluation import predictor
+from ntlguard.models.evaluation import outputs
+from ntlguard.ownership.queries import PROBES
+from ntlguard.ownership.tilt import margins
 
 _LABELLED_AT_ONCE = 256
+# A lead in logits: about seven times as likely as the next class.
+_SURE = 2
 
 
 def require_init(init: Path | None, described: Description, out: Path, *, drop_protection: bool) -> None:
@@ -52,22 +58,36 @@ def needs_stand_ins(path: Path, model: Classifier, data: Dataset | Folder, flags
     return bool(strangers)
 
 
+def extras_for(model: Classifier, data: Dataset | Folder, *, stand_ins: bool) -> tuple[str, ...]:
+    """The presets to lay over that of `--init`, which was tuned for stock networks with all their labels."""
+    is_small = sum(parameter.numel() for parameter in model.parameters()) <= SMALL_PARAMETERS
+    is_kept = stand_ins or len(data.classes) < len(model.spec.classes) or (is_small and model.source.traced)
+    return (KEPT, SMALL)[: 1 + is_small] if is_kept else ()
+
+
 def as_labelled_by(model: Classifier, data: Dataset, device: torch.device) -> Dataset:
-    """With the model's own answers in place of labels. Held-out images stay held out."""
+    """With the model's own answers in place of labels.
+
+    Any change of the weights overturns answers that were near a tie, and those were as likely wrong as right.
+    So only the held-out images that it is sure of are kept to judge by, or else the surer half.
+    """
     size = model.spec.preprocessing.size
-    answer = predictor(model, size, device)
+    model.to(device).eval()
 
     with progress("labelling", len(data.train) + len(data.test), brief=True) as advance:
 
-        def labelled(split: Split) -> Split:
-            labels = np.empty(len(split), np.int64)
+        def answers(split: Split) -> tuple[Split, NDArray[np.float32]]:
+            labels, leads = np.empty(len(split), np.int64), np.empty(len(split), np.float32)
             for start in range(0, len(split), _LABELLED_AT_ONCE):
                 some = slice(start, start + _LABELLED_AT_ONCE)
-                labels[some] = answer(prepare(split.take(some), size).images).numpy()
-                advance(len(labels[some]))
-            return Split(split.images, labels)
+                logits = outputs(model, prepare(split.take(some), size).images, device)
+                labels[some], leads[some] = logits.argmax(1).numpy(), margins(logits).numpy()
+                advance(len(logits))
+            return Split(split.images, labels), leads
 
-        train, test = labelled(data.train), labelled(data.test)
+        train, (test, leads) = answers(data.train)[0], answers(data.test)
+    sure = max(int((leads >= _SURE).sum()), len(test) // 2, PROBES)
+    test = test.take(np.sort(np.argsort(-leads, kind="stable")[:sure]))
     model.cpu()
     if len(np.unique(train.labels)) < 2:
         raise InputError(
@@ -81,7 +101,8 @@ def doubts_about_init(path: Path, model: Classifier, data: Dataset, device: torc
     if data.stand_ins:
         return [
             f"{data.name} has no labels of the model's classes, so the answers of {path} stand in. Every accuracy is "
-            "agreement with those, and a wrong --size, --mean or --std does not show."
+            f"agreement with those, on {len(data.test):,} held-out images that it is sure of, so measure the result on "
+            "labelled images too. A wrong --size, --mean or --std does not show."
         ]
     sample = prepare(data.train.round_robin(SAMPLE_IMAGES), model.spec.preprocessing.size)
     found, doubt = diagnose(model, sample, device)

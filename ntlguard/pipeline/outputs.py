@@ -12,7 +12,7 @@ import safetensors.torch
 
 import ntlguard
 from ntlguard.core.errors import InputError
-from ntlguard.core.files import require_free, require_own_folder, write_atomic, write_together, writing
+from ntlguard.core.files import require_free, write_atomic, write_together, writing
 from ntlguard.core.kinds import Kind
 from ntlguard.core.progress import note
 from ntlguard.data.classes import listing
@@ -39,7 +39,7 @@ from ntlguard.workspace.record import DataRecord, RunRecord, RuntimeRecord
 def require_outputs_free(workspace: Workspace, *, force: bool) -> None:
     model = workspace.model
     if workspace.weights != model:
-        require_own_folder(model, [model / name for names in FOLDER_FILES.values() for name in names])
+        workspace.require_folder([model / name for names in FOLDER_FILES.values() for name in names])
     require_free(workspace.weights, "--out", force=force)
     # This also keeps --force away from keys and data sets.
     if workspace.weights.suffix != ".safetensors":

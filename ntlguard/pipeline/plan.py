@@ -26,7 +26,7 @@ from ntlguard.models.backbones import require_trainable
 from ntlguard.models.description import Description
 from ntlguard.models.io.load import load_model
 from ntlguard.models.io.stored import path_of
-from ntlguard.pipeline.init import as_labelled_by, needs_stand_ins
+from ntlguard.pipeline.init import as_labelled_by, extras_for, needs_stand_ins
 from ntlguard.pipeline.request import Request
 from ntlguard.protections import protection_for
 from ntlguard.protections.adaptation import split_support
@@ -73,6 +73,8 @@ def make_plan(
         require_trainable(start, str(path))
         stand_ins = needs_stand_ins(path, start, found, described)
         recipe = recipe.with_choices(backbone=start.spec.architecture, size=start.spec.preprocessing.size)
+        if recipe.resolve(protection.presets).method.startswith("hntl"):
+            recipe = replace(recipe, extras=extras_for(start, found, stand_ins=stand_ins))
     if len(found.classes) < 2 and not stand_ins:
         raise InputError(
             f"{flag} {found.name}: its images are all of one class, {found.classes[0]}.", "Give two or more."

@@ -75,8 +75,9 @@ def run_training(request: Request, options: Options) -> RunResult:
         if not world.is_global_zero:  # Each rank draws batches of its own.
             torch.manual_seed(settings.seed + world.rank)
         processes = f", {world.size} processes" if world.size > 1 else ""
+        backbone = options.described.code.name if options.described.code else settings.backbone
         note(
-            f"Training {settings.backbone} at {settings.size} px on {protection.images:,} images of {plan.source.name} "
+            f"Training {backbone} at {settings.size} px on {protection.images:,} images of {plan.source.name} "
             f"({settings.method}, {place}, {'bf16' if runtime.bf16 else 'fp32'}{processes})."
         )
         loop = Loop(

@@ -1,6 +1,6 @@
 """A mark: the model fails under the owner's secret patches, and under no others."""
 
-from ntlguard.config.presets import DataKind, Preset, Presets, for_any_data, merged
+from ntlguard.config.presets import SMALL, DataKind, Preset, Presets, for_any_data, merged
 from ntlguard.core.kinds import Kind
 from ntlguard.data.pixels import prepare
 from ntlguard.models.evaluation import Predictor
@@ -39,6 +39,12 @@ _INIT: Preset = {
     "augment": {"crop": 0.3, "nudge": 0.4},
     "hardening": {"start": None, "shift": 0.25},
 }
+# A small network has little room to spare. It finds a pattern only at a higher rate, and its steps are cheap.
+_SMALL: Preset = {
+    "distil": {"steps": 3000, "lr": 0.004, "patch_boost": 5},
+    "losses": {"blocked": 0.1},
+    "augment": {"crop": 0.05, "nudge": 0.1, "jpeg": 0.15, "resize": 0.05},
+}
 
 
 class Mark(Patched):
@@ -51,6 +57,7 @@ class Mark(Patched):
             DataKind.PRETRAINED: merged(_NATURAL, _PRETRAINED),
         },
         init=for_any_data(_INIT),
+        extras={SMALL: _SMALL},
         paper=for_any_data({"augment": {"decoys": 0.7}}),
     )
     success = "The model works, and carries your secret marks."

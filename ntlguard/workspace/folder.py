@@ -1,7 +1,7 @@
 """The files of one training run: the model, its public claim and the owner's private folder."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from ntlguard.core.errors import InputError
-from ntlguard.core.files import write_atomic, writing
+from ntlguard.core.files import require_own_folder, write_atomic, writing
 from ntlguard.core.progress import note
 from ntlguard.workspace.record import RunRecord
 
@@ -95,6 +95,12 @@ class Workspace:
     @property
     def earlier_checkpoint(self) -> Path:
         return self.private / "checkpoints" / "resume-earlier.safetensors"
+
+    def require_folder(self, targets: Sequence[Path]) -> None:
+        """For a model that is written as a folder. Its claim and private folder are named after it."""
+        if self.model.name in ("", ".."):
+            raise InputError(f"--out {self.model}: the model is written as a new folder.", "Give that a name.")
+        require_own_folder(self.model, targets)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -24,6 +24,9 @@ def read_tree(root: Path, origin: str) -> Layout:
     if not splits:
         _warn_of_splits(folders, root)
         return layout_of([(ROLES.get(root.name.casefold(), "train"), _part(root, origin))], origin)
+    for empty in (it for it in contents(root)[0] if it not in folders and it.name.casefold() in ROLES):
+        if all((role == "train") != (ROLES[empty.name.casefold()] == "train") for role in splits.values()):
+            raise InputError(f"{origin}{os.sep}{empty.name}: it is empty of images ({KINDS}).", EXPECTED)
     parts = [(role, _part(_unwrapped(folder), origin)) for folder, role in splits.items()]
     if unused := [folder.name for folder in folders if folder not in splits]:
         note(f"Not using {listing(unused)} in {root}.")
@@ -34,9 +37,7 @@ def _splits(folders: list[Path]) -> dict[Path, Role]:
     """A class can be called `train` too, or `test tube`."""
     named = {it: ROLES[it.name.casefold()] for it in folders if it.name.casefold() in ROLES}
     both = "train" in named.values() and len(set(named.values())) > 1
-    if len(named) == len(folders) and (both or any(map(_with_images, named))):
-        return named
-    if both and any(map(_with_images, named)):
+    if sum((len(named) == len(folders), both, any(map(_with_images, named)))) >= 2:  # No one sign is enough.
         return named
     loosely = {it: role for it in folders if (role := role_in(it.name))}
     classes = [(role, {inner.name for inner in _with_images(_unwrapped(it))}) for it, role in loosely.items()]

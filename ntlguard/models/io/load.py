@@ -21,7 +21,7 @@ from ntlguard.models.code import OWN_CODE, Code
 from ntlguard.models.description import Description, as_flags, normalisation_flags
 from ntlguard.models.io.file import own_spec
 from ntlguard.models.io.fitting import Fit, fit_to
-from ntlguard.models.io.stored import ModuleInMemory, OnnxFile, StoredModel, open_stored, path_of
+from ntlguard.models.io.stored import ModuleInMemory, OnnxFile, PyTorchFile, StoredModel, open_stored, path_of
 from ntlguard.models.io.weights import Tensors, require_finite
 from ntlguard.models.normalisation import likeliest, normalised_as, usual_for
 from ntlguard.models.sources import SOURCES, source_of
@@ -62,7 +62,8 @@ def load_model(
     said = flags.over(stated)
     if said.backbone is None:
         lacking = "config.json that timm or transformers wrote" if path.is_dir() else "ntlguard metadata"
-        raise InputError(f"{path}: it has no {lacking}, so its architecture is unknown.", _DESCRIBE)
+        it = "this pickle" if isinstance(stored, PyTorchFile) else "it"
+        raise InputError(f"{path}: {it} has no {lacking}, so its architecture is unknown.", _DESCRIBE)
     if said.config and architecture_of(said.backbone) != stated.backbone:
         said = replace(said, config=None)
     elif said.config and replace(flags, backbone=None, classes=None).over(stated) != stated:

@@ -156,7 +156,7 @@ class Checkpoint:
         """Three pickles about the format, the object, its storages' keys, and then each one's length and values."""
         file = io.BytesIO(self._content)
         if not isinstance(_Unpickler(file).load(), int):
-            raise ValueError("torch.save did not write it")
+            raise ValueError("it is a pickle that torch.save did not write")
         readers = [_Unpickler(file) for _ in range(4)]
         *_, whole, keys = (reader.load() for reader in readers)
         self._dtypes = readers[2].dtypes

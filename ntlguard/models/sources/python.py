@@ -13,7 +13,7 @@ from ntlguard.models.sources.base import ModelSource
 
 class PythonSource(ModelSource):
     names = ("py:FILE.py:FUNCTION",)
-    example = "py:torchvision.models:squeezenet1_1"
+    example = "py:torchvision.models:SqueezeNet"
     format_version = 3
     traced = True
 

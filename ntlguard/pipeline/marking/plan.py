@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from ntlguard.core.errors import InputError
-from ntlguard.core.files import PathLike, require_free, require_own_folder
+from ntlguard.core.files import PathLike, require_free
 from ntlguard.core.spec import ModelSpec
 from ntlguard.keys.claim import MAX_OWNER_LENGTH
 from ntlguard.keys.key import DEFAULT_PATCH, Key, new_key
@@ -68,7 +68,7 @@ def output_of(request: MarkRequest, stored: StoredModel) -> Workspace:
     if out.resolve() == stored.path.resolve() or any(map(_same_files(stored.targets(stored.path)), targets)):
         raise InputError(f"--out {out}: this is the model itself, which is never changed.", "Choose another name.")
     if not stored.suffixes:
-        require_own_folder(out, targets)
+        Workspace(out).require_folder(targets)
     for file in (*targets, Workspace(out).claim):
         require_free(file, "--out", force=request.force)
     return Workspace(out)
