@@ -116,6 +116,7 @@ class Row:
 ROWS = {
     "mnist": Row("Net", "mnist"),
     "svhn": Row("Net", "svhn"),
+    "cifar": Row("Net", "cifar10"),
     "lenet": Row("LeNet", "mnist"),
     "half": Row("Net", "mnist", 5),
 }

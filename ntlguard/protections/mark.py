@@ -41,9 +41,10 @@ _INIT: Preset = {
 }
 # A small network has little room to spare. It finds a pattern only at a higher rate, and its steps are cheap.
 _SMALL: Preset = {
-    "distil": {"steps": 3000, "lr": 0.004, "patch_boost": 5},
-    "losses": {"blocked": 0.1},
-    "augment": {"crop": 0.05, "nudge": 0.1, "jpeg": 0.15, "resize": 0.05},
+    "optimiser": {"weight_decay": 0},
+    "distil": {"steps": 4000, "lr": 0.004},
+    "losses": {"blocked": 0.1, "repel": 3},
+    "augment": {"decoys": 0.4, "crop": 0.05, "nudge": 0.1, "jpeg": 0.1, "resize": 0.05},
 }
 
 
