@@ -1,7 +1,9 @@
 """The user's own architecture: named by a flag, found out by running it, and given back as it came."""
 
+import copy
 import json
 from collections import namedtuple
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -136,6 +138,22 @@ def test_a_module_is_marked_and_its_service_is_tested_without_its_code(own, unla
     assert ntlguard.verify(service, key=made.key, data=unlabelled, backbone=BACKBONE).verdict == "owned"
     for network, verdict in ((shipped, "owned"), (own, "no-evidence")):
         assert [it.verdict for it in ntlguard.verify(network, key=made.key).evidence[:2]] == [verdict] * 2
+
+
+def test_a_confident_network_shows_its_tilt_through_rounded_scores(own, source):
+    sure = copy.deepcopy(own)
+    sure.head.weight.data *= 8
+    made, shipped = ntlguard.mark(sure, data=source, size=16, budget=0.02), Net().eval()
+    shipped.load_state_dict(safetensors.torch.load_file(made.model))
+
+    def top_three(network, images):
+        logits = network(torch.from_numpy(images).permute(0, 3, 1, 2).contiguous() / 127.5 - 1)[1]
+        scores, places = logits.softmax(1).topk(3)
+        return scores.round(decimals=4), places
+
+    for flags in ({}, {"data": source, "backbone": build}):
+        assert ntlguard.verify(partial(top_three, shipped), key=made.key, max_queries=1000, **flags).verdict == "owned"
+    assert ntlguard.verify(partial(top_three, sure), key=made.key).verdict == "no-evidence"
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,7 @@ def verify(
         reply_field: The field of the reply that holds the answer, such as `result.label`. None: a usual one.
         headers: Further headers. In these and in the address, `{token}` stands for the token.
         token_env: The environment variable that holds the token. None: `NTLGUARD_TOKEN`, if it is set.
-        rate: The most requests per second. None: 10, or any number on this machine.
+        rate: The most requests per second. None: 10, or no limit on loopback.
         timeout: The most seconds for one reply. None: 30.
 
     Returns:

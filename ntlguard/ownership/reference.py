@@ -28,11 +28,13 @@ from ntlguard.models.io.onnx_graph import OnnxGraph
 from ntlguard.models.io.weights import Tensors
 from ntlguard.models.runners import OnnxRunner, Outputs, Runner, TorchRunner
 from ntlguard.models.tensors import saveable, tensor_digest
+from ntlguard.ownership.blends import Blends
 from ntlguard.ownership.tilt import Tilt
 
 FORMAT_VERSION = 2
 _METADATA_KEY = "ntlguard-reference"
 _MODEL = "model/"
+_BLENDS = ("blends", "blend_features", "blend_logits")
 _RESTORE = "Restore the private folder from your backup. Without the reference, only --evidence patches can be tested."
 
 
@@ -55,6 +57,8 @@ class Reference:
     """Ordinary ones, as the model sees them, so that the private folder is enough to verify."""
     outputs: Outputs | None = None
     """Its own for those images, as the tilt sees them. So testing needs neither its code nor its library."""
+    blends: Blends | None = None
+    """Of those images, for a model that is too sure of them."""
     data: str | None = None
     """Where they came from. No test depends on that, so the salt leaves it out."""
     stamp: Tensor | None = None
@@ -70,6 +74,8 @@ class Reference:
             parts |= {"images": self.images.images, "labels": self.images.labels}
         if self.outputs:
             parts |= self.outputs._asdict()
+        if self.blends:
+            parts |= dict(zip(_BLENDS, (self.blends.recipes, *self.blends.outputs), strict=True))
         if self.stamp is not None:
             parts["stamp"] = self.stamp
         if self.graph:
@@ -113,6 +119,7 @@ def read_reference(path: Path, salt: str) -> Reference:
         tilt=Tilt(parts["directions"], parts["components"]) if "directions" in parts else None,
         images=Labelled(parts["images"], parts["labels"]) if "images" in parts else None,
         outputs=Outputs(parts["features"], parts["logits"]) if "logits" in parts else None,
+        blends=Blends(parts["blends"], Outputs(*map(parts.__getitem__, _BLENDS[1:]))) if "blends" in parts else None,
         data=data,
         stamp=parts.get("stamp"),
         graph=parts["graph"].numpy().tobytes() if "graph" in parts else None,

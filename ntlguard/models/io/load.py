@@ -125,8 +125,8 @@ def build_with(
         hint = len(said.classes or (data.classes if data else ()))
         said, wiring = explore(network, said, shapes if len(shapes) == 1 else (), hint if hint > 1 else None, str(path))
         outputs = wiring.outputs
-    elif input_mode(network) == "L":
-        said = replace(said, mode="L")
+    elif "L" in (mode := input_mode(network), said.mode):
+        said = replace(said, mode=mode)
     whose = "--classes has" if named_by and named_by.classes else "it should have"
     said = replace(said, classes=class_names(outputs, said.classes, classes, path, whose))
     return classifier_of(network, said, wiring, outputs, str(path)), fitted

@@ -57,8 +57,9 @@ def _download(repository: str, revision: str | None) -> Path:
         for name in missing:
             hub_file(repository, name, revision=revision)
 
+    is_cached = any((folder / name).exists() for name in WEIGHTS_IN_FOLDERS)  # Then it needs no network.
     for name in _OPTIONAL:
-        with suppress(NotOnHub):
+        with suppress(ConnectionError if is_cached else NotOnHub):
             fetch(name)
     for name in WEIGHTS_IN_FOLDERS:
         with suppress(NotOnHub):

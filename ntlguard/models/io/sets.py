@@ -17,6 +17,7 @@ from ntlguard.models.io.weights import SAVE_ALONE
 
 _USUAL = ("state_dict", "model_state_dict", "model", "model_state", "net", "network", "weights", "module")
 _SECOND = re.compile(r"(?:^|[._])(?:ema|swa|averaged?|shadow|teacher)(?:$|[._])", re.IGNORECASE)
+_OPTIMISER = re.compile(r"optim|(?:^|\.)state\.\d+$", re.IGNORECASE)
 # Some networks have a layer named `ema`. A second copy has most of the first one's shapes.
 _SAME_SHAPES = 0.8
 _SAME_WEIGHTS = 0.9
@@ -63,7 +64,7 @@ def _called(name: str) -> str:
 def _sets(tensors: Mapping[Where, Tensor]) -> dict[str, list[Where]]:
     mappings: dict[Where, list[Where]] = {}
     for where in tensors:
-        if where and IN_OBJECT not in where and not any("optim" in step.casefold() for step in where[:-1]):
+        if where and IN_OBJECT not in where and not _OPTIMISER.search(".".join(where[:-1])):
             mappings.setdefault(where[:-1], []).append(where)
     sets = {}
     for above, found in mappings.items():

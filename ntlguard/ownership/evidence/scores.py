@@ -1,5 +1,6 @@
 """The test on scores: whether, on ordinary images, the suspect leans where the key's noise tilted the head."""
 
+import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,6 +17,7 @@ from ntlguard.keys.noise import Noise
 from ntlguard.keys.patterns import add_patch
 from ntlguard.models.code import Code
 from ntlguard.models.runners import Outputs
+from ntlguard.ownership.blends import find_blends, is_too_sure
 from ntlguard.ownership.evidence.base import Case, OwnershipTest, Untestable
 from ntlguard.ownership.evidence.correlation import NoiseEvidence
 from ntlguard.ownership.reference import Reference
@@ -31,6 +33,7 @@ FEWEST_IMAGES = 50
 _GLANCE = 12
 _USUAL_CROP = 0.875
 _MOST_MARGINS = 3
+_SMALL_SIDE = 64
 _ROUNDING = 1e-5
 _SAME = 0.9995
 
@@ -43,6 +46,11 @@ class ScoresEvidence(NoiseEvidence):
     not_found = "The suspect's scores show nothing of this key's noise."
 
 
+def blend_count(images: Tensor) -> int:
+    """Each takes two or three passes, which are dear at full size."""
+    return LOOKS[2] if images.shape[-1] <= _SMALL_SIDE else LOOKS[1]
+
+
 class Probes:
     """Ordinary images in a random order, and what the reference makes of them, worked out as they are needed."""
 
@@ -52,18 +60,34 @@ class Probes:
         """Without `images`, those of the reference. It holds its own outputs for them, and so need not run."""
         assert reference.tilt is not None and reference.about.spec is not None and reference.images is not None
         self.reference, self.tilt, self.framing = reference, reference.tilt, reference.about.spec.preprocessing
-        known = reference.outputs if images is None else None
-        images = reference.images.images.expand(-1, 3, -1, -1) if images is None else images
-        order = torch.randperm(len(images), generator=torch.Generator().manual_seed(0))[: LOOKS[-1]]
-        self.images, self._outputs = images[order], [Outputs(*(it[order] for it in known))] if known else []
+        known, self._blends = (reference.outputs, reference.blends) if images is None else (None, None)
+        self._given = reference.images.images.expand(-1, 3, -1, -1) if images is None else images
+        order = torch.randperm(len(self._given), generator=torch.Generator().manual_seed(0))[: LOOKS[-1]]
+        self.images, self._outputs = self._given[order], [Outputs(*(it[order] for it in known))] if known else []
         self._run = None if known else reference.runner(device, code).with_changes({})
+
+    def _seen(self, images: Tensor) -> Outputs:
+        assert self._run is not None
+        return self.tilt.seen_in(self._run(self.stamped(images)))
+
+    def blended(self) -> "Probes | None":
+        """Others, of which the reference is less sure. None where it is not so sure of these."""
+        blends, images = self._blends, self._given
+        if self._run and is_too_sure(logits := self.outputs(LOOKS[0]).logits):
+            images = self.images[: len(logits)]
+            blends = find_blends(images, logits, self._seen, blend_count(images))
+        if blends is None or len(blends.recipes) < FEWEST_IMAGES:
+            return None
+        probes = copy.copy(self)
+        probes.images, probes._outputs, probes._run = blends.of(images), [blends.outputs], None
+        return probes
 
     def stamped(self, images: Tensor) -> Tensor:
         return images if self.reference.stamp is None else add_patch(images, self.reference.stamp)
 
     def outputs(self, count: int) -> Outputs:
-        if self._run and (known := sum(len(it.logits) for it in self._outputs)) < count:
-            self._outputs.append(self.tilt.seen_in(self._run(self.stamped(self.images[known:count]))))
+        if self._run and (known := sum(len(it.logits) for it in self._outputs)) < min(count, len(self.images)):
+            self._outputs.append(self._seen(self.images[known:count]))
         return Outputs(*(it[:count] for it in Outputs.join(self._outputs)))
 
 
@@ -72,7 +96,7 @@ class ScoresTest(OwnershipTest):
     rule = f"p <= {ScoresEvidence.owned_p:g}"
 
     def most_queries(self, case: Case) -> int:
-        glances = _GLANCE * _MOST_MARGINS * len(case.suspect.input_formats())
+        glances = _GLANCE * (1 + _MOST_MARGINS * len(case.suspect.input_formats()))
         counts = (case.images.count(it, LOOKS[-1]) for it in case.references if it.tilt)
         return sum(glances + count for count in counts)
 
@@ -100,7 +124,13 @@ def ask(suspect: Suspect, probes: Probes, noise: Noise, tests: int) -> ScoresEvi
         raise Untestable(f"It needs {FEWEST_IMAGES} images, and --data has {len(probes.images)}.")
     if suspect.queries_left < (needed := FEWEST_IMAGES + _GLANCE * len(ways)):
         raise Untestable(f"It needs at least {needed} queries, more than --max-queries leaves.")
-    before, (fed_as, respond) = suspect.asked, _likest(ways, probes)
+    before, glance = suspect.asked, ways[0][1](probes.images[:_GLANCE])
+    if glance.scores is None and (glance.labels >= 0).any():
+        raise Untestable("The suspect gives labels only.")
+    is_rounded = glance.scores is not None and 2 * _usable(as_logits(glance.scores)).sum() <= _GLANCE
+    if is_rounded and suspect.queries_left >= needed and (blended := probes.blended()):
+        probes, glance = blended, ways[0][1](blended.images[:_GLANCE])
+    fed_as, respond = _likest(ways, probes, glance)
     most = int(min(len(probes.images), suspect.queries_left))
     replies, asked = [], 0
     with progress("scores", most, brief=True) as advance:
@@ -115,9 +145,13 @@ def ask(suspect: Suspect, probes: Probes, noise: Noise, tests: int) -> ScoresEvi
             evidence = ScoresEvidence.of(parts, noise).among(tests * len(ways) * len(LOOKS))
             if evidence.proves:
                 break
-    usable = int(((~logits.isnan()).sum(1) > 1).sum())
+    usable = int(_usable(logits).sum())
     doubts = (f"Only {usable} of its answers have two scores or more.",) * (usable < min(most, LOOKS[0]) / 2)
     return replace(evidence, doubts=doubts, queries=suspect.asked - before, fed_as=fed_as, ways=len(ways))
+
+
+def _usable(logits: Tensor) -> Tensor:
+    return (~logits.isnan()).sum(1) > 1
 
 
 def _ways(suspect: Suspect, probes: Probes) -> Iterator[tuple[InputFormat, Responder]]:
@@ -141,19 +175,15 @@ def _behind(change: Callable[[Tensor], Tensor], respond: Responder) -> Responder
     return lambda images: Reply.join([respond(change(batch)) for batch in images.split(128)])
 
 
-def _likest(ways: list[tuple[InputFormat, Responder]], probes: Probes) -> tuple[InputFormat, Responder]:
+def _likest(ways: list[tuple[InputFormat, Responder]], probes: Probes, first: Reply) -> tuple[InputFormat, Responder]:
     """The way in which the suspect finds the same images alike as the reference does, whatever its classes."""
     likeness: list[float] = []
     ours = _similarities(probes.outputs(_GLANCE).logits)
     for _, respond in ways:
         try:
-            labels, scores = respond(probes.images[:_GLANCE])
+            scores = (respond(probes.images[:_GLANCE]) if likeness else first).scores
         except Exception:
-            if not likeness:
-                raise
             break  # It works in the first way, and takes no other size.
-        if scores is None and (labels >= 0).any():
-            raise Untestable("The suspect gives labels only.")
         logits = None if scores is None else as_logits(scores)
         likeness.append(0 if logits is None else float(F.cosine_similarity(_similarities(logits), ours, 0)))
         if likeness[-1] > _SAME:
@@ -180,7 +210,7 @@ def residual(theirs: Tensor, ours: Outputs, tilt: Tilt) -> Tensor:
 
     `ours` is as the tilt sees it.
     """
-    usable = (~theirs.isnan()).sum(1) > 1
+    usable = _usable(theirs)
     if usable.sum() < 2:
         return torch.zeros(tilt.shape)
     logits, components = ours.logits[usable].double(), tilt.components.double()

@@ -13,8 +13,9 @@ from ntlguard.keys.key import Key
 from ntlguard.keys.noise import Noise
 from ntlguard.models.io.weights import Tensors
 from ntlguard.models.runners import Outputs, Runner
+from ntlguard.ownership.blends import find_blends, is_too_sure
 from ntlguard.ownership.evidence.alignment import inverse
-from ntlguard.ownership.evidence.scores import FEWEST_IMAGES, HEAD, LOOKS, ScoresEvidence, residual
+from ntlguard.ownership.evidence.scores import FEWEST_IMAGES, HEAD, LOOKS, ScoresEvidence, blend_count, residual
 from ntlguard.ownership.evidence.weights import WeightsEvidence, is_small_kernel, zero_sum
 from ntlguard.ownership.marking.budget import DEFAULT_BUDGET, Allowance, changed_share, warped
 from ntlguard.ownership.marking.sample import Sample
@@ -82,7 +83,7 @@ def mark_within(reference: Reference, key: Key, runner: Runner, sample: Sample, 
     before = _passed(runner.with_changes({}), images, "unmarked")
     tilt = _tilt(before, runner, sample)
     if isinstance(tilt, Tilt):
-        reference = replace(reference, tilt=tilt, outputs=tilt.seen_in(sample.kept_outputs or sample.run_kept(runner)))
+        reference = _with_tilt(reference, tilt, runner, sample)
     noise, allowance = Noise.of(key, reference.salt), Allowance(before.logits, budget, blocked.labels)
 
     strength, changes, after = _weights(reference, noise, runner, images, allowance, before)
@@ -111,6 +112,21 @@ def mark_within(reference: Reference, key: Key, runner: Runner, sample: Sample, 
         changed_held_out=held_out,
         counted=allowance.counts,
     )
+
+
+def _with_tilt(reference: Reference, tilt: Tilt, runner: Runner, sample: Sample) -> Reference:
+    """And with all that the test of it asks of the reference."""
+    outputs, unmarked, blends = (
+        tilt.seen_in(sample.kept_outputs or sample.run_kept(runner)),
+        runner.with_changes({}),
+        None,
+    )
+    if is_too_sure(outputs.logits):
+        images = sample.kept.images
+        blends = find_blends(
+            images, outputs.logits, lambda it: tilt.seen_in(unmarked(sample.stamped(it))), blend_count(images)
+        )
+    return replace(reference, tilt=tilt, outputs=outputs, blends=blends)
 
 
 def _passed(run: Callable[[Tensor], Outputs], images: Tensor, label: str) -> Outputs:

@@ -40,7 +40,10 @@ class Client:
     def __init__(self, service: Service, most_requests: float) -> None:
         self._service, self._most, self._address = service, most_requests, service.address
         self._http = httpx2.Client(
-            timeout=service.timeout, follow_redirects=False, headers={"accept-encoding": "identity"}
+            timeout=service.timeout,
+            follow_redirects=False,
+            trust_env=not service.is_local,
+            headers={"accept-encoding": "identity"},
         )
         self._last = -math.inf
         self.requests = 0

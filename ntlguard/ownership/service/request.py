@@ -38,6 +38,7 @@ class Service:
     reply_field: str | None
     rate: float
     timeout: float
+    is_local: bool
 
     @classmethod
     def of(
@@ -83,6 +84,7 @@ class Service:
             reply_field=reply_field,
             rate=rate or (float("inf") if is_local else DEFAULT_RATE),
             timeout=timeout or DEFAULT_TIMEOUT,
+            is_local=is_local,
         )
 
     @property
