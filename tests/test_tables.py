@@ -105,6 +105,7 @@ def test_a_list_has_no_labels(photos, refused, line):
             "path,label\nmy photos/img 0.png,a\nlost.png,b\n",
             "1 of its 2 files are missing, the first on line 3: lost.png",
         ),
+        ("path,label,split\nmy photos/img 0.png,a,dev", "line 2 has the split 'dev'"),
         ("a,b\n1,2", "names no image file"),
         ("path,kind,author\nmy photos/img 0.png,a,b", "which column holds the labels (kind, author)"),
         ("PK\x03\x04", "Save the sheet as CSV"),

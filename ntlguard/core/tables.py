@@ -64,6 +64,6 @@ class TableForm:
             for cells in reader:
                 if len(cells) > MAX_ANSWERS_COLUMNS:
                     raise csv.Error(f"over {MAX_ANSWERS_COLUMNS:,} columns")
-                yield Row(reader.line_num, [cell.strip() for cell in cells])
+                yield Row(reader.line_num, [cell.strip().rstrip("\0") for cell in cells])
         except csv.Error as error:
             raise InputError(f"{path}: line {reader.line_num} cannot be read ({error}).", self.remedy) from None

@@ -8,7 +8,7 @@ from typing import Literal
 from ntlguard.core.errors import InputError
 from ntlguard.core.limits import MAX_CLASSES, MAX_FOLDER_IMAGES
 from ntlguard.core.progress import note
-from ntlguard.data.classes import listing, unmatched
+from ntlguard.data.classes import canonical, listing, unmatched
 from ntlguard.data.dataset import NO_CLASSES
 
 Role = Literal["train", "test", "val"]
@@ -43,7 +43,7 @@ class Layout:
 
 def role_in(name: str) -> Role | None:
     """That of a name such as `val`, `seg_train` or `test-00000-of-00001`."""
-    roles = {ROLES[word] for word in re.findall("[a-z]+", name.casefold()) if word in ROLES}
+    roles = {ROLES[word] for word in re.findall("[a-z]+", canonical(name)) if word in ROLES}
     return roles.pop() if len(roles) == 1 else None
 
 

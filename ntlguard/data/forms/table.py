@@ -56,7 +56,7 @@ def read_table(path: Path, origin: str) -> Layout:
         )
     names = [canonical(heading) for heading in headings.cells]
     others = sorted({column for row in rows for column, cell in enumerate(row.cells) if cell} - set(columns))
-    split = next((it for it in others if _is_split(rows, it, names[it : it + 1])), None)
+    split = next((it for it in others if _is_split(rows, it, names[it : it + 1], origin)), None)
     roles = [(role_in(path.stem) if split is None else role_in(row[split])) or "train" for row in rows]
     labels = _labels(rows, _label_column(rows, [it for it in others if it != split], names, origin), roles, origin)
     numbers = {label: whole_number(label) for label in set(labels)}
@@ -96,11 +96,16 @@ def _by_spelling(folder: Path) -> dict[str, str]:
     )
 
 
-def _is_split(rows: Sequence[Row], column: int, heading: Sequence[str]) -> bool:
-    words = {row[column].casefold() for row in rows}
-    if set(heading) & set(LABEL_HEADINGS):
-        return False
-    return words <= ROLES.keys() or (bool(set(heading) & set(_SPLIT_HEADINGS)) and all(map(role_in, words)))
+def _is_split(rows: Sequence[Row], column: int, heading: Sequence[str], origin: str) -> bool:
+    words = {row[column]: canonical(row[column]) for row in rows}
+    if not set(heading) & set(_SPLIT_HEADINGS):
+        return set(words.values()) <= ROLES.keys() and not set(heading) & set(LABEL_HEADINGS)
+    odd = [cell for cell in words if role_in(cell) is None]
+    # To pass over such a column would be to train on images that were meant to be held out.
+    if odd and (len(odd) < len(words) or "split" in heading):
+        line = next(row.line for row in rows if row[column] == odd[0])
+        raise InputError(f"{origin}: line {line} has the split '{odd[0][:40]}'.", "Write train, val or test.")
+    return not odd
 
 
 def _label_column(rows: Sequence[Row], columns: Sequence[int], headings: Sequence[str], origin: str) -> int | None:
