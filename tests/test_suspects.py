@@ -85,6 +85,8 @@ def test_graphs_that_are_no_image_classifier(refused, key, shape, message):
     onnx.save(onnx.helper.make_model(graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 17)]), "s.onnx")
     error = refused("verify", "s.onnx", "--key", key)
     assert error.startswith("s.onnx") and message in error
+    onnx.save(onnx.helper.make_model(graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 999)]), "s.onnx")
+    assert "Upgrade onnxruntime" in refused("verify", "s.onnx", "--key", key)
     Path("s.onnx").write_bytes(Path("s.onnx").read_bytes()[:30])
     assert "damaged" in refused("verify", "s.onnx", "--key", key)
 

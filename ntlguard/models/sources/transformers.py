@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ntlguard.core.errors import InputError, NtlguardError, brief
 from ntlguard.core.files import json_bytes
@@ -82,7 +82,7 @@ class TransformersSource(ModelSource):
                 )
                 files[PROCESSOR] = _harmless(json.loads(processor.to_json_string()))
 
-                def transform(picture: object) -> torch.Tensor:
+                def transform(picture: object) -> Tensor:
                     return processor(images=picture, return_tensors="pt")["pixel_values"][0]
 
                 seen = measured_preprocessing(transform, grey=config.get("num_channels") == 1, origin=str(folder))
@@ -141,16 +141,49 @@ def _harmless(value: Any) -> Any:
 
 
 def _keep_saved_names(network: nn.Module) -> None:
-    """The library renames some layers as it loads them, differently in each release. Its files' names are stable."""
+    """The library renames or splits some tensors as it loads them, differently in each release. Its files are stable."""
     from transformers.core_model_loading import revert_weight_conversion
 
     state = network.state_dict()
     own = {id(tensor): name for name, tensor in state.items()}
     saved = {own[id(it)]: name for name, it in revert_weight_conversion(network, dict(state)).items() if id(it) in own}
     renamed = {name: new for name, new in saved.items() if new != name}
-    network.register_state_dict_post_hook(partial(_rename, renamed))
-    network.register_load_state_dict_pre_hook(partial(_rename, {new: name for name, new in renamed.items()}))
+    # Saving the pieces with each entry's number as its value shows where the entries go.
+    shapes = {name: tensor.shape for name, tensor in state.items() if name not in saved}
+    numbers = _in_pieces(torch.arange(sum(it.numel() for it in shapes.values()), device="cpu"), shapes)
+    joined = revert_weight_conversion(network, numbers) if shapes else {}
+    layout = _SavedLayout(renamed, shapes, joined)
+    network.register_state_dict_post_hook(partial(_as_saved, layout))
+    network.register_load_state_dict_pre_hook(partial(_as_loaded, layout))
 
 
-def _rename(names: dict[str, str], module: nn.Module, state: dict[str, Any], prefix: str, *rest: object) -> None:
+class _SavedLayout(NamedTuple):
+    renamed: dict[str, str]
+    pieces: dict[str, torch.Size]
+    joined: dict[str, Tensor]
+    """For each saved tensor that is made of pieces, its entries' places among theirs."""
+
+
+def _as_saved(layout: _SavedLayout, module: nn.Module, state: dict[str, Any], prefix: str, *rest: object) -> None:
+    _rename(layout.renamed, state, prefix)
+    if layout.joined:
+        entries = torch.cat([state.pop(prefix + name).flatten() for name in layout.pieces])
+        state.update({prefix + name: entries[places] for name, places in layout.joined.items()})
+
+
+def _as_loaded(layout: _SavedLayout, module: nn.Module, state: dict[str, Any], prefix: str, *rest: object) -> None:
+    _rename({new: name for name, new in layout.renamed.items()}, state, prefix)
+    if layout.joined and all(prefix + name in state for name in layout.joined):
+        entries = torch.cat([state.pop(prefix + name).flatten() for name in layout.joined])
+        places = torch.cat([it.flatten() for it in layout.joined.values()]).to(entries.device)
+        pieces = _in_pieces(torch.empty_like(entries).index_copy(0, places, entries), layout.pieces)
+        state.update({prefix + name: it for name, it in pieces.items()})
+
+
+def _in_pieces(entries: Tensor, shapes: dict[str, torch.Size]) -> dict[str, Tensor]:
+    pieces = entries.split([shape.numel() for shape in shapes.values()])
+    return {name: piece.view(shape) for (name, shape), piece in zip(shapes.items(), pieces, strict=True)}
+
+
+def _rename(names: dict[str, str], state: dict[str, Any], prefix: str) -> None:
     state.update({prefix + new: state.pop(prefix + old) for old, new in names.items() if prefix + old in state})
