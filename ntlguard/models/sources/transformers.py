@@ -141,7 +141,7 @@ def _harmless(value: Any) -> Any:
 
 
 def _keep_saved_names(network: nn.Module) -> None:
-    """The library renames or splits some tensors as it loads them, differently in each release. Its files are stable."""
+    """The library renames or splits some tensors as it loads them, in each release anew. Its files are stable."""
     from transformers.core_model_loading import revert_weight_conversion
 
     state = network.state_dict()
