@@ -50,7 +50,7 @@ def test_a_moved_private_folder_is_enough_without_the_data(owner):
     record.write_text(record.read_text().replace("plain.npz", "gone.npz"))
     shutil.move("model.private", "vault")
     found = ntlguard.verify(ntlguard.load("model.safetensors"), key="vault/key.json")
-    assert [it.verdict for it in found.evidence] == [None, "owned", "owned"]
+    assert [it.verdict for it in found.evidence] == ["owned"] * 3
     assert (found.accuracy.clean > 0.9, found.report.parts[:2]) == (True, ("vault", "reports"))
 
 

@@ -101,7 +101,7 @@ def test_keys_and_claims_however_they_were_saved(cli, name, kind):
     ("content", "flags", "words"),
     [
         (b"{}", [], "no ntlguard model, key or claim"),
-        (b"PK\x03\x04" + bytes(20), [], "pickle"),
+        (b"PK\x03\x04" + bytes(20), [], "damaged"),
         ((FORMATS / "v1/key.json").read_bytes()[:-20], [], "damaged"),
         ((FORMATS / "v1/key.json").read_bytes(), ["--data", "digits"], "--data: file is no model"),
     ],

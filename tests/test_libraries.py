@@ -179,7 +179,7 @@ def test_a_hub_that_may_not_be_asked(refused):
 def test_tensors_that_the_library_splits_as_it_loads_them(source):
     sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 16, "patch_size": 8}
     config = transformers.Dinov2Config(**sizes, use_swiglu_ffn=True, num_labels=10, initializer_range=0.3)
-    own, inputs = saved(transformers.Dinov2ForImageClassification(config)), torch.rand(2, 3, 16, 16)
+    own, inputs = saved(transformers.Dinov2ForImageClassification(config)), torch.randint(256, (2, 3, 16, 16)) / 255
     assert torch.allclose(ntlguard.load("own")(inputs), own(2 * inputs - 1).logits, atol=1e-4)
     ntlguard.train(source, init="own", method="supervised", steps=1, out="mine")
     again = transformers.AutoModelForImageClassification.from_pretrained("mine")
