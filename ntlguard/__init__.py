@@ -15,12 +15,14 @@ if TYPE_CHECKING:
     from ntlguard.api.evaluate import evaluate
     from ntlguard.api.export import export
     from ntlguard.api.inspect import inspect
+    from ntlguard.api.issue import issue
     from ntlguard.api.keygen import keygen
     from ntlguard.api.load import load
     from ntlguard.api.mark import mark
     from ntlguard.api.predict import predict
     from ntlguard.api.reproduce import reproduce
     from ntlguard.api.stamp import stamp
+    from ntlguard.api.timestamp import timestamp
     from ntlguard.api.train import train
     from ntlguard.api.verify import verify
     from ntlguard.core.errors import DivergedError, InputError, MachineError, NtlguardError
@@ -35,13 +37,14 @@ if TYPE_CHECKING:
         PredictResult,
         StampResult,
     )
+    from ntlguard.results.delivery import IssueResult, TimestampResult
     from ntlguard.results.inspection import InspectResult
     from ntlguard.results.marking import MarkResult
     from ntlguard.results.reproduction import ReproduceResult
     from ntlguard.results.training import AdaptResult, AuthorizeResult, TrainResult
     from ntlguard.results.verification import ChallengeResult, VerifyResult
 
-__version__ = "0.7.0"
+__version__ = "0.8.0"
 
 __all__ = [
     "AdaptResult",
@@ -54,6 +57,7 @@ __all__ = [
     "ExportResult",
     "InputError",
     "InspectResult",
+    "IssueResult",
     "KeygenResult",
     "MachineError",
     "MarkResult",
@@ -62,6 +66,7 @@ __all__ = [
     "PredictResult",
     "ReproduceResult",
     "StampResult",
+    "TimestampResult",
     "TrainResult",
     "VerifyResult",
     "adapt",
@@ -72,6 +77,7 @@ __all__ = [
     "evaluate",
     "export",
     "inspect",
+    "issue",
     "keygen",
     "load",
     "mark",
@@ -79,6 +85,7 @@ __all__ = [
     "quiet",
     "reproduce",
     "stamp",
+    "timestamp",
     "train",
     "verify",
 ]
@@ -97,6 +104,7 @@ _HOMES = {
         "PredictResult",
         "StampResult",
     ),
+    "results.delivery": ("IssueResult", "TimestampResult"),
     "results.inspection": ("InspectResult",),
     "results.marking": ("MarkResult",),
     "results.reproduction": ("ReproduceResult",),

@@ -6,14 +6,19 @@ from ntlguard.core.errors import InputError, require_choice
 from ntlguard.core.files import PathLike, as_path, require_free, write_atomic
 from ntlguard.core.memory import reporting_memory
 from ntlguard.core.progress import note
+from ntlguard.keys.key import read_authorization_key
+from ntlguard.keys.patterns import stamp_patch
 from ntlguard.models.code import Backbone
 from ntlguard.models.description import Channels, Classes, Size, describe
 from ntlguard.models.export import FORMATS
 from ntlguard.models.export.check import check_export
+from ntlguard.models.export.stamp import STAMP, stamp_file, stamp_targets
+from ntlguard.models.io.keyed import require_same_size
 from ntlguard.models.io.load import load_model
 from ntlguard.models.io.locate import ModelLike, locate_model
 from ntlguard.models.io.stored import open_stored
 from ntlguard.results.commands import ExportResult
+from ntlguard.workspace.folder import Workspace
 
 
 @reporting_memory()
@@ -31,13 +36,15 @@ def export(
     crop: float | None = None,
     interpolation: str | None = None,
     classes: Classes | None = None,
+    key: PathLike | None = None,
 ) -> ExportResult:
-    """Write a model in a format that runs without ntlguard, once a separate process has got the same answers from it.
+    """Write a model in a format that runs without ntlguard, once it has given the same answers that way.
 
     Args:
         model: A file, a timm or transformers folder, a Hub id, or a `torch.nn.Module`.
-        format: `onnx`, or `timm` or `transformers` for a network of that library.
-        out: An .onnx file, or a folder for the other two.
+        format: `onnx`, or `timm` or `transformers` for a network of that library. Or `stamp`, for a locked model's
+            stamp alone, which is as secret as its key.
+        out: An .onnx file, or a folder for `timm` and `transformers`. A stamp may also be an .npy file.
         force: Replace an earlier export.
         backbone: The architecture of weights that have no metadata, or the code that builds it.
         weights: Which of a checkpoint's sets of weights to take, such as `state_dict_ema`.
@@ -47,6 +54,7 @@ def export(
         crop: The share of the side that its centre crop keeps, such as 0.875.
         interpolation: How it resizes: `bilinear`, `bicubic` or `nearest`.
         classes: Its class names in order, or a file of them.
+        key: For `stamp`, the authorization key. None: the one in the private folder beside the model.
 
     Returns:
         The files, and how closely the export's logits match the model's.
@@ -54,7 +62,11 @@ def export(
     Example:
         >>> ntlguard.export("model.safetensors", format="onnx", out="model.onnx")
     """
-    require_choice("--format", format, FORMATS)
+    require_choice("--format", format, [*FORMATS, STAMP])
+    if key is not None and format != STAMP:
+        raise InputError(
+            "--key: a model's export never holds its key.", "Drop it. --format stamp writes the stamp on its own."
+        )
     flags = describe(
         backbone=backbone,
         weights=weights,
@@ -67,12 +79,20 @@ def export(
     )
     stored, place = open_stored(locate_model(model), weights), as_path(out)
     classifier, sources = load_model(stored, flags), list(filter(os.path.exists, stored.targets(stored.path)))
-    targets = FORMATS[format].targets(place)
+    targets = stamp_targets(place) if format == STAMP else FORMATS[format].targets(place)
     for target in targets:
         if os.path.exists(target) and any(map(target.samefile, sources)):
             raise InputError(f"--out {place}: {target} is the model itself.", "Choose another place.")
         require_free(target, "--out", force=force)
 
+    if format == STAMP:
+        key_file = Workspace(stored.path).key if key is None else as_path(key)
+        if key is None and not key_file.exists():
+            raise InputError(f"--key: not given, and there is no {key_file}.", "Give the model's authorization key.")
+        require_same_size(secret := read_authorization_key(key_file), key_file, classifier.spec, stored.path)
+        content, check = stamp_file(classifier, stamp_patch(secret), place)
+        write_atomic(place, content, private=True)
+        return ExportResult(out=place, format=format, files=targets, check=check)
     files = FORMATS[format].files(classifier)
     note("Checking the export in a process without ntlguard.")
     check = check_export(classifier, format, files)

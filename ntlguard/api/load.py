@@ -1,11 +1,15 @@
 """Open a model for use, with a licensee's key if it is locked."""
 
-from ntlguard.core.files import PathLike
+from torch import nn
+
+from ntlguard.core.files import PathLike, as_path
 from ntlguard.core.memory import reporting_memory
+from ntlguard.delivery.sealing import unsealed
 from ntlguard.models.code import Backbone
 from ntlguard.models.description import Channels, Classes, Size, describe
 from ntlguard.models.io.keyed import open_model
 from ntlguard.models.io.locate import ModelLike
+from ntlguard.models.io.stored import path_of
 from ntlguard.models.loaded import Model
 from ntlguard.runtime import pick_device
 
@@ -24,6 +28,7 @@ def load(
     crop: float | None = None,
     interpolation: str | None = None,
     classes: Classes | None = None,
+    identity: PathLike | None = None,
 ) -> Model:
     """Open a model for use, as a `torch.nn.Module` in evaluation mode.
 
@@ -39,6 +44,8 @@ def load(
         crop: The share of the side that its centre crop keeps, such as 0.875.
         interpolation: How it resizes: `bilinear`, `bicubic` or `nearest`.
         classes: Its class names in order, or a file of them.
+        identity: For a sealed copy, the customer's secret age or SSH key, as a file or as text. The weights are
+            decrypted in memory only.
 
     Returns:
         A module from images to logits, which resizes and normalises by itself.
@@ -58,4 +65,7 @@ def load(
         interpolation=interpolation,
         classes=classes,
     )
-    return Model(*open_model(path, key, flags)).to(place).eval()
+    if identity is None:
+        return Model(*open_model(path, key, flags)).to(place).eval()
+    with unsealed(path_of(path) if isinstance(path, nn.Module) else as_path(path), identity, weights) as stored:
+        return Model(*open_model(stored, key, flags)).to(place).eval()

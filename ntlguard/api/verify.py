@@ -1,20 +1,28 @@
 """Decide whether a suspect is a copy of a marked model."""
 
 from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from ntlguard.core.errors import InputError, require_choice, require_range
 from ntlguard.core.files import PathLike, as_path, optional_path
 from ntlguard.core.limits import MAX_QUERIES
 from ntlguard.core.memory import reporting_memory
+from ntlguard.delivery.ledger import customers_in
 from ntlguard.models.code import Backbone
 from ntlguard.models.description import Channels, Classes, Description, Size, describe
 from ntlguard.models.io.locate import locate_model
+from ntlguard.ownership.bundle.format import is_bundle
+from ntlguard.ownership.bundle.recorder import recording
+from ntlguard.ownership.bundle.replay import verify_bundle
 from ntlguard.ownership.evidence import TESTS
 from ntlguard.ownership.service.request import Headers, Service, is_url
 from ntlguard.ownership.suspects.function import Function
+from ntlguard.ownership.timestamps import Roots
 from ntlguard.ownership.verification import Inquiry, verify_answers, verify_suspect
 from ntlguard.report.destination import Destination
+from ntlguard.report.page import render
 from ntlguard.report.verification import verify_page
 from ntlguard.results.verification import VerifyResult
 from ntlguard.runtime import pick_device
@@ -50,14 +58,16 @@ def verify(
     token_env: str | None = None,
     rate: float | None = None,
     timeout: float | None = None,
+    bundle: PathLike | None = None,
+    tsa_root: PathLike | None = None,
 ) -> VerifyResult:
     """Test a suspect for each kind of evidence that it allows, and give one verdict.
 
     Args:
-        model: The suspect: a safetensors, PyTorch or ONNX file, a folder, a Hub id, a service's URL, or a callable.
-            A function gets a uint8 array, N x H x W x 3. A `torch.nn.Module` gets N x 3 x H x W floats from 0 to 1,
-            or normalised ones if it has your model's layers. For each image it returns a label, a row of scores,
-            labels with their scores, or None to decline.
+        model: The suspect: a safetensors, PyTorch or ONNX file, a folder, a Hub id, a service's URL, a bundle, or a
+            callable. A function gets a uint8 array, N x H x W x 3. A `torch.nn.Module` gets N x 3 x H x W floats
+            from 0 to 1, or normalised ones if it has your model's layers. For each image it returns a label, a row of
+            scores, labels with their scores, or None to decline.
         key: Your ownership key, in its private folder. None: the one in the private folder beside the model.
         data: Where the test's images come from. None: what the private folder records or holds.
         claim: A public claim, which the key must open first.
@@ -73,7 +83,7 @@ def verify(
         interpolation: How it resizes: `bilinear`, `bicubic` or `nearest`.
         classes: Its class names in order, or a file of them.
         report: Where the web page goes. None: into the private folder, if there is one.
-        force: Replace an existing `report`.
+        force: Replace an existing `report` or `bundle`.
         evidence: Test only these kinds: `weights`, `scores` or `patches`.
         max_queries: Show the suspect at most this many images. A test that needs more is skipped. For a service it
             also caps the requests, repeats included.
@@ -86,10 +96,12 @@ def verify(
         token_env: The environment variable that holds the token. None: `NTLGUARD_TOKEN`, if it is set.
         rate: The most requests per second. None: 10, or no limit on loopback.
         timeout: The most seconds for one reply. None: 30.
+        bundle: Write a zip archive for an outside expert. It holds no key, but its queries give away the marks.
+        tsa_root: The root certificate of the authority that dated `claim`.
 
     Returns:
-        The verdict (`owned`, `no-evidence` or `inconclusive`), with its reason, its p-value and a row for
-        each kind of evidence.
+        The verdict (`owned`, `no-evidence` or `inconclusive`), with its reason, its p-value, a row for
+        each kind of evidence, and the customers whose copies leaked.
 
     Example:
         >>> found = ntlguard.verify("suspect.onnx", key="model.private/key.json")
@@ -105,7 +117,6 @@ def verify(
         interpolation=interpolation,
         classes=classes,
     )
-    key_path, claim_path = optional_path(key), optional_path(claim)
     kinds = [evidence] if isinstance(evidence, str) else list(evidence)
     for kind in kinds:
         require_choice("--evidence", kind, TESTS)
@@ -126,34 +137,37 @@ def verify(
         raise InputError(
             f"--{flag}: it applies only to a service.", "Give the suspect as https://HOST/PATH, or drop it."
         )
-    if challenge is None and answers is None and model is not None:
-        asked = Inquiry(
-            suspect=service or (model if callable(model) else locate_model(model)),
-            described=flags,
-            key=key_path,
-            data=data,
-            claim=claim_path,
-            device=pick_device(device),
-            evidence=kinds,
-            max_queries=max_queries,
-            rival=optional_path(rival),
-        )
-        found = verify_suspect(asked)
-    elif model is not None or challenge is None or answers is None:
+    if (model is None) == (challenge is None) or (challenge is None) != (answers is None):
         raise InputError(
             "verify: it takes one suspect.", "Give either MODEL, or both --challenge DIR and --answers CSV."
         )
-    elif (
-        data is not None
-        or set(kinds) - {"patches"}
-        or max_queries
-        or rival
-        or flags != Description(classes=flags.classes)
-    ):
+    is_described = flags != Description(classes=flags.classes)
+    if model is None and (data is not None or set(kinds) - {"patches"} or max_queries or rival or is_described):
         raise InputError(
-            "--challenge: its queries are fixed already.", "Add only --answers, --classes, --key or --claim."
+            "--challenge: its queries are fixed already.", "Add only --answers, --classes, --key, --claim or --bundle."
         )
-    else:
-        found = verify_answers(as_path(challenge), as_path(answers), flags.classes, key_path, claim_path)
-    file = page.write(lambda: verify_page(found.result, found.findings, found.facts), found.home)
-    return found.result.model_copy(update={"report": file})
+    suspect = service or (model if model is None or callable(model) else locate_model(model))
+    with recording(optional_path(bundle), force=force) as recorder:
+        asked = Inquiry(
+            described=flags,
+            key=optional_path(key),
+            data=data,
+            claim=optional_path(claim),
+            device=pick_device(device),
+            customers_in=customers_in,
+            evidence=kinds,
+            max_queries=max_queries,
+            rival=optional_path(rival),
+            roots=None if tsa_root is None else Roots.read(as_path(tsa_root)),
+            recorder=recorder,
+        )
+        if suspect is None:
+            assert challenge is not None and answers is not None
+            found = verify_answers(as_path(challenge), as_path(answers), asked)
+        elif isinstance(suspect, Path) and is_bundle(suspect):
+            found = verify_bundle(suspect, asked)
+        else:
+            found = verify_suspect(suspect, asked)
+        shown = cache(lambda: verify_page(found.result, found.findings, found.facts))
+        result = recorder.finish(found.result, render(shown())) if recorder else found.result
+    return result.model_copy(update={"report": page.write(shown, found.home)})

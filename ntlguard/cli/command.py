@@ -9,6 +9,7 @@ from typer.core import TyperCommand
 _ONCE = {
     "--key", "--lock-key", "--claim", "--rival", "--challenge", "--answers",
     "--data", "--source", "--domain", "--target", "--init",
+    "--to", "--customers", "--seal", "--tsa", "--tsa-root",
 }  # fmt: skip
 
 

@@ -27,6 +27,9 @@ Data = Annotated[
 Report = Annotated[
     str | None, typer.Option("--report", metavar="FILE", help="Write the .html page here. Default: the private folder.")
 ]
+TsaRoot = Annotated[
+    str | None, typer.Option("--tsa-root", metavar="PEM", help="The timestamp authority's root certificate.")
+]
 ReplaceReport = Annotated[bool, typer.Option("--force", help="Replace an existing --report.")]
 
 

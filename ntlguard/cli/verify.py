@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import ntlguard
 from ntlguard.cli import described
-from ntlguard.cli.common import Data, Device, Json, ReplaceReport, Report, row, run
+from ntlguard.cli.common import Data, Device, Json, Report, TsaRoot, row, run
 
 if TYPE_CHECKING:
     from ntlguard.results.verification import EvidenceRow
@@ -17,7 +17,8 @@ def verify(
     model: Annotated[
         str | None,
         Argument(
-            metavar="MODEL", help="The suspect: a safetensors, PyTorch or ONNX file, a folder, a Hub id or a URL."
+            metavar="MODEL",
+            help="The suspect: a safetensors, PyTorch or ONNX file, a folder, a Hub id, a URL or a bundle.",
         ),
     ] = None,
     key: Annotated[
@@ -25,6 +26,7 @@ def verify(
     ] = None,
     data: Data = None,
     claim: Annotated[str | None, Option(metavar="FILE", help="Check that the key opens this public claim.")] = None,
+    tsa_root: TsaRoot = None,
     evidence: Annotated[
         list[str] | None, Option(metavar="KIND", help="Test only weights, scores or patches. May be repeated.")
     ] = None,
@@ -65,7 +67,10 @@ def verify(
     ] = None,
     device: Device = "auto",
     report: Report = None,
-    force: ReplaceReport = False,
+    bundle: Annotated[
+        str | None, Option(metavar="FILE", help="Write a .zip of the test for an outside expert. It shows the marks.")
+    ] = None,
+    force: Annotated[bool, Option("--force", help="Replace an existing --report or --bundle.")] = False,
     as_json: Json = False,
 ) -> None:
     """Test whether a suspect carries your marks.
@@ -101,6 +106,8 @@ def verify(
             token_env=token_env,
             rate=rate,
             timeout=timeout,
+            bundle=bundle,
+            tsa_root=tsa_root,
         ),
         describe,
         as_json=as_json,
@@ -113,6 +120,7 @@ def describe(result: "ntlguard.VerifyResult") -> Iterator[str]:
     yield ""
     yield from (row(it.kind, _finding(it, result.effect)) for it in result.evidence)
     yield ""
+    yield from _leaks(result)
     if result.asked:
         yield row("queries", f"{result.asked:,}" + (f", {result.missing:,} unanswered" if result.missing else ""))
     if result.requests is not None:
@@ -125,10 +133,19 @@ def describe(result: "ntlguard.VerifyResult") -> Iterator[str]:
         tensors = {True: "are exactly", False: "differ from", None: "were not compared with"}[claim.same_tensors]
         yield row("claim", f"the key opens it; the suspect's tensors {tensors} the claimed ones")
         yield from [row("owner", claim.owner)] if claim.owner else ()
+        yield from [row("dated", f"{claim.timestamp}, by {claim.authority}")] if claim.timestamp else ()
     if result.rival:
         yield row("rival", result.rival.reason)
     yield from (row("warning", warning) for warning in result.warnings)
     yield row("report", result.report or "none; add --report FILE.html for a page to hand on")
+    if result.replayed:
+        yield "That the bundle's tensors and answers are the suspect's rests on the word of whoever made it."
+    elif result.bundle:
+        yield row("bundle", result.bundle)
+        yield "The bundle holds no key, but its queries give away the marks. To check it, an expert also needs the"
+        yield "private folder, whose holder can remove the marks and make any customer's copy."
+    if result.leaked_by:
+        yield "You can make any copy, so this tells you who leaked, and does not by itself prove it to a court."
     proofs = {it.kind for it in result.evidence if it.verdict == "owned"}
     if result.verdict == "owned" and "weights" not in proofs:
         yield "This is evidence only if the key was fixed, by a dated claim, before its holder saw the suspect."
@@ -136,6 +153,16 @@ def describe(result: "ntlguard.VerifyResult") -> Iterator[str]:
         yield "If somebody else claims it too, --rival shows whose mark came first."
     elif result.verdict == "no-evidence":
         yield "That does not rule out a copy: each kind of evidence can be removed."
+
+
+def _leaks(result: "ntlguard.VerifyResult") -> Iterator[str]:
+    from ntlguard.report.verification import spelled
+
+    among = f"{result.customers:,} customer{'s' * (result.customers > 1)}"
+    for it in result.leaked_by:
+        yield row("leaked by", f"{it.customer}  (by its {it.kind}: p = {spelled(it.log10_p)}, allowing for {among})")
+    if result.customers and not result.leaked_by:
+        yield row("leaked by", f"nobody is named, of {among}. That clears none of them")
 
 
 def _finding(found: "EvidenceRow", effect: float | None) -> str:

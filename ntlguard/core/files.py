@@ -128,9 +128,14 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
-def write_atomic(path: Path, content: bytes, *, private: bool = False, replace: bool = True) -> None:
-    """The file appears whole or not at all. With `replace` off, an existing one is never touched."""
-    with _staged(path, content, private=private) as scratch:
+def write_atomic(
+    path: Path, content: bytes, *, private: bool = False, replace: bool = True, name: Path | None = None
+) -> None:
+    """The file appears whole or not at all. With `replace` off, an existing one is never touched.
+
+    `name` stands for it in messages.
+    """
+    with _staged(path, content, private=private, name=name) as scratch:
         if replace:
             scratch.replace(path)
         else:
@@ -147,10 +152,10 @@ def write_together(public: Mapping[Path, bytes], private: Mapping[Path, bytes]) 
 
 
 @contextmanager
-def _staged(path: Path, content: bytes, *, private: bool) -> Iterator[Path]:
+def _staged(path: Path, content: bytes, *, private: bool, name: Path | None = None) -> Iterator[Path]:
     scratch = path.with_name(f".{secrets.token_hex(8)}.part")
     mode = 0o600 if private else 0o666
-    with writing(path):
+    with writing(name or path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with open(scratch, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:

@@ -69,6 +69,11 @@ def claim_bytes(claim: Claim) -> bytes:
     return json_bytes(claim.fields())
 
 
+def token_beside(claim: Path) -> Path:
+    """Where its timestamp is kept."""
+    return claim.with_suffix(".tsr")
+
+
 def read_claim(path: Path) -> Claim:
     remedy = "Give the .claim.json file that was written beside the model."
     text = read_small(path, "claim", remedy)

@@ -37,6 +37,10 @@ class TestImages:
         self._framed: Dataset | None = None
         self.name = KEPT
         """Of the images, once any but the reference's were read."""
+        self.shown: dict[str, Labelled] = {}
+        """What the tests have taken, by its use, for a bundle."""
+        self.names: dict[str, tuple[str, ...]] = {}
+        """The classes of their labels, likewise."""
 
     @cached_property
     def found(self) -> Dataset | Folder:
@@ -81,7 +85,9 @@ class TestImages:
         data = framed(self.found, framing, most_training=most)
         test = data.test.sample(most)
         splits = test, data.train.sample(most - len(test))
-        return torch.cat([prepare(split, framing.shape).images for split in splits if len(split)])
+        images = torch.cat([prepare(split, framing.shape).images for split in splits if len(split)])
+        self.shown[reference.salt] = Labelled(images, torch.zeros(len(images), dtype=torch.long))
+        return images
 
     def dataset(self, suspect: Suspect) -> Dataset:
         """For the patch test and the accuracies, as the suspect sees them at the key's size."""
@@ -103,17 +109,34 @@ class TestImages:
         return held_out if len(held_out) <= suspect.most_images else held_out.round_robin(suspect.most_images)
 
     def probes(self, suspect: Suspect) -> Labelled:
-        return probes_of(self.held_out(suspect), self.size, f"--data {self.name}")
+        self.shown["probes"] = probes_of(self.held_out(suspect), self.size, f"--data {self.name}")
+        return self.shown["probes"]
+
+    def judged(self, suspect: Suspect) -> Labelled | None:
+        """For the accuracies: as many as the suspect may still be shown twice. None where there are none."""
+        held_out = self.held_out(suspect)
+        if suspect.queries_left < 2 * len(held_out):
+            held_out = held_out.round_robin(int(suspect.queries_left) // 2)
+        if len(held_out) and self.labelled:
+            self.shown["judged"] = prepare(held_out, self.size)
+        return self.shown.get("judged")
+
+    def label_classes(self, suspect: Suspect) -> tuple[str, ...]:
+        """Of the probes and the judged images."""
+        return self.names.setdefault("labels", self.dataset(suspect).classes)
 
     def sample(self, suspect: Suspect) -> Labelled | None:
         """To choose a way of feeding by. None where no images have labels, or the model's own answers."""
         data = self._to_sample(suspect)
         count = METERED_SAMPLE if suspect.metered else SAMPLE_IMAGES
         split = data.train if len(data.train) else data.test
-        return None if data.classes == NO_CLASSES else prepare(split.round_robin(count), self.size)
+        if data.classes == NO_CLASSES:
+            return None
+        self.shown["sample"] = prepare(split.round_robin(count), self.size)
+        return self.shown["sample"]
 
     def sample_classes(self, suspect: Suspect) -> tuple[str, ...]:
-        return self._to_sample(suspect).classes
+        return self.names.setdefault("sample", self._to_sample(suspect).classes)
 
     def _to_sample(self, suspect: Suspect) -> Dataset:
         return self._of_reference() if self._kept and self.found.classes == NO_CLASSES else self.dataset(suspect)

@@ -10,7 +10,7 @@ from torch import nn
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import PathLike
 from ntlguard.keys.claim import Claim, open_claim
-from ntlguard.keys.key import Key, read_ownership_key
+from ntlguard.keys.key import Key, read_key, read_ownership_key
 from ntlguard.models.description import Description
 from ntlguard.models.io.fitting import fit_to
 from ntlguard.models.runners import ONNX
@@ -41,6 +41,8 @@ class Owner:
     key_path: Path
     home: Workspace
     """Where the run's record is looked for, if none lies beside the key."""
+    homes: list[Workspace]
+    """The private folders that were searched."""
     record: RunRecord | None
     claim: Claim | None
     """The public one, if it was given."""
@@ -81,18 +83,21 @@ class Owner:
         return suspect.digest in digests and bool(described.size) and suspect.preprocessing == described.preprocessing()
 
 
-def open_owner(path: Path | None, beside: Workspace | None, claim: Path | None, chosen: Sequence[str]) -> Owner:
-    """`beside` is the suspect's own workspace, if it is a file. `chosen` is `--evidence`."""
-    path = _key_path(path, beside)
+def open_owner(
+    path: Path | None,
+    beside: Workspace | None,
+    claim: Path | None,
+    chosen: Sequence[str],
+    only: Sequence[Claim] | None = None,
+) -> Owner:
+    """`beside` is the suspect's own workspace, if it is a file. `chosen` is `--evidence`. `only` is a bundle's."""
+    path = key_path(path, beside)
     key = read_ownership_key(path, LOCKS_ARE_EVALUATED)
     public = None if claim is None else open_claim(claim, key)
     homes = homes_near(path, beside, Workspace.of_claim(claim) if claim else None)
     holdings = holdings_of(key, homes)
-    if public:
-        holdings = [it for it in holdings if it.claim == public]
-        kept = (home for home in homes if public.salt and home.reference(public.salt).exists())
-        holdings = holdings or [Holding(public, home) for home in kept][:1]
-    claims = [public] if public else [it.claim for it in holdings]
+    claims = list(only) if only is not None else [public] if public else [it.claim for it in holdings]
+    holdings = [holding for it in claims if (holding := _holding(it, holdings, homes))]
     claimed = {kind for it in claims for kind in it.tests} if claims else {"patches"}
     skipped = {kind: _NOT_ADDED[kind] if claims else _NO_FOLDER for kind in TESTS if kind not in claimed}
     if not holdings:
@@ -108,12 +113,18 @@ def open_owner(path: Path | None, beside: Workspace | None, claim: Path | None, 
         key=key,
         key_path=path,
         home=home,
+        homes=homes,
         record=home.record(path),
         claim=public,
         claims=claims,
         references=_references(holdings, needed=not {"weights", "scores"} <= skipped.keys()),
         skipped=skipped,
     )
+
+
+def _holding(claim: Claim, holdings: list[Holding], homes: list[Workspace]) -> Holding | None:
+    kept = (Holding(claim, home) for home in homes if claim.salt and home.reference(claim.salt).exists())
+    return next((it for it in holdings if it.claim == claim), None) or next(kept, None)
 
 
 def _references(holdings: list[Holding], *, needed: bool) -> list[Reference]:
@@ -125,14 +136,23 @@ def _references(holdings: list[Holding], *, needed: bool) -> list[Reference]:
         return []
 
 
-def _key_path(given: Path | None, beside: Workspace | None) -> Path:
+def key_path(given: Path | None, beside: Workspace | None) -> Path:
     if given:
-        return Workspace.of_private(given).key if given.is_dir() else given
+        return _owning(Workspace.of_private(given).key if given.is_dir() else given)
     if beside is None:
         raise InputError("key: not given.", "Give the key of the model that you marked.")
-    if not os.path.lexists(beside.key):
+    if not os.path.lexists(path := _owning(beside.key)):
         raise InputError(
             f"--key: not given, and there is no {beside.key} beside the model.",
             "Give the key of the model that you marked, as in --key model.private/key.json.",
         )
-    return beside.key
+    return path
+
+
+def _owning(path: Path) -> Path:
+    """A locked model's own key proves nothing. If copies were issued, its folder holds a second one that does."""
+    home = Workspace.of_key(path)
+    if path != home.key or not home.inner.key.is_file():
+        return path
+    own = read_key(path) if os.path.lexists(path) else None
+    return path if own and (own.purpose, own.pattern) == ("ownership", "keyed") else home.inner.key

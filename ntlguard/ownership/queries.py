@@ -76,7 +76,13 @@ class Answers:
 
 
 def query_suspect(
-    suspect: Callable[[Tensor], Reply | Tensor], key: Key, probes: Tensor, *, trial: bool = False, shuffled: bool = True
+    suspect: Callable[[Tensor], Reply | Tensor],
+    key: Key,
+    probes: Tensor,
+    *,
+    trial: bool = False,
+    shuffled: bool = True,
+    order: np.random.Generator | None = None,
 ) -> Answers:
     """Ask for each probe's label: clean, and under each of the key's marks and controls.
 
@@ -86,14 +92,14 @@ def query_suspect(
     queries, stride = Queries(key, probes), TRIAL_STRIDE if trial else 1
     patches = torch.tensor([PATCHES, *range(MARKS), *range(MARKS, PATCHES, stride)])
     numbers = (patches[:, None] * len(probes) + torch.arange(len(probes))).flatten()
-    order = np.random.default_rng().permutation(len(numbers)) if shuffled else np.arange(len(numbers))
+    turns = np.random.default_rng(order).permutation(len(numbers)) if shuffled else np.arange(len(numbers))
     replies = []
     with progress("patches", len(numbers), brief=trial) as advance:
-        for places in torch.from_numpy(order).split(batch_size(key.size)):
+        for places in torch.from_numpy(turns).split(batch_size(key.size)):
             reply = suspect(queries.images(numbers[places]))
             replies.append(reply if isinstance(reply, Reply) else Reply(reply))
             advance(len(places))
-    (labels, scores), unshuffled = Reply.join(replies), order.argsort()
+    (labels, scores), unshuffled = Reply.join(replies), turns.argsort()
     rows = torch.cat([torch.arange(1, 1 + MARKS), torch.arange(1 + MARKS, len(patches)).repeat_interleave(stride)])
     table = labels[unshuffled].view(len(patches), -1)
     lost = None if scores is None else _lead_lost(scores[unshuffled], table)[rows].numpy()

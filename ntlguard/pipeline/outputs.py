@@ -2,7 +2,8 @@
 
 import os
 import platform
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -12,11 +13,11 @@ import safetensors.torch
 
 import ntlguard
 from ntlguard.core.errors import InputError
-from ntlguard.core.files import require_free, write_atomic, write_together, writing
+from ntlguard.core.files import read_small, require_free, write_atomic, write_together, writing
 from ntlguard.core.kinds import Kind
 from ntlguard.core.progress import note
 from ntlguard.data.classes import listing
-from ntlguard.keys.claim import claim_bytes, make_claim, read_claim
+from ntlguard.keys.claim import Claim, claim_bytes, make_claim, read_claim, token_beside
 from ntlguard.keys.key import BACK_IT_UP, Key, read_key, write_key
 from ntlguard.methods.base import Method
 from ntlguard.models.classifier import Classifier
@@ -57,9 +58,25 @@ def require_form(workspace: Workspace, plan: Plan) -> None:
         )
 
 
-def keep_earlier_claim(workspace: Workspace) -> None:
-    with suppress(InputError):  # There is none.
-        keep_claim(workspace, read_claim(workspace.claim))
+@contextmanager
+def replacing_claim(workspace: Workspace) -> Iterator[None]:
+    """The earlier claim goes to the private folder. So does its timestamp, which would not fit the new one."""
+    earlier, token = _claim_of(workspace), token_beside(workspace.claim)
+    kept = token_beside(keep_claim(workspace, earlier)) if earlier else None
+    content = read_small(token, "timestamp") if kept and token.is_file() else None
+    if kept and content and not kept.exists():
+        write_atomic(kept, content, replace=False)
+    yield
+    if kept and content and _claim_of(workspace) != earlier and read_small(kept, "timestamp") == content:
+        with writing(token):
+            token.unlink()
+        note(f"The earlier claim's timestamp is now {kept}. The new claim needs one of its own.")
+
+
+def _claim_of(workspace: Workspace) -> Claim | None:
+    with suppress(InputError):
+        return read_claim(workspace.claim)
+    return None
 
 
 def keep_key(workspace: Workspace, key: Key) -> None:
@@ -73,7 +90,11 @@ def keep_key(workspace: Workspace, key: Key) -> None:
 
 def save_model(workspace: Workspace, method: Method, key: Key | None, marking: Marking | None) -> Path | None:
     """Write the model and, for a secret ownership key, its claim. Returns the claim's path."""
-    keep_earlier_claim(workspace)
+    with replacing_claim(workspace):
+        return _save(workspace, method, key, marking)
+
+
+def _save(workspace: Workspace, method: Method, key: Key | None, marking: Marking | None) -> Path | None:
     claim = None
     if key and protection_for(key.purpose, key.pattern).kind is Kind.MARK:
         digest, reference = tensor_digest(tensors_of(method.student.network)), marking.reference if marking else None

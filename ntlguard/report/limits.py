@@ -20,6 +20,12 @@ VERDICT = (
     "Whoever sees the private folder can remove every mark, and whoever records the queries can dodge the patches.",
     "The test is statistical evidence about a model. It is no legal finding.",
 )
+LEAKS = (
+    "The owner can make any customer's copy, and so can whoever holds the private folder. So this tells the owner who "
+    "leaked, and does not by itself prove it to a court.",
+    "It shows whose copy went into the suspect, and not how: the copy may have been stolen from that customer.",
+    "Where several copies were combined, some of their holders may go unnamed.",
+)
 _BY_KIND = {
     Kind.MARK: (_DETERS, "A mark keeps nobody from using a copy. It lets you recognise one.", *VERDICT[:3], _PRIVATE),
     Kind.GRID: ("The grid is public, so a reaction to it proves nothing about who owns a model.", _DETERS),

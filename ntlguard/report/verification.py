@@ -8,8 +8,9 @@ from ntlguard.ownership.evidence import TESTS
 from ntlguard.ownership.evidence.combine import Findings
 from ntlguard.ownership.evidence.correlation import NoiseEvidence
 from ntlguard.ownership.evidence.patches import OWNED_EFFECT, OWNED_P, PatchEvidence
+from ntlguard.ownership.tracing import NAMED_P
 from ntlguard.report import plots
-from ntlguard.report.limits import VERDICT
+from ntlguard.report.limits import LEAKS, VERDICT
 from ntlguard.report.page import Badge, Figure, Page, Section, Table, Tone, percent
 from ntlguard.results.verification import RivalCheck, Verdict, VerifyResult
 
@@ -104,9 +105,10 @@ def verify_page(result: VerifyResult, findings: Findings, facts: Mapping[str, ob
         title="Ownership test",
         verdict=verdict,
         tone=tone,
-        lead=[f"Verdict: {result.verdict}. {result.reason}", _about_the_claim(result)],
+        lead=[f"Verdict: {result.verdict}. {result.reason}", _about_the_claim(result), *_cautions(result)],
         sections=[
             *([_rival(result.rival)] if result.rival else []),
+            *([_leaks(result)] if result.customers else []),
             _overview(result),
             *(noise_section(it) for it in findings.values() if isinstance(it, NoiseEvidence)),
             *([evidence_section(patches)] if isinstance(patches, PatchEvidence) else []),
@@ -137,6 +139,24 @@ def _overview(result: VerifyResult) -> Section:
         "that was planned."
     )
     return Section(heading="Three kinds of evidence", text=[text], table=Table(["Kind", "What", "Result", "Why"], rows))
+
+
+def _cautions(result: VerifyResult) -> list[str]:
+    recorded = "This is from a bundle. That its tensors and answers are the suspect's rests on its maker's word."
+    return [*[recorded] * result.replayed, *result.warnings]
+
+
+def _leaks(result: VerifyResult) -> Section:
+    heading, count = "Whose copy it was", f"{result.customers:,} customer{'s' * (result.customers > 1)}"
+    how = (
+        f"Each copy that the owner issued has faint noise of its own. The suspect was tested for that of {count}, in "
+        f"the same way as for the owner's. The chance of naming any innocent one is at most {NAMED_P:g}."
+    )
+    if not result.leaked_by:
+        return Section(heading=heading, text=["No customer is named. That clears none of them.", how])
+    rows = [[it.customer, it.kind.capitalize(), f"{it.z:,.1f}", spelled(it.log10_p)] for it in result.leaked_by]
+    table = Table(["Customer", "Shown by", "z", "p"], rows, numbers=(2, 3))
+    return Section(heading=heading, text=[how], table=table, points=LEAKS)
 
 
 def _rival(rival: RivalCheck) -> Section:
@@ -177,7 +197,7 @@ def _about_the_claim(result: VerifyResult) -> str:
     if result.claim is None:
         return "No public claim was checked, so this page does not show when the key was made."
     weights = {True: "are exactly", False: "differ from", None: "could not be compared with"}[result.claim.same_tensors]
-    return (
-        f"The key opens the public claim, and the suspect's weights {weights} the claimed ones. "
-        "The claim's date has to be shown separately."
-    )
+    date = "The claim's date has to be shown separately."
+    if result.claim.timestamp:
+        date = f"The claim existed at {result.claim.timestamp}, by the signature of {result.claim.authority}."
+    return f"The key opens the public claim, and the suspect's weights {weights} the claimed ones. {date}"

@@ -22,6 +22,19 @@ class ClaimCheck(Record):
     same_tensors: bool | None
     """None where the suspect's tensors cannot be seen."""
     owner: str | None = None
+    tensor_digest: str | None = None
+    """Of the model that it claims."""
+    timestamp: str | None = None
+    """When it existed, in ISO 8601. None unless a token beside it holds under `--tsa-root`."""
+    authority: str | None = None
+
+
+class Leak(Record):
+    customer: str
+    log10_p: float
+    """It allows for every customer, and every test that was planned."""
+    kind: str
+    z: float
 
 
 class EvidenceRow(Record):
@@ -72,6 +85,13 @@ class VerifyResult(Result):
     requests: int | None = None
     """How many this run sent to a service: with repeats, and without those that an earlier run had paid for."""
     warnings: list[str] = []
+    leaked_by: list[Leak] = []
+    """The customers whose copies went into the suspect, the clearest first. There may be others."""
+    customers: int = 0
+    """How many were tested."""
+    bundle: Path | None = None
+    """The one that was written, or with `replayed`, the one that stood in for the suspect."""
+    replayed: bool = False
 
     @property
     def exit_code(self) -> int:

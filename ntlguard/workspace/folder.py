@@ -81,6 +81,15 @@ class Workspace:
     def claims(self) -> Path:
         return self.private / "claims"
 
+    @property
+    def ledger(self) -> Path:
+        return self.private / "ledger.jsonl"
+
+    @property
+    def inner(self) -> "Workspace":
+        """Where `issue` marks a model that was trained without the noise, such as a locked one."""
+        return Workspace(self.private / "marked.safetensors")
+
     def reference(self, salt: str) -> Path:
         return self.private / f"reference-{salt[:16]}.safetensors"
 

@@ -29,13 +29,35 @@ class _Logits(torch.nn.Module):
         return self.wiring.by_class(self.network, images)
 
 
-def onnx_files(classifier: Classifier) -> dict[str, bytes]:
-    """The graph takes a batch of normalised images, of any length, and gives logits."""
+def require_exporter(origin: str) -> None:
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
         raise InputError(
-            f"--format onnx: it needs {', '.join(missing)}, which this Python lacks.",
+            f"{origin}: it needs {', '.join(missing)}, which this Python lacks.",
             "Install ntlguard with its onnx extra: pip install '.[onnx]' in a clone.",
         )
+
+
+def graph_of(module: torch.nn.Module, example: torch.Tensor, takes: str, gives: str) -> Any:
+    """For a batch of any length."""
+    with _silenced():
+        program = torch.onnx.export(
+            module,
+            (example,),
+            input_names=[takes],
+            output_names=[gives],
+            dynamic_shapes=({0: "batch"},),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    graph = program.model_proto
+    _strip(graph)
+    return graph
+
+
+def onnx_files(classifier: Classifier) -> dict[str, bytes]:
+    """The graph takes a batch of normalised images, and gives logits."""
+    require_exporter("--format onnx")
     spec = classifier.spec
     if sum(tensor.nbytes for tensor in classifier.network.state_dict().values()) > MAX_ONNX_BYTES:
         raise InputError(
@@ -44,25 +66,14 @@ def onnx_files(classifier: Classifier) -> dict[str, bytes]:
             "Use --format timm.",
         )
     is_stock = classifier.wiring is classifier.source and classifier.outputs > 1
+    example = torch.zeros(2, spec.preprocessing.channels, *spec.preprocessing.shape)
     try:
-        with _silenced():
-            program = torch.onnx.export(
-                classifier.network if is_stock else _Logits(classifier).eval(),
-                (torch.zeros(2, spec.preprocessing.channels, *spec.preprocessing.shape),),
-                input_names=["images"],
-                output_names=["logits"],
-                dynamic_shapes=({0: "batch"},),
-                dynamo=True,
-                verbose=False,
-            )
+        graph = graph_of(classifier.network if is_stock else _Logits(classifier).eval(), example, "images", "logits")
     except torch.onnx.OnnxExporterError as error:
         raise InputError(
             f"--format onnx: PyTorch cannot express {spec.architecture} in ONNX ({brief(error.__cause__ or error)}).",
             "Use --format timm, or ship the model file.",
         ) from error
-    assert program is not None
-    graph = program.model_proto
-    _strip(graph)
     graph.metadata_props.add(key=METADATA_KEY, value=metadata_of(spec))
     return {ONNX_FILE: graph.SerializeToString()}
 

@@ -17,16 +17,16 @@ from ntlguard.models.description import Description
 from ntlguard.models.io.file import own_spec
 from ntlguard.models.io.load import load_model
 from ntlguard.models.io.locate import ModelLike, locate_model
-from ntlguard.models.io.stored import open_stored, path_of
+from ntlguard.models.io.stored import StoredModel, open_stored, path_of
 from ntlguard.workspace.folder import Workspace
 
 
 def open_model(
-    model: ModelLike, key: PathLike | None, flags: Description | None = None
+    model: ModelLike | StoredModel, key: PathLike | None, flags: Description | None = None
 ) -> tuple[Classifier, Tensor | None]:
     """The classifier, and the stamp to put on its input."""
-    found = locate_model(model)
-    classifier, path = load_model(found, flags), path_of(found)
+    found = model if isinstance(model, StoredModel) else locate_model(model)
+    classifier, path = load_model(found, flags), found.path if isinstance(found, StoredModel) else path_of(found)
     if key is None:
         mention_lock(path)
         return classifier, None

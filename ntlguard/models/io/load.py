@@ -46,7 +46,8 @@ def load_model(
     """
     flags = flags or Description()
     path = model.path if isinstance(model, StoredModel) else path_of(model)
-    folder = _saved_folder(path, flags) if path.is_dir() else None
+    files = (isinstance(model, StoredModel) and model.configuration) or path
+    folder = _saved_folder(files, flags) if files.is_dir() else None
     stored = (
         model if isinstance(model, StoredModel) else open_stored(folder.weights if folder else model, flags.weights)
     )

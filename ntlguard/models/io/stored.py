@@ -42,6 +42,8 @@ class StoredModel(ABC):
     path: Path
     tensors: Tensors
     metadata: Mapping[str, str] = {}
+    configuration: Path | None = None
+    """The folder that says how to build it, where that is not `path`."""
     suffixes: tuple[str, ...]
     """Those that a file written from it may have, the usual one first. A folder has none."""
 
@@ -107,7 +109,7 @@ class SafetensorsFile(_OneSetOfMany):
 
     def files(self, changes: Mapping[str, Tensor], out: Path) -> dict[Path, bytes]:
         tensors = {where[0]: it for where, it in {**self._whole, **self._everywhere(changes)}.items()}
-        return {out: safetensors.torch.save(tensors, dict(self.metadata) or None)}
+        return {out: _in_one_order(safetensors.torch.save(tensors, dict(self.metadata) or None))}
 
     def require_writable(self, names: tuple[str, ...], out: Path) -> list[str]:
         return self._about_others(names)
@@ -210,6 +212,18 @@ class ModelFolder(StoredModel):
         for part in self._parts:
             written |= part.files(_of(part, changes), out / part.path.name)
         return written
+
+
+def _in_one_order(content: bytes) -> bytes:
+    """safetensors orders its metadata at random, and the same model should be the same file."""
+    end = 8 + int.from_bytes(content[:8], "little")
+    header = json.loads(content[8:end])
+    if len(header.get("__metadata__", ())) < 2:
+        return content
+    header["__metadata__"] = dict(sorted(header["__metadata__"].items()))
+    text = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode()
+    text += b" " * (-len(text) % 8)
+    return b"".join([len(text).to_bytes(8, "little"), text, memoryview(content)[end:]])
 
 
 def shards_in(index: Path) -> list[str]:

@@ -30,15 +30,22 @@ def is_pickle(start: bytes) -> bool:
     return not is_safetensors(start) and start.startswith(_PICKLES)
 
 
+def is_sealed(start: bytes) -> bool:
+    return start.startswith(_SEALED)
+
+
 def read_checkpoint(path: Path) -> Checkpoint:
     _require_readable(path)
-    content = read_start(path, os.path.getsize(path), "model")
+    return parse_checkpoint(read_start(path, os.path.getsize(path), "model"), path)
+
+
+def parse_checkpoint(content: bytes, path: Path) -> Checkpoint:
     try:
         return Checkpoint(content)
     except HoldsCode as code:
         raise InputError(f"{path}: its pickle holds code ({brief(code)}), which is never loaded.", SAVE_ALONE) from None
     except Exception as error:  # A damaged pickle can raise anything.
-        raise _damaged(path, error) from error
+        raise damaged(path, error) from error
 
 
 def read_safetensors(path: Path) -> tuple[Tensors, dict[str, str]]:
@@ -48,12 +55,15 @@ def read_safetensors(path: Path) -> tuple[Tensors, dict[str, str]]:
         with safe_open(path, "pt") as file:
             return {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
     except (SafetensorError, OSError) as error:
-        raise _damaged(path, error) from error
+        raise damaged(path, error) from error
 
 
 def require_unsealed(path: Path, start: bytes) -> None:
-    if start.startswith(_SEALED):
-        raise InputError(f"{path}: this file is sealed (encrypted with age).", "Give the model that is inside it.")
+    if is_sealed(start):
+        raise InputError(
+            f"{path}: this file is sealed (encrypted with age).",
+            "Give the model that is inside it. 'age --decrypt' opens it, and so does ntlguard.load(identity=...).",
+        )
 
 
 def require_finite(path: Path, tensors: Tensors) -> None:
@@ -90,8 +100,8 @@ def _unpacked_size(path: Path, start: bytes) -> int:
         with zipfile.ZipFile(path) as archive:
             return sum(member.file_size for member in archive.infolist())
     except zipfile.BadZipFile as error:
-        raise _damaged(path, error) from error
+        raise damaged(path, error) from error
 
 
-def _damaged(path: Path, error: Exception) -> InputError:
+def damaged(path: Path, error: Exception) -> InputError:
     return InputError(f"{path}: the model file is cut short or damaged ({brief(error)}).", GET_AGAIN)

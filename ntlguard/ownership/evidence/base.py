@@ -3,13 +3,16 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
+
+import numpy as np
 
 from ntlguard.keys.key import Key
 from ntlguard.ownership.images import TestImages
 from ntlguard.ownership.reference import Reference
 from ntlguard.ownership.suspects.base import Access, InputFormat, Suspect
+from ntlguard.ownership.tracing import Tracer
 
 SUSPICIOUS_P = 1e-3
 
@@ -52,6 +55,9 @@ class Case:
     references: Sequence[Reference] = ()
     reads_scores: bool = False
     """Version 2 of the patch test."""
+    tracer: Tracer = field(default_factory=Tracer)
+    order: np.random.Generator = field(default_factory=np.random.default_rng)
+    """It shuffles the queries."""
 
 
 class Untestable(Exception):

@@ -18,7 +18,7 @@ def gather_evidence(case: Case, skipped: Mapping[str, str]) -> Findings:
     """Each p counts every test that was planned before the first query."""
     reasons = {kind: skipped.get(kind) or case.suspect.lacks(test.needs) for kind, test in TESTS.items()}
     planned = [kind for kind, reason in reasons.items() if reason is None]
-    if case.suspect.metered and planned:
+    if case.suspect.metered and case.suspect.paid and planned:
         most = min(case.suspect.queries_left, sum(TESTS[kind].most_queries(case) for kind in planned))
         repeats = "with" if most == case.suspect.queries_left else "and"
         note(f"This may take up to {most:,} requests, {repeats} the repeats of any that fail. It stops at a verdict.")

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ntlguard.keys.noise import Noise
+from ntlguard.keys.noise import Noise, log10_bound
 from ntlguard.ownership.evidence.base import Evidence
 
 STRANGERS = 1000
@@ -29,6 +29,8 @@ class NoiseEvidence(Evidence):
     """The z that other keys' noise gets on the same suspect."""
     chances: int = 1
     """The tests, references, ways of feeding and looks that were planned."""
+    salt: str | None = None
+    """Of the reference that it was found with."""
 
     kind: ClassVar[str]
     owned_p: ClassVar[float]
@@ -53,7 +55,7 @@ class NoiseEvidence(Evidence):
 
     @property
     def log10_p(self) -> float:
-        return min(0.0, math.log10(self.chances) - max(0.0, self.z) ** 2 / 2 / math.log(10))
+        return log10_bound(self.z, self.chances)
 
     @property
     def z_needed(self) -> float:

@@ -115,9 +115,9 @@ def _whole(case: Case, asks: Asks, probes: Tensor) -> Iterator[tuple[InputFormat
                 return
             note(f"Trying {way} too, since it does about as well on clean images.")
             # A cheap look can only skip a test, so no p becomes smaller.
-            if score_answers(query_suspect(ask, case.key, probes, trial=True)).p_value > PROMISING_P:
+            if score_answers(query_suspect(ask, case.key, probes, trial=True, order=case.order)).p_value > PROMISING_P:
                 continue
-        yield way, score_answers(query_suspect(ask, case.key, probes))
+        yield way, score_answers(query_suspect(ask, case.key, probes, order=case.order))
 
 
 def _probe_by_probe(case: Case, asks: Asks, probes: Tensor) -> Iterator[tuple[InputFormat, PatchEvidence]]:
@@ -132,7 +132,7 @@ def _probe_by_probe(case: Case, asks: Asks, probes: Tensor) -> Iterator[tuple[In
             count = done + int(min((look - done) * PER_PROBE, case.suspect.queries_left)) // PER_PROBE
             if way not in known or count <= done or count < _FEWEST_PROBES:
                 continue
-            known[way].append(query_suspect(asks[way], case.key, probes[done:count]))
+            known[way].append(query_suspect(asks[way], case.key, probes[done:count], order=case.order))
             evidence = score_answers(Answers.join(known[way]))
             if count >= LOOKS[-2] and evidence.p_value > PROMISING_P and not evidence.doubts:
                 del known[way]

@@ -24,6 +24,7 @@ from ntlguard.ownership.reference import Reference
 from ntlguard.ownership.replies import Reply, Responder, as_logits
 from ntlguard.ownership.suspects.base import Access, InputFormat, Suspect
 from ntlguard.ownership.tilt import Tilt
+from ntlguard.ownership.tracing import Tracer
 
 HEAD = "head"
 """The name of the tilt's noise."""
@@ -102,23 +103,29 @@ class ScoresTest(OwnershipTest):
 
     def run(self, case: Case, tests: int) -> ScoresEvidence:
         references, found, hints = [it for it in case.references if it.tilt], [], case.suspect.hints
-        for reference in references:
+        for number, reference in enumerate(references, 1):
             images = case.images.ordinary(reference, LOOKS[-1])
             try:
                 probes = Probes(reference, images, hints.device, hints.flags.code)
             except InputError as error:
                 raise Untestable(f"{error} Without --data, the reference need not run.") from error
             try:
-                found.append(ask(case.suspect, probes, Noise.of(case.key, reference.salt), tests * len(references)))
+                noise = Noise.of(case.key, reference.salt)
+                found.append(ask(case.suspect, probes, noise, tests * len(references), case.tracer))
             except Untestable:
                 if not found:
                     raise
-            if found[-1].proves:
+            except Exception as error:
+                if not any(it.proves for it in found):
+                    raise
+                case.tracer.failure = error
+            if any(it.proves for it in found) and not case.tracer.seeks(references[number:]):
                 break
         return max(found, key=lambda evidence: evidence.z)
 
 
-def ask(suspect: Suspect, probes: Probes, noise: Noise, tests: int) -> ScoresEvidence:
+def ask(suspect: Suspect, probes: Probes, noise: Noise, tests: int, tracer: Tracer | None = None) -> ScoresEvidence:
+    tracer, reference = tracer or Tracer(), probes.reference
     ways = list(_ways(suspect, probes))
     if len(probes.images) < FEWEST_IMAGES:
         raise Untestable(f"It needs {FEWEST_IMAGES} images, and --data has {len(probes.images)}.")
@@ -132,22 +139,39 @@ def ask(suspect: Suspect, probes: Probes, noise: Noise, tests: int) -> ScoresEvi
         probes, glance = blended, ways[0][1](blended.images[:_GLANCE])
     fed_as, respond = _likest(ways, probes, glance)
     most = int(min(len(probes.images), suspect.queries_left))
-    replies, asked = [], 0
+    replies, asked, proof = [], 0, None
     with progress("scores", most, brief=True) as advance:
         for count in sorted({min(look, most) for look in LOOKS}):
-            replies.append(respond(probes.images[asked:count]))
+            try:
+                replies.append(respond(probes.images[asked:count]))
+            except Exception as error:
+                if proof is None:
+                    raise
+                tracer.failure = error
+                break
             advance(count - asked)
             asked, scores = count, Reply.join(replies).scores
             if scores is None:
                 raise Untestable("The suspect gives no scores.")
             logits = as_logits(scores)
-            parts = [(HEAD, residual(logits, probes.outputs(count), probes.tilt))]
-            evidence = ScoresEvidence.of(parts, noise).among(tests * len(ways) * len(LOOKS))
-            if evidence.proves:
+            leaning = residual(logits, probes.outputs(count), probes.tilt)
+            evidence = ScoresEvidence.of([(HEAD, leaning)], noise).among(tests * len(ways) * len(LOOKS))
+            tracer.look(evidence.kind, evidence.chances, [(HEAD, _less_the_owners(leaning, noise))], reference, noise)
+            proof = evidence if evidence.proves else proof
+            if proof and not tracer.seeks([reference]):
                 break
     usable = int(_usable(logits).sum())
     doubts = (f"Only {usable} of its answers have two scores or more.",) * (usable < min(most, LOOKS[0]) / 2)
-    return replace(evidence, doubts=doubts, queries=suspect.asked - before, fed_as=fed_as, ways=len(ways))
+    queries = suspect.asked - before
+    return replace(
+        proof or evidence, doubts=doubts, queries=queries, fed_as=fed_as, ways=len(ways), salt=reference.salt
+    )
+
+
+def _less_the_owners(leaning: Tensor, noise: Noise) -> Tensor:
+    """Every copy has the owner's tilt, which would only drown a customer's."""
+    own = F.normalize(noise.draw(ScoresEvidence.kind, HEAD, leaning.numel()), dim=0)
+    return leaning.flatten() - (leaning.flatten() @ own) * own
 
 
 def _usable(logits: Tensor) -> Tensor:

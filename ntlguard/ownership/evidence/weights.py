@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -43,10 +43,12 @@ class WeightsTest(OwnershipTest):
         assert case.suspect.tensors is not None
         if all(tensor.ndim < 2 for tensor in case.suspect.tensors.values()):
             raise Untestable("The suspect's file holds no weights that can be read.")
-        found = []
-        for reference in case.references:
-            found.append(weigh(case.suspect.tensors, reference, case.key).among(tests * len(case.references)))
-            if found[-1].proves:
+        found, references = [], case.references
+        for number, reference in enumerate(references, 1):
+            noise, parts = Noise.of(case.key, reference.salt), list(residuals(case.suspect.tensors, reference))
+            found.append(replace(WeightsEvidence.of(parts, noise), salt=reference.salt).among(tests * len(references)))
+            case.tracer.look(WeightsEvidence.kind, found[-1].chances, parts, reference, noise)
+            if any(it.proves for it in found) and not case.tracer.seeks(references[number:]):
                 break
         return max(found, key=lambda evidence: evidence.z)
 

@@ -56,17 +56,25 @@ def cautious_strength(reference: Reference) -> float:
     return min(max(_CAUTIOUS / math.sqrt(count), _CAUTIOUS_RANGE[0]), _CAUTIOUS_RANGE[1])
 
 
-def noised(reference: Reference, noise: Noise, strength: float) -> Tensors:
-    """Each in its own dtype. A weight that is zero stays so, as in a pruned model."""
-    changes = {}
-    for name in reference.about.marked:
-        stored = reference.tensors[name]
-        rows = stored.flatten(1).to(torch.promote_types(stored.dtype, torch.float32))
-        scales = strength * rows.square().mean(1, keepdim=True).sqrt() * (rows != 0)
-        scales *= _IN_KERNELS if is_small_kernel(stored.shape) else 1
-        moved = rows + scales * zero_sum(noise.draw(WeightsEvidence.kind, name, *stored.shape)).flatten(1)
-        changes[name] = moved.to(stored.dtype).view(stored.shape)
-    return changes
+def faintest_strength(reference: Reference) -> float:
+    """Any fainter, and rounding would take the noise away."""
+    return max(1e-4, *(torch.finfo(reference.tensors[name].dtype).eps / 4 for name in reference.about.marked))
+
+
+def unit_noise(reference: Reference, noise: Noise, name: str) -> Tensor:
+    """What a strength of 1 adds to a tensor. A weight that is zero stays so, as in a pruned model."""
+    stored = reference.tensors[name]
+    rows, drawn = stored.flatten(1), noise.draw(WeightsEvidence.kind, name, *stored.shape)
+    # In double precision, so that the order of the sum, which varies with the machine, does not show.
+    scales = torch.linalg.vector_norm(rows, dim=1, keepdim=True, dtype=torch.float64) / math.sqrt(rows.shape[1])
+    scales *= _IN_KERNELS if is_small_kernel(stored.shape) else 1
+    return (zero_sum(drawn).flatten(1) * scales.float() * (rows != 0)).view(stored.shape)
+
+
+def noised(reference: Reference, noise: Noise, strength: float, onto: Tensors | None = None) -> Tensors:
+    """The marked tensors of `onto`, or else of the reference, each in its own dtype."""
+    tensors = {name: (onto or reference.tensors)[name] for name in reference.about.marked}
+    return {name: (it + strength * unit_noise(reference, noise, name)).to(it.dtype) for name, it in tensors.items()}
 
 
 def mark_blindly(reference: Reference, key: Key, why: str) -> Marking:
@@ -180,8 +188,7 @@ def _weights(
 
     cautious, share = cautious_strength(reference), _WEIGHTS_SHARE if reference.tilt else 1
     most = cautious if not allowance.counts else _BESIDE_A_TILT * cautious if reference.tilt else _STRONGEST
-    # Any fainter, and rounding would take it away.
-    least = max(1e-4, *(torch.finfo(reference.tensors[name].dtype).eps / 4 for name in reference.about.marked))
+    least = faintest_strength(reference)
     # So faint a change of the weights moves the logits in proportion, so one pass shows nearly every strength.
     after = at(cautious)
     step = (after.logits - allowance.logits) / cautious

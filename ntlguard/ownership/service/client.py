@@ -42,7 +42,7 @@ class Client:
         self._http = httpx2.Client(
             timeout=service.timeout,
             follow_redirects=False,
-            trust_env=not service.is_local,
+            trust_env=not service.place.is_local,
             headers={"accept-encoding": "identity"},
         )
         self._last = -math.inf

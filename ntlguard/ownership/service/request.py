@@ -27,6 +27,23 @@ def is_url(given: object) -> bool:
     return isinstance(given, str) and given.lower().startswith(("http://", "https://"))
 
 
+@dataclass(frozen=True)
+class Address:
+    name: str
+    """Without a query or a password."""
+    is_local: bool
+
+    @classmethod
+    def parse(cls, url: str) -> Self | None:
+        try:
+            parts = urlsplit(url)
+            host = parts.hostname if parts.port != 0 and url.isprintable() else None
+        except ValueError:
+            return None
+        name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        return cls(name, bool(_LOOPBACK.fullmatch(host))) if host else None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Service:
     url: str = field(repr=False)
@@ -38,7 +55,7 @@ class Service:
     reply_field: str | None
     rate: float
     timeout: float
-    is_local: bool
+    place: Address
 
     @classmethod
     def of(
@@ -54,12 +71,7 @@ class Service:
         timeout: float | None = None,
     ) -> Self:
         """From the flags."""
-        try:
-            parts = urlsplit(url)
-            host = parts.hostname if parts.port != 0 and url.isprintable() else None
-        except ValueError:
-            host = None
-        if not host:
+        if (address := Address.parse(url)) is None:
             raise InputError("The suspect's address cannot be read.", "Write it as https://HOST/PATH.")
         require_choice("--send", send or "bytes", SENDS)
         if send_field is not None and send not in ("multipart", "json"):
@@ -72,8 +84,7 @@ class Service:
         token = _token(token_env, needed=has_place)
         if token and not has_place:
             given.setdefault("authorization", f"Bearer {_TOKEN}")
-        is_local = bool(_LOOPBACK.fullmatch(host))
-        if token and parts.scheme == "http" and not is_local:
+        if token and address.name.startswith("http:") and not address.is_local:
             note("Warning: the address starts with http, so the token is sent unencrypted.")
         return cls(
             url=url,
@@ -82,16 +93,14 @@ class Service:
             send=send or "bytes",
             send_field=send_field or ("file" if send == "multipart" else "image"),
             reply_field=reply_field,
-            rate=rate or (float("inf") if is_local else DEFAULT_RATE),
+            rate=rate or (float("inf") if address.is_local else DEFAULT_RATE),
             timeout=timeout or DEFAULT_TIMEOUT,
-            is_local=is_local,
+            place=address,
         )
 
     @property
     def name(self) -> str:
-        """Without a query or a password."""
-        parts = urlsplit(self.url)
-        return self.redacted(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}")
+        return self.redacted(self.place.name)
 
     @property
     def address(self) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Flag, auto
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -76,12 +76,16 @@ class Suspect(ABC):
     """Whether it runs here, so that a query costs nothing and gives nothing away."""
     metered = False
     """Whether each query may be paid for, so that the tests ask as little as they can."""
+    paid = True
+    """Off where the answers of a metered suspect are only read back."""
     requests: int | None = None
     """Of a service: how many this run has sent."""
     saved = ""
     """What a test that is cut short leaves for the next, in words."""
-    most_images: ClassVar[int] = 10_000
+    most_images = 10_000
     """For its accuracies."""
+    witness: Callable[[InputFormat, Tensor, Reply], None] | None = None
+    """It is told each batch, as the suspect got it, and the reply."""
 
     name: str
     classes: tuple[str, ...]
@@ -142,17 +146,24 @@ class Suspect(ABC):
         formats = [InputFormat(bgr, it) for it in dict.fromkeys(normalisations) for bgr in (False, True)]
         return formats[:1] if hints.as_written(self) else formats
 
-    def answers(self, fed_as: InputFormat) -> Responder:
-        """Its replies to RGB pixels, fed in this way. Each image counts as a query."""
+    def responder_for(self, fed_as: InputFormat) -> Responder:
+        """To images whose channels are in its order already."""
         order, changes = slice(None, None, -1 if fed_as.bgr else 1), {}
         if fed_as.normalisation:
             changes = {"mean": fed_as.normalisation[0][order], "std": fed_as.normalisation[1][order]}
-        respond = self.responder(self.preprocessing.model_copy(update=changes))
+        return self.responder(self.preprocessing.model_copy(update=changes))
+
+    def answers(self, fed_as: InputFormat) -> Responder:
+        """Its replies to RGB pixels, fed in this way. Each image counts as a query."""
+        respond = self.responder_for(fed_as)
 
         def ask(images: Tensor) -> Reply:
             assert len(images) <= self.queries_left, "a test plans its queries within --max-queries"
             self.asked += len(images)
-            return respond(images.flip(1) if fed_as.bgr else images)
+            reply = respond(shown := images.flip(1) if fed_as.bgr else images)
+            if self.witness:
+                self.witness(fed_as, shown, reply)
+            return reply
 
         return ask
 

@@ -40,6 +40,8 @@ class MarkRequest:
     force: bool
     must_run: bool
     """Whether it is an error, and no warning, if it cannot run on `data`."""
+    home: Workspace | None = None
+    """The private folder of the run that trained it, if that may lie elsewhere."""
 
 
 def check_flags(request: MarkRequest) -> None:

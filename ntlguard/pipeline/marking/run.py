@@ -32,7 +32,7 @@ from ntlguard.pipeline.marking.plan import MarkRequest, check_flags, key_for, la
 from ntlguard.pipeline.marking.protected import Protected, find_protection
 from ntlguard.pipeline.marking.subject import fitted, open_runner
 from ntlguard.pipeline.marking.trained import doubts_about_cost
-from ntlguard.pipeline.outputs import keep_earlier_claim, keep_key
+from ntlguard.pipeline.outputs import keep_key, replacing_claim
 from ntlguard.results.marking import MarkResult
 from ntlguard.results.training import Check
 from ntlguard.workspace.folder import Workspace
@@ -47,7 +47,7 @@ def run_marking(request: MarkRequest) -> MarkResult:
     stored = open_stored(request.model, request.described.weights)
     workspace, digest = output_of(request, stored), tensor_digest(stored.tensors)
     key_for(request, workspace, None)  # A slip in --key should not wait for a download.
-    homes = homes_near(request.key or workspace.key, workspace, Workspace(stored.path))
+    homes = homes_near(request.key or workspace.key, workspace, Workspace(stored.path), request.home)
     protected = find_protection(stored.path, digest, homes, request.lock_key)
     found = None if request.data is None else load_with_any_labels(request.data, "--data")
     runner, warnings = _runner(request, stored, found, protected)
@@ -84,9 +84,9 @@ def run_marking(request: MarkRequest) -> MarkResult:
         output_of(request, stored)  # Checked again under the lock.
         # The private folder comes first, so that no marked model ever exists without its key and its reference.
         keep_key(workspace, key)
-        keep_earlier_claim(workspace)
-        keep_claim(workspace, claim, marking.reference)
-        write_together({**stored.files(marking.changes, workspace.model), workspace.claim: claim_bytes(claim)}, {})
+        with replacing_claim(workspace):
+            keep_claim(workspace, claim, marking.reference)
+            write_together({**stored.files(marking.changes, workspace.model), workspace.claim: claim_bytes(claim)}, {})
     return MarkResult(
         model=workspace.model,
         key=workspace.key,

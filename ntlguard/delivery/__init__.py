@@ -1,0 +1,1 @@
+"""Customers' copies: their names, their noise, the ledger and sealing."""

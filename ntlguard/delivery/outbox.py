@@ -1,0 +1,100 @@
+"""The folder that copies are written to. A copy appears whole or not at all, and only after its line in the ledger."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ntlguard.core.errors import InputError
+from ntlguard.core.files import require_free, require_own_folder, write_atomic, writing
+from ntlguard.delivery.customers import Customer
+from ntlguard.delivery.ledger import Entry
+from ntlguard.delivery.master import Master
+
+Content = bytes | Mapping[str, bytes]
+"""Of a file, or of a folder by its files' names."""
+
+
+@dataclass(frozen=True)
+class Outbox:
+    folder: Path
+    master: Master
+
+    def unsealed(self, customer: Customer) -> Path:
+        return self.folder / (customer.stem + "".join(self.master.stored.suffixes[:1]))
+
+    def place_of(self, customer: Customer) -> Path:
+        plain = self.unsealed(customer)
+        ending = ".age" if self.master.stored.suffixes else ".tar.age"
+        return plain.with_name(plain.name + ending) if customer.recipient else plain
+
+    def holds(self, customer: Customer, entries: Iterable[Entry]) -> Entry | None:
+        """The customer's entry whose very file is there already."""
+        fitting = {it.sha256: it for it in entries if it.recipient == customer.recipient}
+        return fitting.get(digest_at(self.place_of(customer)) or "") if fitting else None
+
+    def require_free(self, customer: Customer, *, force: bool) -> None:
+        place, stored = self.place_of(customer), self.master.stored
+        if place.resolve() == stored.path.resolve() or (place.exists() and place.samefile(stored.path)):
+            raise InputError(f"--out {self.folder}: {place} is the model itself.", "Choose another folder.")
+        files = [place] if stored.suffixes or customer.recipient else stored.targets(place)
+        if files != [place]:
+            require_own_folder(place, files)
+        for file in files:
+            require_free(file, "--out", force=force)
+
+    @contextmanager
+    def staging(self) -> Iterator[None]:
+        """Only under the ledger's lock, since it clears what a killed run has left."""
+        shutil.rmtree(self._stage, ignore_errors=True)
+        try:
+            yield
+        finally:
+            shutil.rmtree(self._stage, ignore_errors=True)
+
+    def write(self, customer: Customer, content: Content) -> None:
+        place = self.place_of(customer)
+        staged, earlier = self._stage / place.name, self._stage / ".earlier"
+        files = {staged: content} if isinstance(content, bytes) else {staged / name: it for name, it in content.items()}
+        for path, data in files.items():
+            write_atomic(path, data, name=place)
+        with writing(place):
+            if place.is_dir():
+                place.rename(earlier)
+            staged.replace(place)
+        shutil.rmtree(earlier, ignore_errors=True)
+
+    @property
+    def _stage(self) -> Path:
+        return self.folder / f".{self.master.claim.commitment[:16]}.part"
+
+
+def require_outbox(folder: Path, model: Path) -> None:
+    if os.path.lexists(folder) and not folder.is_dir():
+        raise InputError(f"--out {folder}: this is a file, and the copies go into a folder.", "Choose another name.")
+    for place in (folder.resolve(), *folder.resolve().parents):
+        if place == model.resolve() or (place.suffix == ".private" and (place / "key.json").exists()):
+            raise InputError(f"--out {folder}: it lies in {place}, which no customer may get.", "Choose another place.")
+
+
+def digest_of(content: Content) -> str:
+    if isinstance(content, bytes):
+        return hashlib.sha256(content).hexdigest()
+    return _of_listing({name: digest_of(data) for name, data in content.items()})
+
+
+def digest_at(place: Path) -> str | None:
+    """None where nothing can be read."""
+    with suppress(OSError):
+        if place.is_dir():
+            return _of_listing({it.name: digest_at(it) for it in place.iterdir() if not it.name.startswith(".")})
+        with place.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    return None
+
+
+def _of_listing(digests: Mapping[str, str | None]) -> str:
+    return digest_of(os.fsencode("".join(f"{digest}  {name}\n" for name, digest in sorted(digests.items()))))

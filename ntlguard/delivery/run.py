@@ -1,0 +1,187 @@
+"""The course of `issue`."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from filelock import FileLock
+
+from ntlguard.core.errors import InputError, NtlguardError
+from ntlguard.core.files import writing
+from ntlguard.core.progress import note, progress, quiet
+from ntlguard.data.lookup import load_with_any_labels
+from ntlguard.delivery.customers import Customer, require_distinct
+from ntlguard.delivery.ledger import Entry, Ledger, open_ledger
+from ntlguard.delivery.master import Master, find_master, homes_of, require_no_copy
+from ntlguard.delivery.outbox import Content, Outbox, digest_of, require_outbox
+from ntlguard.delivery.sealing import as_tar, seal
+from ntlguard.keys.key import read_key
+from ntlguard.models.code import OWN_CODE
+from ntlguard.models.description import Description
+from ntlguard.models.io.stored import StoredModel, open_stored
+from ntlguard.models.tensors import tensor_digest
+from ntlguard.ownership.holdings import keep_claim
+from ntlguard.pipeline.marking.plan import MarkRequest
+from ntlguard.pipeline.marking.run import run_marking
+from ntlguard.results.delivery import IssuedCopy, IssueResult
+from ntlguard.runtime import pick_device
+from ntlguard.workspace.folder import Workspace
+
+# The owner's tilt and the customer's share the entries of the scores test, and z is at most the root of their number.
+_SHORT_TILT = 256
+
+
+def run_issuing(
+    model: Path, customers: Sequence[Customer], out: Path, key: Path | None, weights: str | None, *, force: bool
+) -> IssueResult:
+    started = time.monotonic()
+    require_distinct(customers, ())
+    require_outbox(out, model)
+    master, warnings = _master(open_stored(model, weights), homes_of(model, key))
+    outbox, copies = Outbox(out, master), []
+    with open_ledger(master.home) as ledger:
+        require_distinct(customers, (entry.customer for entry in ledger.entries))
+        earlier = defaultdict[str, list[Entry]](list)
+        for entry in ledger.entries:
+            earlier[entry.customer] += [entry] * (entry.model == master.claim.tensor_digest)
+        there = {it.name: outbox.holds(it, earlier[it.name]) for it in customers}
+        for customer in (it for it in customers if not there[it.name]):
+            outbox.require_free(customer, force=force)
+        warnings += master.stored.require_writable(master.reference.about.marked, outbox.unsealed(customers[0]))
+        # The ledger's, so that a later release gives the same copy too.
+        strengths = next((entries[0].strengths for entries in earlier.values() if entries), None) or master.strengths()
+        with outbox.staging(), progress("issuing", len(customers), brief=True) as advance:
+            for customer in customers:
+                entry = there[customer.name] or _issue(customer, outbox, strengths, ledger, earlier[customer.name])
+                copies.append(
+                    IssuedCopy(
+                        customer=customer.name,
+                        file=outbox.place_of(customer),
+                        sealed=customer.recipient is not None,
+                        sha256=entry.sha256,
+                        tensor_digest=entry.tensor_digest,
+                        again=bool(earlier[customer.name]),
+                    )
+                )
+                advance(1)
+    return IssueResult(
+        copies=copies,
+        evidence=list(strengths),
+        key=master.home.key,
+        claim=master.home.claim if master.home.claim.exists() else keep_claim(master.home, master.claim),
+        ledger=master.home.ledger,
+        warnings=[*warnings, *_doubts(master)],
+        seconds=time.monotonic() - started,
+    )
+
+
+def _issue(
+    customer: Customer, outbox: Outbox, strengths: dict[str, float], ledger: Ledger, earlier: Sequence[Entry]
+) -> Entry:
+    master, plain = outbox.master, outbox.unsealed(customer)
+    changes = master.changes_for(customer.name, strengths)
+    with quiet():  # Or it would say for each copy which of a folder's files stay behind.
+        files = {path.name: data for path, data in master.stored.files(changes, plain).items()}
+    content: Content = files[plain.name] if master.stored.suffixes else files
+    if customer.recipient:
+        content = seal(content if isinstance(content, bytes) else as_tar(plain.name, content), customer.recipient)
+    entry = Entry(
+        customer=customer.name,
+        issued=datetime.now(UTC).replace(microsecond=0),
+        file=outbox.place_of(customer).name,
+        sha256=digest_of(content),
+        tensor_digest=tensor_digest(master.stored.changed(changes)),
+        recipient=customer.recipient,
+        model=master.claim.tensor_digest,
+        salt=master.reference.salt,
+        strengths=strengths,
+    )
+    if all(it.sha256 != entry.sha256 for it in earlier):
+        ledger.add(entry)
+    outbox.write(customer, content)
+    return entry
+
+
+def _master(stored: StoredModel, homes: list[Workspace]) -> tuple[Master, list[str]]:
+    """And warnings."""
+    digest = tensor_digest(stored.tensors)
+    if master := find_master(stored, digest, homes):
+        return master, []
+    require_no_copy(stored, digest, homes)
+    own = Workspace(stored.path).private
+    for home in homes:
+        # The records of early releases have no digest, so they speak only for the model beside them.
+        if (record := home.record()) and record.tensor_digest in (digest, None if home.private == own else digest):
+            return _marked_now(stored, digest, home)
+    raise InputError(
+        f"{stored.path}: no private folder near it has marked this very model. It is unmarked, was changed or exported "
+        "since, or is a customer's copy, from which none may be issued.",
+        "Give the model that 'ntlguard mark' wrote, and its private folder as --key if that lies elsewhere.",
+    )
+
+
+def _marked_now(stored: StoredModel, digest: str, home: Workspace) -> tuple[Master, list[str]]:
+    """A model that was trained here without the noise, as a locked one is, gets it once, inside its private folder."""
+    inner = Workspace(home.inner.model.with_suffix("".join(stored.suffixes[:1])))
+    with writing(home.private):
+        lock = FileLock(inner.model.with_suffix(".lock")).acquire()
+    with lock:
+        master = _marked_from(inner, digest)
+        if master is None:
+            key = read_key(home.key) if home.key.exists() else None
+            data = _recorded_data(home)
+            note(f"{stored.path} has no noise of yours yet, so it is marked first, as {inner.model}.")
+            request = MarkRequest(
+                model=stored.path,
+                data=data,
+                key=home.key if key and (key.purpose, key.pattern) == ("ownership", "keyed") else None,
+                lock_key=None,
+                owner=None,
+                budget=None,
+                out=inner.model,
+                described=Description(),
+                device=pick_device("auto"),
+                force=True,
+                must_run=False,
+                home=home,
+            )
+            made = run_marking(request)
+            if failed := [check.detail for check in made.checks if not check.passed]:
+                inner.weights.unlink()
+                raise InputError(
+                    f"{stored.path}: its {made.protection} does not hold once it is marked ({failed[0]}).",
+                    "Run 'ntlguard mark' with --data and a smaller --budget, and issue from its result.",
+                )
+            master = _marked_from(inner, digest)
+            assert master is not None
+            return master, made.warnings
+    return master, []
+
+
+def _marked_from(inner: Workspace, digest: str) -> Master | None:
+    with suppress(InputError):
+        marked = open_stored(inner.model)
+        master = find_master(marked, tensor_digest(marked.tensors), [inner])
+        return master if master and tensor_digest(master.reference.tensors) == digest else None
+    return None
+
+
+def _recorded_data(home: Workspace) -> str | None:
+    """None where it cannot be read, or the model cannot run without the user's code."""
+    record = home.record()
+    with suppress(NtlguardError):
+        if record and not (record.model and record.model.architecture == OWN_CODE):
+            return load_with_any_labels(record.data["source"].name, "--data").name
+    return None
+
+
+def _doubts(master: Master) -> list[str]:
+    tilt = master.reference.tilt
+    if master.head is None or tilt is None:
+        return ["The model was marked without 'scores', so only a leaked file names its customer, and no service."]
+    if tilt.shape[0] * tilt.shape[1] < _SHORT_TILT:
+        return ["With so few classes or features, a copy's scores may be too little to prove it yours or to name it."]
+    return []

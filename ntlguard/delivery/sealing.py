@@ -1,0 +1,110 @@
+"""Copies that are encrypted in the age format. This protects a file in transit and at rest, not from its recipient."""
+
+import io
+import os
+import tarfile
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyrage
+
+from ntlguard.core.errors import InputError, brief
+from ntlguard.core.files import PathLike, as_path, as_text, read_small, read_start, writing
+from ntlguard.core.limits import MAX_HEADER_BYTES
+from ntlguard.models.io.memory import ModelInMemory
+from ntlguard.models.io.weights import GET_AGAIN, is_sealed, require_model_size
+
+SECRET_KEY = "AGE-SECRET-KEY-"
+_PRIVATE_SSH = "PRIVATE KEY-----"
+_HOW = "Give the customer's public key: 'age1...' as age-keygen prints it, or a line 'ssh-ed25519 ...'."
+_TAR = slice(257, 262)
+
+
+def read_recipient(given: str, origin: str) -> str:
+    """No message quotes it, since a secret key is easily given in its place."""
+    text = given.strip()
+    if SECRET_KEY in text.upper() or _PRIVATE_SSH in text:
+        raise InputError(f"{origin}: this is a secret key, which only the customer should hold.", _HOW)
+    text = " ".join(text.split()[:2]) if text.startswith("ssh-") else text.lower()  # Less an SSH key's comment.
+    try:
+        seal(b"", text)
+    except (KeyboardInterrupt, MemoryError):
+        raise
+    except BaseException:  # For a key of all zeros the library panics, which is no Exception.
+        raise InputError(f"{origin}: the recipient is no age or SSH public key, or has a slip in it.", _HOW) from None
+    return text
+
+
+def seal(content: bytes, recipient: str) -> bytes:
+    kind = pyrage.ssh if recipient.startswith("ssh-") else pyrage.x25519
+    return pyrage.encrypt(content, [kind.Recipient.from_str(recipient)])
+
+
+def as_tar(folder: str, files: Mapping[str, bytes]) -> bytes:
+    """With no dates and no user names."""
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w") as archive:
+        for name, data in sorted(files.items()):
+            member = tarfile.TarInfo(f"{folder}/{name}")
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    return content.getvalue()
+
+
+@contextmanager
+def unsealed(path: Path, identity: PathLike, weights: str | None) -> Iterator[ModelInMemory]:
+    """The weights stay in memory. A folder's JSON files are written out meanwhile, for its library to read."""
+    content = _decrypted(path, identity)
+    if content[_TAR] != b"ustar":
+        yield ModelInMemory(path, {path.name: content}, weights)
+        return
+    try:
+        with tarfile.open(fileobj=io.BytesIO(content), mode="r:") as archive:
+            members = (it for it in archive if it.isfile() and not it.issparse())
+            files = {Path(it.name).name: (archive.extractfile(it) or io.BytesIO()).read() for it in members}
+    except tarfile.TarError as error:
+        raise InputError(f"{path}: the folder inside it is damaged ({brief(error)}).", GET_AGAIN) from error
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, data in files.items():
+            if name.endswith(".json") and len(data) <= MAX_HEADER_BYTES:
+                with writing(Path(scratch)):
+                    Path(scratch, name).write_bytes(data)
+        yield ModelInMemory(path, files, weights, Path(scratch))
+
+
+def _decrypted(path: Path, identity: PathLike) -> bytes:
+    if not is_sealed(read_start(path, 64, "model")):
+        raise InputError(f"{path}: this file is not sealed, or is cut short at its very start.", "Drop the identity.")
+    identities = _identities(identity)
+    require_model_size(path, os.path.getsize(path))
+    try:
+        return pyrage.decrypt(read_start(path, os.path.getsize(path), "model"), identities)
+    except pyrage.DecryptError as error:
+        if "No matching keys" in str(error):
+            raise InputError(
+                f"{path}: it is sealed for another identity, or for none that needs no passphrase.",
+                "Give the identity whose public key the vendor was sent.",
+            ) from None
+        raise InputError(f"{path}: the sealed file is cut short or damaged.", GET_AGAIN) from None
+
+
+def _identities(given: PathLike) -> list[Any]:
+    """From a file, or from its text."""
+    remedy = "Give the file that age-keygen wrote, its line 'AGE-SECRET-KEY-1...', or a private SSH key."
+    text = str(given)
+    if text.startswith(("age1", "ssh-")) and not os.path.exists(text):
+        raise InputError("identity: this is a public key, which only seals.", remedy)
+    if SECRET_KEY not in text.upper() and _PRIVATE_SSH not in text:
+        if not os.path.isfile(as_path(text)):  # It may be a part of the secret, so it is not quoted.
+            raise InputError("identity: this is no secret key, and there is no such file.", remedy)
+        text = as_text(read_small(as_path(text), "identity", remedy))
+    lines = [line for it in text.splitlines() if (line := it.strip()) and not line.startswith("#")]
+    try:
+        if _PRIVATE_SSH in text:
+            return [pyrage.ssh.Identity.from_buffer("\n".join([*lines, ""]).encode())]
+        return [pyrage.x25519.Identity.from_str(line) for line in lines or [""]]
+    except pyrage.IdentityError:
+        raise InputError("identity: it is no secret key, is damaged, or needs a passphrase.", remedy) from None

@@ -1,0 +1,226 @@
+"""Write a bundle while the test runs. It appears whole or not at all, and no result is lost over it."""
+
+import hashlib
+import math
+import os
+import secrets
+import tempfile
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor
+
+import ntlguard
+from ntlguard.core.errors import InputError, MachineError
+from ntlguard.core.files import json_bytes, require_free, writing
+from ntlguard.data.pixels import as_png
+from ntlguard.keys.claim import Claim, claim_bytes
+from ntlguard.keys.key import Key
+from ntlguard.models.tensors import saveable
+from ntlguard.ownership.bundle import format as form
+from ntlguard.ownership.challenge import files as challenge
+from ntlguard.ownership.evidence.base import Case
+from ntlguard.ownership.evidence.combine import Findings
+from ntlguard.ownership.evidence.correlation import NoiseEvidence
+from ntlguard.ownership.holdings import dated_file_of, holdings_of, homes_near
+from ntlguard.ownership.owner import GRID_IS_PUBLIC, Owner
+from ntlguard.ownership.replies import Reply
+from ntlguard.ownership.suspects.base import Access, InputFormat, Suspect
+from ntlguard.ownership.timestamps import DatedClaim
+from ntlguard.results.verification import VerifyResult
+from ntlguard.workspace.folder import Workspace
+
+# Each image that an accuracy is measured on would add two pictures.
+_MOST_JUDGED = 500
+_CHUNK = 2**24
+
+
+class Recorder:
+    def __init__(self, path: Path, stack: ExitStack) -> None:
+        self.path, self._scratch = path, path.with_name(f".{secrets.token_hex(8)}.part")
+        self._failure: MachineError | None = None
+        self._digests: dict[str, str] = {}
+        self._fields: dict[str, Any] = {}
+        self._pictured: set[str] = set()
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            stack.callback(self._scratch.unlink, missing_ok=True)
+            self._file = open(self._scratch, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+            self._archive = zipfile.ZipFile(self._file, "w", compresslevel=1)
+            self._answers = tempfile.TemporaryFile(dir=path.parent)  # noqa: SIM115
+        for it in (self._file, self._archive, self._answers):
+            stack.callback(_close, it)
+        self._add(form.README, files(__package__).joinpath(form.README).read_bytes())
+
+    def watch(self, suspect: Suspect, owner: Owner) -> None:
+        if owner.key.pattern == "grid":
+            raise InputError("--bundle: there is nothing for an expert to check.", GRID_IS_PUBLIC)
+        self._withheld = suspect.in_hand and any(it.stamp is not None for it in owner.references)
+        self._ways = suspect.input_formats() if Access.LABELS in suspect.access else [InputFormat()]
+        self._key = owner.key
+        suspect.witness, suspect.most_images = self._hear, min(suspect.most_images, _MOST_JUDGED)
+
+    def _hear(self, fed_as: InputFormat, images: Tensor, reply: Reply) -> None:
+        rows = [None] * len(images) if reply.scores is None else reply.scores.tolist()
+        for image, label, row in zip(images, reply.labels.tolist(), rows, strict=True):
+            name = form.query_name(image, self._key if self._withheld else None)
+            scores = row and [it if math.isfinite(it) else None for it in row]
+            line = form.Answered(query=name, way=self._ways.index(fed_as), label=label, scores=scores)
+            with self._unless_failed():
+                self._answers.write(line.model_dump_json().encode() + b"\n")
+                if not self._withheld and name not in self._pictured:
+                    self._pictured.add(name)
+                    self._archive.writestr(f"{form.QUERIES}/{name}.png", as_png(image))
+
+    def add_case(
+        self,
+        case: Case,
+        owner: Owner,
+        findings: Findings,
+        dated: DatedClaim | None,
+        *,
+        chosen: Sequence[str],
+        seed: int,
+        file: Path | None,
+    ) -> None:
+        suspect, images = case.suspect, case.images
+        if suspect.tensors is not None and "weights" not in owner.skipped:
+            self._add(form.TENSORS, safetensors.torch.save(saveable(suspect.tensors)))
+        if images.shown:
+            shown = {f"{use}/{part}": it for use, some in images.shown.items() for part, it in vars(some).items()}
+            self._add(form.IMAGES, safetensors.torch.save(saveable(shown)), packed=True)
+        with self._unless_failed():
+            self._answers.seek(0)
+            self._add(form.ANSWERS, iter(lambda: self._answers.read(_CHUNK), b""), packed=True)
+        limit = suspect.hints.max_queries
+        session = form.Session(
+            suspect=suspect.name,
+            gives=[it.name for it in Access if it in suspect.access],  # type: ignore[misc]
+            lacks={str(it.name): why for it in Access if (why := suspect.lacks(it))},
+            in_hand=suspect.in_hand,
+            metered=suspect.metered,
+            classes=getattr(suspect, "classes", ()),
+            preprocessing=getattr(suspect, "preprocessing", None) or suspect.hints.described().preprocessing(),
+            ways=self._ways,
+            evidence=list(chosen),
+            skipped=list(owner.skipped),
+            max_queries=None if math.isinf(limit) else int(limit),
+            seed=seed,
+            withheld=self._withheld,
+            images=images.name,
+            label_classes=images.names,
+            customers={salt: len(names) for salt, names in case.tracer.customers.items()},
+            has_digests={it.tensor_digest: suspect.has_digest(it.tensor_digest) for it in owner.claims},
+        )
+        clearest = min(
+            (it for it in findings.values() if isinstance(it, NoiseEvidence)), key=lambda it: it.log10_p, default=None
+        )
+        likeliest = sorted(owner.claims, key=lambda it: clearest is None or it.salt != clearest.salt)
+        self._add_claim(dated, likeliest, owner.homes)
+        digests = {"tensors": suspect.digest, "file": _digest_of(file)}
+        self._fields = {"key": form.fingerprint(owner.key), "claims": owner.claims, "digests": digests}
+        self._fields["session"] = session
+
+    def add_challenge(
+        self,
+        folder: Path,
+        manifest: challenge.Manifest,
+        sheet: Path,
+        classes: tuple[str, ...],
+        key: Key,
+        key_path: Path,
+        dated: DatedClaim | None,
+    ) -> None:
+        homes = homes_near(key_path)
+        claims = [dated.claim] if dated else [it.claim for it in holdings_of(key, homes) if "patches" in it.claim.tests]
+        self._add_claim(dated, claims, homes)
+        self._add(f"{form.CHALLENGE}/{challenge.MANIFEST.name}", json_bytes(manifest.model_dump() | {"key": ""}))
+        self._add(f"{form.CHALLENGE}/{form.SHEET}", sheet.read_bytes(), packed=True)
+        for name in sorted(manifest.names):
+            picture = f"{challenge.QUERY_FOLDER}/{name}.png"
+            with self._unless_failed():
+                self._archive.writestr(f"{form.CHALLENGE}/{picture}", (folder / picture).read_bytes())
+        self._fields = {"key": form.fingerprint(key), "claims": claims, "digests": {}, "session": None}
+        self._fields["answer_classes"] = classes
+
+    def _add_claim(self, dated: DatedClaim | None, likeliest: Sequence[Claim], homes: Sequence[Workspace]) -> None:
+        """The one that was given, or else the likeliest, with any timestamp that lies in or beside its folder."""
+        if dated is None and likeliest:
+            dated = DatedClaim(likeliest[0], claim_bytes(likeliest[0]), None)
+            with suppress(InputError):
+                dated = DatedClaim.read(file) if (file := dated_file_of(dated.claim, homes)) else dated
+        if dated:
+            self._add(form.CLAIM, dated.content)
+        if dated and dated.token:
+            self._add(form.TOKEN, dated.token.content)
+
+    def finish(self, result: VerifyResult, report: bytes) -> VerifyResult:
+        self._add(form.REPORT, report)
+        manifest = form.Manifest(
+            format_version=1,
+            ntlguard=ntlguard.__version__,
+            made=datetime.now(UTC).isoformat(timespec="seconds"),
+            files=self._digests,
+            result=result,
+            **self._fields,
+        )
+        with self._unless_failed():
+            self._archive.writestr(form.MANIFEST, manifest.model_dump_json(indent=2))
+            self._archive.close()
+            self._file.flush()
+            os.fsync(self._file.fileno())
+            self._file.close()
+            if not self._failure:
+                self._scratch.replace(self.path)
+        if self._failure:
+            return result.model_copy(update={"warnings": [*result.warnings, f"There is NO bundle. {self._failure}"]})
+        return result.model_copy(update={"bundle": self.path})
+
+    def _add(self, name: str, content: bytes | Iterator[bytes], *, packed: bool = False) -> None:
+        member, digest = zipfile.ZipInfo(name, datetime.now().timetuple()[:6]), hashlib.sha256()
+        member.compress_type = zipfile.ZIP_DEFLATED if packed else zipfile.ZIP_STORED
+        with self._unless_failed(), self._archive.open(member, "w", force_zip64=name != form.README) as file:
+            for chunk in [content] if isinstance(content, bytes) else content:
+                file.write(chunk)
+                digest.update(chunk)
+        self._digests[name] = digest.hexdigest()
+
+    @contextmanager
+    def _unless_failed(self) -> Iterator[None]:
+        """After one failure the archive is broken, and may raise anything."""
+        try:
+            with writing(self.path):
+                yield
+        except MachineError as error:
+            self._failure = self._failure or error
+        except ValueError:
+            if not self._failure:
+                raise
+
+
+def _close(file: Any) -> None:
+    with suppress(OSError, ValueError):
+        file.close()
+
+
+def _digest_of(file: Path | None) -> str | None:
+    if file is None or not file.is_file():
+        return None
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+@contextmanager
+def recording(path: Path | None, *, force: bool) -> Iterator[Recorder | None]:
+    if path is not None:
+        require_free(path, "--bundle", force=force)
+        if os.path.lexists(path) and not form.is_bundle(path):  # This keeps --force away from keys and models.
+            raise InputError(f"--bundle {path}: this file is no bundle, so it is not replaced.", "Choose another name.")
+    with ExitStack() as stack:
+        yield None if path is None else Recorder(path, stack)

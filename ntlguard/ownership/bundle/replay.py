@@ -1,0 +1,112 @@
+"""`verify` on a bundle: the same tests, with the recorded tensors and answers in the suspect's place."""
+
+import math
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from ntlguard.core.errors import InputError
+from ntlguard.core.files import write_atomic, writing
+from ntlguard.core.progress import note
+from ntlguard.keys.claim import open_claim
+from ntlguard.keys.key import read_ownership_key
+from ntlguard.models.description import Description
+from ntlguard.ownership.bundle import format as form
+from ntlguard.ownership.bundle.reader import Bundle, open_bundle
+from ntlguard.ownership.bundle.stand_ins import RecordedImages, RecordedSuspect
+from ntlguard.ownership.challenge import files as challenge
+from ntlguard.ownership.owner import key_path, open_owner
+from ntlguard.ownership.rivals import open_rival
+from ntlguard.ownership.suspects.base import Hints, Suspect
+from ntlguard.ownership.timestamps import DatedClaim
+from ntlguard.ownership.tracing import Tracer
+from ntlguard.ownership.verification import Inquiry, Verification, case_of, check_claim, run_case, verify_answers
+from ntlguard.workspace.folder import existing_home
+
+_WHOLE_FOLDER = "Give the private folder that it was made with, whole, as --key."
+
+
+def verify_bundle(path: Path, asked: Inquiry) -> Verification:
+    described = replace(asked.described, backbone=None, code=None)  # The reference may have to run.
+    if asked.data is not None or asked.evidence or asked.max_queries or asked.recorder or described != Description():
+        raise InputError(
+            f"{path}: this is a bundle, whose queries are fixed.", "Add only --key, --claim, --tsa-root or --rival."
+        )
+    if asked.key is None:
+        raise InputError(f"{path}: this is a bundle, and it holds no key.", _WHOLE_FOLDER)
+    asked = replace(asked, key=(place := key_path(asked.key, None)))
+    key = read_ownership_key(place)
+    with open_bundle(path) as bundle:
+        manifest = bundle.manifest
+        if manifest.key != form.fingerprint(key):
+            raise InputError(f"--key {place}: {path} was made with another key.", _WHOLE_FOLDER)
+        if not all(claim.is_opened_by(key) for claim in manifest.claims):
+            raise bundle.altered("the key does not open its claim")
+        if asked.claim and open_claim(asked.claim, key) not in manifest.claims:
+            raise InputError(f"--claim {asked.claim}: {path} is a test of another claim.", "Give that one, or none.")
+        dated = DatedClaim.read(asked.claim) if asked.claim else bundle.claim()
+        check, warnings = check_claim(dated, asked.claim or path, asked.roots)
+        note(f"Testing what {path} recorded, with the key {place}.")
+        suspect = None
+        if manifest.session:
+            found, suspect = _of_a_suspect(bundle, manifest.session, asked, warnings)
+        else:
+            found = _of_a_challenge(bundle, asked)
+    result, recorded = found.result, manifest.result
+    if result.verdict != recorded.verdict and not (result.rival or recorded.rival):
+        warnings.append(f"The bundle records the verdict '{recorded.verdict}', which its contents do NOT give.")
+    if result.customers and {it.customer for it in result.leaked_by} != {it.customer for it in recorded.leaked_by}:
+        warnings.append("The bundle names other customers than its contents and this ledger do.")
+    result = result.model_copy(update={"bundle": path, "replayed": True})
+    facts = {**found.facts, "Bundle": path, "Recorded": manifest.made}
+    return Verification(result, found.findings, facts, existing_home(place, None)).with_claim(check, warnings, suspect)
+
+
+def _of_a_suspect(
+    bundle: Bundle, session: form.Session, asked: Inquiry, warnings: list[str]
+) -> tuple[Verification, Suspect]:
+    owner = open_owner(asked.key, None, None, session.evidence, bundle.manifest.claims)
+    salts = {it.salt for it in bundle.manifest.claims if it.salt}
+    needs_references = not {"weights", "scores"} <= set(session.skipped)
+    if needs_references and salts != {it.salt for it in owner.references}:
+        raise InputError(f"--key {asked.key}: a reference that {bundle.path} needs is not beside it.", _WHOLE_FOLDER)
+    owner = replace(
+        owner, skipped={kind: owner.skipped.get(kind, "It was not tested.") for kind in session.skipped} | owner.skipped
+    )
+    # The ledger may have grown since, which would change where the asking stops.
+    known = asked.customers_of(owner)
+    customers = {salt: known.get(salt, [])[:count] for salt, count in session.customers.items()}
+    if any(len(customers[salt]) < count for salt, count in session.customers.items()):
+        customers = {}
+        warnings.append("The private folder lacks customers that the ledger had then, so nobody can be named.")
+    hints = Hints(
+        flags=asked.described,
+        owners=owner.model,
+        size=owner.key.size,
+        classes=tuple,
+        device=asked.device,
+        max_queries=session.max_queries or math.inf,
+    )
+    rival = None if asked.rival is None else open_rival(asked.rival, owner.key)
+    suspect, images = (
+        RecordedSuspect(bundle, hints, session, owner.key),
+        RecordedImages(bundle, session, owner.key.size),
+    )
+    return run_case(case_of(owner, suspect, images, Tracer(customers), session.seed), owner, rival, asked), suspect
+
+
+def _of_a_challenge(bundle: Bundle, asked: Inquiry) -> Verification:
+    if asked.rival:
+        raise InputError(f"--rival: {bundle.path} is the bundle of a challenge.", "Drop the flag.")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        write_atomic(folder / challenge.MANIFEST, bundle.read(f"{form.CHALLENGE}/{challenge.MANIFEST.name}"))
+        write_atomic(folder / form.SHEET, bundle.read(f"{form.CHALLENGE}/{form.SHEET}"))
+        with writing(folder):
+            (folder / challenge.QUERY_FOLDER).mkdir()
+            for name in challenge.read_manifest(folder).names:  # It allows only letters and digits.
+                picture = f"{challenge.QUERY_FOLDER}/{name}.png"
+                (folder / picture).write_bytes(bundle.read(f"{form.CHALLENGE}/{picture}"))
+        described = Description(classes=bundle.manifest.answer_classes)
+        found = verify_answers(folder, folder / form.SHEET, replace(asked, described=described, claim=None, roots=None))
+    return replace(found, facts={})
