@@ -28,7 +28,18 @@ from ntlguard.workspace.folder import Workspace
 ISSUING = ["Copies", "Seconds a copy", "Peak GB"]
 COST = ["Model", "Marked", "Copies", "Unseen images", "Answers changed %: the mean", "The worst copy"]
 THOUSAND = ["The leaker", "Verdict", "Named", "z", "Seconds"]
-COLLUSION = ["Model", "They take", "AdamW at", "Colluders", "Trials", "Owned", "One or more named", "All named", "Innocents named", "Lowest best z"]  # fmt: skip
+COLLUSION = [
+    "Model",
+    "They take",
+    "AdamW at",
+    "Colluders",
+    "Trials",
+    "Owned",
+    "One or more named",
+    "All named",
+    "Innocents named",
+    "Lowest best z",
+]
 SERVICES = ["Model", "The service gives", "Leakers", "Owned", "Named alone", "Most queries", "The marked model names"]
 COMBINED: dict[str, Callable[[Tensor], Tensor]] = {
     "the mean": lambda stack: stack.mean(0),

@@ -13,6 +13,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from authority import Authority
 from fixed_keys import key_of
 from hypothesis import settings
 
@@ -142,6 +143,18 @@ def noised(unmarked, source, tmp_path_factory):
     folder = tmp_path_factory.mktemp("noised")
     write_key(folder / "marked.private/key.json", key_of(random.Random(3).randbytes(32), size=16))
     return ntlguard.mark(unmarked.model, data=source, budget=0.02, owner="Alice", out=folder / "marked.safetensors")
+
+
+@pytest.fixture
+def vendor(noised):
+    """Those files in the working folder."""
+    shutil.copytree(noised.model.parent, ".", dirs_exist_ok=True)
+    return noised
+
+
+@pytest.fixture(scope="session")
+def authority(tmp_path_factory):
+    return Authority(tmp_path_factory.mktemp("authority"))
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import typer.main
 from PIL import Image
+from serving import serving
 
 import ntlguard
 from ntlguard.attacks import ATTACKS
@@ -46,8 +47,15 @@ def test_the_script_that_restricts(capsys, monkeypatch):
     assert {path.name for path in ROOT.glob("examples/*.py")} == {
         *LAST_LINES,
         "restrict_own_data.py",
+        "sell_copies.py",
         "transformers_model.py",
     }
+
+
+def test_the_vendors_path(capsys, monkeypatch, seeded_keys, authority):
+    with serving(authority.reply) as (address, _):
+        monkeypatch.setattr("sys.argv", ["sell_copies.py", address, str(authority.root)])
+        assert last_line("sell_copies.py", capsys).startswith("owned, leaked by Acme Ltd, claimed at 20")
 
 
 def test_the_script_for_transformers(capsys, monkeypatch, seeded_keys):
@@ -59,7 +67,7 @@ def test_the_script_for_transformers(capsys, monkeypatch, seeded_keys):
 
 def test_the_walkthrough_for_a_hand_written_network(capsys, monkeypatch, seeded_keys):
     train = ntlguard.train
-    monkeypatch.setattr(ntlguard, "train", lambda source, **flags: train(source, **flags | {"steps": 900}))
+    monkeypatch.setattr(ntlguard, "train", lambda source, **flags: train(source, **flags | {"steps": 700, "patch": 50}))
     monkeypatch.syspath_prepend(ROOT / "examples/own_network")
     accuracy, _, verdict = last_line("own_network/walkthrough.py", capsys).partition("% accurate, and ")
     assert (float(accuracy) > 90, verdict) == (True, "owned by its labels")

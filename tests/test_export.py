@@ -100,3 +100,22 @@ def test_onnx_needs_its_extra_and_a_model_that_fits(monkeypatch, refused):
     assert "more than one ONNX file holds" in refused(*command)
     monkeypatch.setattr(onnx, "find_spec", lambda name: None)
     assert "onnx extra" in refused(*command)
+
+
+@pytest.mark.parametrize("suffix", ["npy", "onnx"])
+def test_a_stamp_is_a_secret_file_of_its_own(unmarked, refused, suffix):
+    """At an odd strength, every pixel is rounded."""
+    key = ntlguard.keygen("key.json", purpose="authorization", size=16, patch=21).key
+    made = ntlguard.export(unmarked.model, format="stamp", key=key, out=f"stamp.{suffix}")
+    assert made.out.stat().st_mode & 0o077 == 0 and made.out.stat().st_size < 10_000
+    pixels, model = np.random.default_rng(0).integers(0, 256, (3, 16, 16, 3), np.uint8), ntlguard.load(unmarked.model)
+    if suffix == "npy":
+        stamped = np.clip(np.floor(pixels + np.load(made.out) + 0.5), 0, 255).astype(np.uint8)
+        logits = model(torch.tensor(stamped).permute(0, 3, 1, 2))
+    else:
+        logits = model.network(torch.tensor(onnxruntime.InferenceSession(made.out).run(None, {"pixels": pixels})[0]))
+    expected = ntlguard.load(unmarked.model, key=key)(torch.tensor(pixels).permute(0, 3, 1, 2))
+    assert torch.allclose(logits, expected, atol=1e-4)
+    assert "never holds" in refused("export", unmarked.model, "--format", "onnx", "--key", key, "--out", "m.onnx")
+    assert "--key" in refused("export", unmarked.model, "--format", "stamp", "--out", "other.npy")
+    assert ".npy" in refused("export", unmarked.model, "--format", "stamp", "--key", key, "--out", key, "--force")

@@ -144,10 +144,11 @@ def hand_in(cli, challenge):
 
 def test_a_challenge_gives_the_evidence_of_asking_directly(hand_in, stolen_answers, marked, unmarked, queries):
     found, direct = (
-        hand_in(stolen_answers, "--claim", marked.with_name("model.claim.json")).json,
+        hand_in(stolen_answers, "--claim", marked.with_name("model.claim.json"), "--bundle", "case.zip").json,
         ntlguard.verify(marked, evidence="patches"),
     )
     assert (found["verdict"], found["queries"], found["missing"]) == ("owned", 8208, 0)
+    assert ntlguard.verify("case.zip", key=marked.with_name("model.private")).p_value == found["p_value"]
     # Asked directly, it is read twice: by its labels, and by its scores.
     assert (2 * found["p_value"], found["effect"]) == (direct.p_value, direct.effect)
     innocent = answered_by(unmarked.model, queries)

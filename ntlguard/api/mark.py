@@ -4,6 +4,7 @@ from torch import nn
 
 from ntlguard.core.files import PathLike, as_path, optional_path
 from ntlguard.core.memory import reporting_memory
+from ntlguard.delivery.master import homes_of, require_no_copy
 from ntlguard.models.code import Backbone
 from ntlguard.models.description import Channels, Classes, Size, describe
 from ntlguard.models.io.locate import ModelLike, locate_model
@@ -86,5 +87,6 @@ def mark(
         device=pick_device(device),
         force=force,
         must_run=isinstance(model, nn.Module) or found != as_path(model),
+        vet=lambda path, digest: require_no_copy(path, digest, homes_of(path, None)),
     )
     return run_marking(request)

@@ -93,10 +93,12 @@ def read_customers(path: Path) -> list[Customer]:
         origin = f"{path}, line {row.line}"
         if any(row.cells[len(titles) :]):
             raise InputError(f"{origin}: it has more cells than there are headings.", "Put quotes around the name.")
+        if "\n" in (name := row[titles.index("name")]) or "\r" in name:
+            raise InputError(f"{origin}: its name runs over several lines.", "Close the quote, or remove the break.")
         recipient = None if sealing is None else row[sealing] or None
         # Under a misspelt heading, the copy would go out unsealed.
         if recipient is None and any(re.match(r"age1\w{50}|ssh-(rsa|ed25519) ", cell) for cell in row.cells):
             raise InputError(f"{origin}: it has a public key outside the column 'recipient'.", _COLUMNS)
-        return Customer.of(row[titles.index("name")], recipient, origin, origin)
+        return Customer.of(name, recipient, origin, origin)
 
     return list(map(customer, rows))

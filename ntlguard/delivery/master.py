@@ -104,10 +104,10 @@ def find_master(stored: StoredModel, digest: str, homes: list[Workspace]) -> Mas
     return next((Master(stored, it, home) for it, home in claims if it.tensor_digest == digest and it.salt), None)
 
 
-def require_no_copy(stored: StoredModel, digest: str, homes: list[Workspace]) -> None:
+def require_no_copy(model: Path, digest: str, homes: list[Workspace]) -> None:
     for entry in (it for home in homes for it in read_ledger(home) if it.tensor_digest == digest):
         raise InputError(
-            f"{stored.path}: this is the copy of the customer '{entry.customer}', who would be blamed for every copy "
+            f"{model}: this is the copy of the customer '{entry.customer}', who would be blamed for every copy "
             "that is made from it.",
             "Give the marked model that it was issued from.",
         )

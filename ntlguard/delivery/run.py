@@ -3,31 +3,21 @@
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from filelock import FileLock
-
-from ntlguard.core.errors import InputError, NtlguardError
-from ntlguard.core.files import writing
-from ntlguard.core.progress import note, progress, quiet
-from ntlguard.data.lookup import load_with_any_labels
+from ntlguard.core.errors import InputError
+from ntlguard.core.progress import progress, quiet
 from ntlguard.delivery.customers import Customer, require_distinct
+from ntlguard.delivery.first_mark import mark_first
 from ntlguard.delivery.ledger import Entry, Ledger, open_ledger
 from ntlguard.delivery.master import Master, find_master, homes_of, require_no_copy
 from ntlguard.delivery.outbox import Content, Outbox, digest_of, require_outbox
 from ntlguard.delivery.sealing import as_tar, seal
-from ntlguard.keys.key import read_key
-from ntlguard.models.code import OWN_CODE
-from ntlguard.models.description import Description
 from ntlguard.models.io.stored import StoredModel, open_stored
 from ntlguard.models.tensors import tensor_digest
 from ntlguard.ownership.holdings import keep_claim
-from ntlguard.pipeline.marking.plan import MarkRequest
-from ntlguard.pipeline.marking.run import run_marking
 from ntlguard.results.delivery import IssuedCopy, IssueResult
-from ntlguard.runtime import pick_device
 from ntlguard.workspace.folder import Workspace
 
 # The owner's tilt and the customer's share the entries of the scores test, and z is at most the root of their number.
@@ -110,72 +100,17 @@ def _master(stored: StoredModel, homes: list[Workspace]) -> tuple[Master, list[s
     digest = tensor_digest(stored.tensors)
     if master := find_master(stored, digest, homes):
         return master, []
-    require_no_copy(stored, digest, homes)
+    require_no_copy(stored.path, digest, homes)
     own = Workspace(stored.path).private
     for home in homes:
         # The records of early releases have no digest, so they speak only for the model beside them.
         if (record := home.record()) and record.tensor_digest in (digest, None if home.private == own else digest):
-            return _marked_now(stored, digest, home)
+            return mark_first(stored, digest, home)
     raise InputError(
         f"{stored.path}: no private folder near it has marked this very model. It is unmarked, was changed or exported "
         "since, or is a customer's copy, from which none may be issued.",
         "Give the model that 'ntlguard mark' wrote, and its private folder as --key if that lies elsewhere.",
     )
-
-
-def _marked_now(stored: StoredModel, digest: str, home: Workspace) -> tuple[Master, list[str]]:
-    """A model that was trained here without the noise, as a locked one is, gets it once, inside its private folder."""
-    inner = Workspace(home.inner.model.with_suffix("".join(stored.suffixes[:1])))
-    with writing(home.private):
-        lock = FileLock(inner.model.with_suffix(".lock")).acquire()
-    with lock:
-        master = _marked_from(inner, digest)
-        if master is None:
-            key = read_key(home.key) if home.key.exists() else None
-            data = _recorded_data(home)
-            note(f"{stored.path} has no noise of yours yet, so it is marked first, as {inner.model}.")
-            request = MarkRequest(
-                model=stored.path,
-                data=data,
-                key=home.key if key and (key.purpose, key.pattern) == ("ownership", "keyed") else None,
-                lock_key=None,
-                owner=None,
-                budget=None,
-                out=inner.model,
-                described=Description(),
-                device=pick_device("auto"),
-                force=True,
-                must_run=False,
-                home=home,
-            )
-            made = run_marking(request)
-            if failed := [check.detail for check in made.checks if not check.passed]:
-                inner.weights.unlink()
-                raise InputError(
-                    f"{stored.path}: its {made.protection} does not hold once it is marked ({failed[0]}).",
-                    "Run 'ntlguard mark' with --data and a smaller --budget, and issue from its result.",
-                )
-            master = _marked_from(inner, digest)
-            assert master is not None
-            return master, made.warnings
-    return master, []
-
-
-def _marked_from(inner: Workspace, digest: str) -> Master | None:
-    with suppress(InputError):
-        marked = open_stored(inner.model)
-        master = find_master(marked, tensor_digest(marked.tensors), [inner])
-        return master if master and tensor_digest(master.reference.tensors) == digest else None
-    return None
-
-
-def _recorded_data(home: Workspace) -> str | None:
-    """None where it cannot be read, or the model cannot run without the user's code."""
-    record = home.record()
-    with suppress(NtlguardError):
-        if record and not (record.model and record.model.architecture == OWN_CODE):
-            return load_with_any_labels(record.data["source"].name, "--data").name
-    return None
 
 
 def _doubts(master: Master) -> list[str]:

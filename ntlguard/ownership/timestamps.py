@@ -9,13 +9,13 @@ from datetime import UTC
 from pathlib import Path
 
 import httpx2
+from asn1crypto.tsp import TimeStampResp
 from cryptography import x509
 from rfc3161_client import (
     HashAlgorithm,
     PKIStatus,
     TimestampRequestBuilder,
     TimeStampResponse,
-    VerificationError,
     VerifierBuilder,
     decode_timestamp_response,
 )
@@ -43,12 +43,14 @@ class Token:
     @classmethod
     def parse(cls, content: bytes, name: str, remedy: str) -> "Token":
         try:
-            token = cls(content, decode_timestamp_response(content), name)
+            token = cls(content, decode_timestamp_response(_certificates_sorted(content)), name)
             if token.response.status != PKIStatus.GRANTED:
                 why = " ".join(token.response.status_string)[:160] or PKIStatus(token.response.status).name.lower()
                 raise InputError(f"{name}: the authority refused ({why}).", remedy)
             _ = token.time, token.authority  # The library parses each part as it is asked for.
-        except (ValueError, x509.InvalidVersion) as error:
+        except InputError:
+            raise
+        except Exception as error:  # Damaged certificates raise errors with no other base.
             raise InputError(f"{name}: this is no RFC 3161 timestamp, or a damaged one.", remedy) from error
         return token
 
@@ -71,12 +73,20 @@ class Token:
     def require_signed(self, content: bytes, roots: "Roots") -> None:
         try:
             VerifierBuilder(roots=roots.certificates).build().verify_message(self.response, content)
-        except (VerificationError, ValueError) as error:
+        except Exception as error:  # A damaged certificate may raise anything.
             raise InputError(
                 f"{self.name}: the timestamp is not signed by an authority under --tsa-root {roots.path}, or was "
                 "altered.",
                 "Give the root certificate of the authority that made it.",
             ) from error
+
+
+def _certificates_sorted(content: bytes) -> bytes:
+    """OpenSSL lists a chain in its own order, and the library takes only DER's. The signature does not cover it."""
+    with suppress(ValueError, TypeError):
+        certificates = [it.dump() for it in TimeStampResp.load(content)["time_stamp_token"]["content"]["certificates"]]
+        return content.replace(b"".join(certificates), b"".join(sorted(certificates)), 1)
+    return content
 
 
 @dataclass(frozen=True)

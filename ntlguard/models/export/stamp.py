@@ -45,7 +45,7 @@ def stamp_file(classifier: Classifier, patch: Tensor, place: Path) -> tuple[byte
     if place.suffix.lower() == ".npy":
         np.save(array := io.BytesIO(), patch.permute(1, 2, 0).contiguous().numpy())
         content = array.getvalue()
-        stamped = np.clip(np.rint(pixels.numpy() + np.load(io.BytesIO(content))), 0, 255)
+        stamped = np.clip(np.floor(pixels.numpy() + np.load(io.BytesIO(content)) + 0.5), 0, 255)
         inputs = Normalise(classifier.spec.preprocessing)(torch.tensor(stamped).permute(0, 3, 1, 2))
     else:
         require_exporter(f"--out {place}")

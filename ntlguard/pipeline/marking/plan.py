@@ -42,6 +42,8 @@ class MarkRequest:
     """Whether it is an error, and no warning, if it cannot run on `data`."""
     home: Workspace | None = None
     """The private folder of the run that trained it, if that may lie elsewhere."""
+    vet: Callable[[Path, str], None] = lambda path, digest: None
+    """May refuse the model by its tensor digest."""
 
 
 def check_flags(request: MarkRequest) -> None:

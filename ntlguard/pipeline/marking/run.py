@@ -46,6 +46,7 @@ def run_marking(request: MarkRequest) -> MarkResult:
     check_flags(request)
     stored = open_stored(request.model, request.described.weights)
     workspace, digest = output_of(request, stored), tensor_digest(stored.tensors)
+    request.vet(stored.path, digest)
     key_for(request, workspace, None)  # A slip in --key should not wait for a download.
     homes = homes_near(request.key or workspace.key, workspace, Workspace(stored.path), request.home)
     protected = find_protection(stored.path, digest, homes, request.lock_key)
