@@ -87,7 +87,7 @@ def issuing(folder: Path) -> None:
         publish("issuing", ISSUING, [([count, f"{run['wall_seconds'] / count:.2f}", f"{run['peak_gb']:.2f}"], here())])
 
 
-def cost(folder: Path, names: Iterable[str] = SUBJECTS) -> None:
+def cost(folder: Path, names: Iterable[str]) -> None:
     for subject in map(SUBJECTS.__getitem__, names):
         images, original = subject.splits[1].images[:2000], subject.load(subject.original)
         before = outputs(original, images, CPU).argmax(1)
@@ -172,8 +172,8 @@ def top_three(logits: Tensor) -> tuple[Tensor, Tensor]:
     return shares.round(decimals=4), places
 
 
-def services(folder: Path) -> None:
-    for subject in SUBJECTS.values():
+def services(folder: Path, names: Iterable[str]) -> None:
+    for subject in map(SUBJECTS.__getitem__, names):
         vendor, count = Vendor(subject, folder), 10 if subject.is_compact else 2
         vendor.sell(100)
         for gives, after in {
@@ -200,7 +200,8 @@ ROWS: dict[str, Callable[[Path], None]] = {
     "collusion": lambda folder: collusion(folder, "svhn", 1e-3, [2, 3, 4, 5] * 5),
     "collusion-harder": lambda folder: [collusion(folder, "svhn", it, [5] * 5, ["the mean"]) for it in (3e-3, 1e-2)],
     "collusion-resnet": lambda folder: collusion(folder, "resnet18", 1e-3, [5]),
-    "services": services,
+    "services": lambda folder: services(folder, ("mnist", "svhn")),
+    "services-resnet": lambda folder: services(folder, ("resnet18",)),
 }
 
 if __name__ == "__main__":

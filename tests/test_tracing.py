@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -104,3 +105,20 @@ def test_a_copy_of_an_earlier_marking_is_still_traced(vendor, unmarked):
     late = ntlguard.issue("marked.safetensors", to="Late").copies[0].file
     leaks = (ntlguard.verify(it, key=Path("marked.private"), evidence="weights").leaked_by for it in (early, late))
     assert [[it.customer for it in some] for some in leaks] == [["Early"], ["Late"]]
+
+
+def test_blends_follow_only_where_the_images_run_out_on_a_suspect_that_stands_out(sold, unmarked, digits):
+    np.savez("few.npz", x_train=digits["x_train"][:40], x_test=digits["x_test"][:20])
+    copy, innocent = ntlguard.load(sold.copies[3].file), ntlguard.load(unmarked.model)
+    torch.manual_seed(0)
+
+    def found(model):
+        def scores(images):
+            logits = model(torch.tensor(images).permute(0, 3, 1, 2))
+            return logits + 0.3 * torch.randn_like(logits)
+
+        return ntlguard.verify(scores, key=sold.key, data="few.npz")
+
+    leak, cleared = found(copy), found(innocent)
+    assert (leak.verdict, leak.leaked_by[0].customer) == ("owned", "C3") and leak.asked > 200
+    assert cleared.verdict == "no-evidence" and cleared.asked < 200

@@ -52,6 +52,12 @@ def find_blends(images: Tensor, logits: Tensor, run: Callable[[Tensor], Outputs]
     return Blends(recipes, found)
 
 
+def any_blends(images: Tensor, count: int) -> Tensor:
+    """More images than there are. Always the same."""
+    pairs = torch.randint(len(images), (count, 2), generator=torch.Generator().manual_seed(1))
+    return _blended(images, torch.cat([pairs, torch.full((count, 1), _STEPS // 3)], 1))
+
+
 def _blended(images: Tensor, recipes: Tensor) -> Tensor:
     def blend(some: Tensor) -> Tensor:
         first, second = images[some[:, 0]].float(), images[some[:, 1]].float()

@@ -71,11 +71,6 @@ class TestImages:
             return classes != NO_CLASSES
         return about.labelled if self.found.name == KEPT else len(unmatched(classes, about.spec.classes)) < len(classes)
 
-    def count(self, reference: Reference, most: int) -> int:
-        """An upper bound on the number of images for the scores test."""
-        own = len(reference.images or ()), len(reference.blends.recipes) if reference.blends else 0
-        return max(own) if self._data is None and reference.outputs else most
-
     def ordinary(self, reference: Reference, most: int) -> Tensor | None:
         """For the scores test, as the reference sees them. They need no labels. None: its own."""
         assert reference.about.spec is not None

@@ -17,8 +17,8 @@ from ntlguard.keys.noise import Noise
 from ntlguard.keys.patterns import add_patch
 from ntlguard.models.code import Code
 from ntlguard.models.runners import Outputs
-from ntlguard.ownership.blends import find_blends, is_too_sure
-from ntlguard.ownership.evidence.base import Case, OwnershipTest, Untestable
+from ntlguard.ownership.blends import any_blends, find_blends, is_too_sure
+from ntlguard.ownership.evidence.base import SUSPICIOUS_P, Case, OwnershipTest, Untestable
 from ntlguard.ownership.evidence.correlation import NoiseEvidence
 from ntlguard.ownership.reference import Reference
 from ntlguard.ownership.replies import Reply, Responder, as_logits
@@ -65,7 +65,8 @@ class Probes:
         self._given = reference.images.images.expand(-1, 3, -1, -1) if images is None else images
         order = torch.randperm(len(self._given), generator=torch.Generator().manual_seed(0))[: LOOKS[-1]]
         self.images, self._outputs = self._given[order], [Outputs(*(it[order] for it in known))] if known else []
-        self._run = None if known else reference.runner(device, code).with_changes({})
+        self._open = lambda: reference.runner(device, code).with_changes({})
+        self._run = None if known else self._open()
 
     def _seen(self, images: Tensor) -> Outputs:
         assert self._run is not None
@@ -83,6 +84,17 @@ class Probes:
         probes.images, probes._outputs, probes._run = blends.of(images), [blends.outputs], None
         return probes
 
+    def filled_up(self) -> "Probes | None":
+        """These, and then blends up to the last look. None where the reference cannot run."""
+        probes = copy.copy(self)
+        try:
+            probes._run = self._run or self._open()
+        except InputError:
+            return None
+        probes._outputs = list(self._outputs)
+        probes.images = torch.cat([self.images, any_blends(self._given, LOOKS[-1] - len(self.images))])
+        return probes
+
     def stamped(self, images: Tensor) -> Tensor:
         return images if self.reference.stamp is None else add_patch(images, self.reference.stamp)
 
@@ -98,8 +110,7 @@ class ScoresTest(OwnershipTest):
 
     def most_queries(self, case: Case) -> int:
         glances = _GLANCE * (1 + _MOST_MARGINS * len(case.suspect.input_formats()))
-        counts = (case.images.count(it, LOOKS[-1]) for it in case.references if it.tilt)
-        return sum(glances + count for count in counts)
+        return sum(glances + LOOKS[-1] for it in case.references if it.tilt)
 
     def run(self, case: Case, tests: int) -> ScoresEvidence:
         references, found, hints = [it for it in case.references if it.tilt], [], case.suspect.hints
@@ -138,10 +149,12 @@ def ask(suspect: Suspect, probes: Probes, noise: Noise, tests: int, tracer: Trac
     if is_rounded and suspect.queries_left >= needed and (blended := probes.blended()):
         probes, glance = blended, ways[0][1](blended.images[:_GLANCE])
     fed_as, respond = _likest(ways, probes, glance)
-    most = int(min(len(probes.images), suspect.queries_left))
+    most = int(min(LOOKS[-1], suspect.queries_left))
+    own = min(len(probes.images), most)
+    looks = sorted({own, *(min(look, most) for look in LOOKS)})
     replies, asked, proof = [], 0, None
-    with progress("scores", most, brief=True) as advance:
-        for count in sorted({min(look, most) for look in LOOKS}):
+    with progress("scores", own, brief=True) as advance:
+        for count in looks:
             try:
                 replies.append(respond(probes.images[asked:count]))
             except Exception as error:
@@ -155,13 +168,19 @@ def ask(suspect: Suspect, probes: Probes, noise: Noise, tests: int, tracer: Trac
                 raise Untestable("The suspect gives no scores.")
             logits = as_logits(scores)
             leaning = residual(logits, probes.outputs(count), probes.tilt)
-            evidence = ScoresEvidence.of([(HEAD, leaning)], noise).among(tests * len(ways) * len(LOOKS))
+            evidence = ScoresEvidence.of([(HEAD, leaning)], noise).among(
+                tests * len(ways) * max(len(looks), len(LOOKS))
+            )
             tracer.look(evidence.kind, evidence.chances, [(HEAD, _less_the_owners(leaning, noise))], reference, noise)
             proof = evidence if evidence.proves else proof
             if proof and not tracer.seeks([reference]):
                 break
+            if count == own < most:  # The images have run out. Only a suspect that stands out is worth more.
+                if evidence.p_value > SUSPICIOUS_P or (more := probes.filled_up()) is None:
+                    break
+                probes = more
     usable = int(_usable(logits).sum())
-    doubts = (f"Only {usable} of its answers have two scores or more.",) * (usable < min(most, LOOKS[0]) / 2)
+    doubts = (f"Only {usable} of its answers have two scores or more.",) * (usable < min(own, LOOKS[0]) / 2)
     queries = suspect.asked - before
     return replace(
         proof or evidence, doubts=doubts, queries=queries, fed_as=fed_as, ways=len(ways), salt=reference.salt
