@@ -115,7 +115,7 @@ def test_blends_follow_only_where_the_images_run_out_on_a_suspect_that_stands_ou
     def found(model):
         def scores(images):
             logits = model(torch.tensor(images).permute(0, 3, 1, 2))
-            return logits + 0.3 * torch.randn_like(logits)
+            return logits + 0.55 * torch.randn_like(logits)
 
         return ntlguard.verify(scores, key=sold.key, data="few.npz")
 

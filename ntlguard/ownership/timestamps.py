@@ -29,7 +29,7 @@ from ntlguard.ownership.service.request import Address, is_url
 
 _SECONDS = 30
 _HASHES = (hashlib.sha256, hashlib.sha384, hashlib.sha512)
-_OTHER_ADDRESS = "Give the address of an RFC 3161 timestamp authority. docs/timestamps.md names some."
+_OTHER_ADDRESS = "Give the address of an RFC 3161 timestamp authority. docs/disputes.md names some."
 
 
 @dataclass(frozen=True)

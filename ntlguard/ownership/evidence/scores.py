@@ -56,10 +56,20 @@ class Probes:
     """Ordinary images in a random order, and what the reference makes of them, worked out as they are needed."""
 
     def __init__(
-        self, reference: Reference, images: Tensor | None, device: torch.device, code: Code | None = None
+        self,
+        reference: Reference,
+        images: Tensor | None,
+        device: torch.device,
+        code: Code | None = None,
+        *,
+        fills: bool = False,
     ) -> None:
-        """Without `images`, those of the reference. It holds its own outputs for them, and so need not run."""
+        """Without `images`, those of the reference. It holds its own outputs for them, and so need not run.
+
+        `fills`: blends may follow the images. An audit's budget of images is fixed.
+        """
         assert reference.tilt is not None and reference.about.spec is not None and reference.images is not None
+        self.fills = fills
         self.reference, self.tilt, self.framing = reference, reference.tilt, reference.about.spec.preprocessing
         known, self._blends = (reference.outputs, reference.blends) if images is None else (None, None)
         self._given = reference.images.images.expand(-1, 3, -1, -1) if images is None else images
@@ -117,7 +127,7 @@ class ScoresTest(OwnershipTest):
         for number, reference in enumerate(references, 1):
             images = case.images.ordinary(reference, LOOKS[-1])
             try:
-                probes = Probes(reference, images, hints.device, hints.flags.code)
+                probes = Probes(reference, images, hints.device, hints.flags.code, fills=True)
             except InputError as error:
                 raise Untestable(f"{error} Without --data, the reference need not run.") from error
             try:
@@ -149,7 +159,7 @@ def ask(suspect: Suspect, probes: Probes, noise: Noise, tests: int, tracer: Trac
     if is_rounded and suspect.queries_left >= needed and (blended := probes.blended()):
         probes, glance = blended, ways[0][1](blended.images[:_GLANCE])
     fed_as, respond = _likest(ways, probes, glance)
-    most = int(min(LOOKS[-1], suspect.queries_left))
+    most = int(min(LOOKS[-1] if probes.fills else len(probes.images), suspect.queries_left))
     own = min(len(probes.images), most)
     looks = sorted({own, *(min(look, most) for look in LOOKS)})
     replies, asked, proof = [], 0, None
