@@ -118,6 +118,18 @@ def test_a_model_of_version_3_and_a_reference_of_version_2():
     assert logits == pytest.approx(json.loads(Path("logits.json").read_text()), abs=5e-3)
 
 
+def test_a_ledger_a_timestamp_and_a_bundle():
+    """For the tiny ONNX model. The same name must give the same weights in every release."""
+    for name in ("0.6.0/marked", "0.8.0/issued"):
+        with tarfile.open(Path(__file__).parent / f"formats/{name}.tar.xz") as archive:
+            archive.extractall(filter="data")
+    found = ntlguard.verify("case.zip", key="marked.private", tsa_root="root.pem")
+    assert ([it.verdict for it in found.evidence], found.warnings) == (["owned", "owned", None], [])
+    assert (found.leaked_by[0].customer, found.claim.timestamp) == ("Zoë & Co", "2026-12-29T14:04:05+00:00")
+    recorded = json.loads(Path("marked.private/ledger.jsonl").read_bytes().splitlines()[1])
+    assert ntlguard.issue("marked.onnx", to="Zoë & Co").copies[0].tensor_digest == recorded["tensor_digest"]
+
+
 def test_a_challenge_is_still_scored():
     content = lzma.decompress((Path(__file__).parent / "formats/0.4.2/manifest.json.xz").read_bytes())
     Path("challenge/private").mkdir(parents=True)

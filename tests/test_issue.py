@@ -142,10 +142,10 @@ def test_any_name_gives_a_safe_file_of_its_own(name):
     try:
         customer = Customer.of(name, None, "--to", "")
     except ntlguard.InputError:
-        assert not likeness(name) or not name.isprintable()
+        assert not any(map(str.isalnum, name)) or not name.isprintable()
         return
     assert customer.stem.replace("-", "").replace("_", "").isalnum() and customer.stem[0] not in "-_"
-    assert customer.stem not in ("con", "nul") and len(customer.stem.encode()) < 200
+    assert customer.stem not in ("con", "nul") and customer.stem.isascii() and len(customer.stem) < 60
     assert customer.stem != Customer("a b").stem or likeness(name) == "ab"
 
 

@@ -33,11 +33,13 @@ class Customer:
     @classmethod
     def of(cls, name: str, recipient: str | None, origin: str, origin_of_recipient: str) -> "Customer":
         name = " ".join(unicodedata.normalize("NFC", name).split())
-        if not likeness(name) or len(name) > MAX_NAME_LENGTH or not name.translate(_JOINERS).isprintable():
-            raise InputError(
-                f"{origin}: the name is empty, too long, or holds an invisible character.",
-                f"Give one line of up to {MAX_NAME_LENGTH} characters.",
-            )
+        problems = {
+            "is empty, or has no letter or digit": not any(map(str.isalnum, name)),
+            "is too long": len(name) > MAX_NAME_LENGTH,
+            "holds an invisible character": not name.translate(_JOINERS).isprintable(),
+        }
+        for problem in filter(problems.get, problems):
+            raise InputError(f"{origin}: the name {problem}.", f"Give one line of up to {MAX_NAME_LENGTH} characters.")
         if SECRET_KEY in name.upper():
             raise InputError(f"{origin}: this is a secret key, and no name.", "Give the customer's name.")
         return cls(name, None if recipient is None else read_recipient(recipient, origin_of_recipient), origin)
@@ -47,7 +49,8 @@ class Customer:
         """Safe on any file system, and the same whoever else is on the list."""
         if _PLAIN.fullmatch(self.name) and len(self.name) <= _LONGEST_STEM:
             return self.name.lower().replace(" ", "-")
-        words = "-".join(re.findall(r"[^\W_]+", self.name.casefold()))[:_LONGEST_STEM] or "customer"
+        letters = unicodedata.normalize("NFKD", self.name.casefold()).encode("ascii", "ignore").decode().lower()
+        words = "-".join(re.findall("[a-z0-9]+", letters))[:_LONGEST_STEM] or "customer"
         return f"{words}_{hashlib.sha256(self.name.encode()).hexdigest()[:12]}"
 
 

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Literal
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, FiniteFloat
 
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import parse_document, read_start, writing
@@ -21,7 +21,7 @@ _RESTORE = "Restore the ledger from your backup, or mend that line. A customer w
 
 class Entry(BaseModel, frozen=True):
     format_version: Literal[1] = 1
-    customer: str
+    customer: str = Field(min_length=1)
     issued: datetime
     file: str
     """The copy's name."""
@@ -32,7 +32,7 @@ class Entry(BaseModel, frozen=True):
     model: Sha256
     """The tensor digest of the marked model."""
     salt: Sha256
-    strengths: dict[str, float]
+    strengths: dict[str, FiniteFloat]
     """By the kinds of evidence. Every copy of one model has the same."""
 
 

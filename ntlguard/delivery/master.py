@@ -66,7 +66,7 @@ class Master:
         if self.head and reference.tilt:
             tilt, drawn = reference.tilt, self._tilting(self.noise)
             along = tilt.directions.double().pinverse() @ self._added(self.head).flatten(1).T @ tilt.components.double()
-            found["scores"] = float((along * drawn).sum() / drawn.square().sum())
+            found["scores"] = float((along * drawn).sum().abs() / drawn.square().sum())
         return {kind: float(f"{strength:.{_DIGITS}g}") for kind, strength in found.items()}
 
     def changes_for(self, customer: str, strengths: dict[str, float]) -> Tensors:
