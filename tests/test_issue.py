@@ -31,7 +31,8 @@ from ntlguard.workspace.folder import Workspace
 
 MODEL = Path("marked.safetensors")
 HOME = Workspace(MODEL)
-IDENTITY = pyrage.x25519.Identity.generate()
+# Fixed, since the recipient is in the names of tests, which every worker must collect alike. It guards nothing.
+IDENTITY = pyrage.x25519.Identity.from_str("AGE-SECRET-KEY-12ZZJRXXKQU5DVGDZ9QCY4FZ9UZ8X7F802WX6HSU74SG54H8ZK9XS7M59T3")
 RECIPIENT = str(IDENTITY.to_public())
 IMAGES = torch.randint(256, (4, 3, 16, 16), generator=torch.Generator().manual_seed(0)).byte()
 
