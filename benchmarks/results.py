@@ -5,6 +5,7 @@ import platform
 import re
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -18,15 +19,16 @@ def here() -> dict[str, str]:
     """The last commit that changed the package, and this machine."""
 
     def git(*arguments: str) -> str:
-        return subprocess.check_output(
-            ["git", *arguments, "--", "ntlguard"], cwd=RESULTS.parent.parent, text=True
-        ).strip()
+        with suppress(OSError, subprocess.CalledProcessError):  # A copy of the tree may lack its history.
+            command = ["git", *arguments, "--", "ntlguard"]
+            return subprocess.check_output(command, cwd=RESULTS.parent.parent, text=True).strip()
+        return ""
 
     cpu = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     name, family = (re.search(rf"{field}\s*: (.*)", cpu) for field in ("model name", "cpu family"))
     hardware = f"{name[1]} (family {family[1]})" if name and family else platform.processor()
     return {
-        "commit": git("log", "-1", "--format=%h") + ("-changed" if git("status", "--porcelain") else ""),
+        "commit": (git("log", "-1", "--format=%h") or "unknown") + ("-changed" if git("status", "--porcelain") else ""),
         "hardware": f"{hardware}, {'with' if 'avx512_bf16' in cpu else 'no'} bf16",
         "torch": version("torch").partition("+")[0],
     }

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
         StampResult,
     )
     from ntlguard.results.delivery import IssueResult, TimestampResult
+    from ntlguard.results.dry_run import DryRunResult
     from ntlguard.results.inspection import InspectResult
     from ntlguard.results.marking import MarkResult
     from ntlguard.results.reproduction import ReproduceResult
@@ -53,6 +54,7 @@ __all__ = [
     "ChallengeResult",
     "DemoResult",
     "DivergedError",
+    "DryRunResult",
     "EvaluateResult",
     "ExportResult",
     "InputError",
@@ -105,6 +107,7 @@ _HOMES = {
         "StampResult",
     ),
     "results.delivery": ("IssueResult", "TimestampResult"),
+    "results.dry_run": ("DryRunResult",),
     "results.inspection": ("InspectResult",),
     "results.marking": ("MarkResult",),
     "results.reproduction": ("ReproduceResult",),

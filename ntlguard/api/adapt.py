@@ -10,12 +10,14 @@ from ntlguard.core.memory import reporting_memory
 from ntlguard.models.code import Backbone
 from ntlguard.models.description import Channels, Classes, describe
 from ntlguard.models.io.locate import ModelLike
+from ntlguard.pipeline.dry_run import plans_too
 from ntlguard.pipeline.request import Adapting, Options, Request
 from ntlguard.pipeline.run import run_training
 from ntlguard.protections.adaptation import Adaptation
 from ntlguard.results.training import AdaptResult
 
 
+@plans_too
 @reporting_memory()
 def adapt(
     source: PathLike | Sequence[PathLike],
@@ -45,6 +47,7 @@ def adapt(
     classes: Classes | None = None,
     drop_protection: bool = False,
     weights: str | None = None,
+    dry_run: bool = False,
 ) -> AdaptResult:
     """Extend a model from labelled domains to a target domain. The result has no protection.
 
@@ -77,6 +80,7 @@ def adapt(
         classes: Its class names in order, or a file of them.
         drop_protection: Go ahead even if this run removes a protection that `init` has.
         weights: Which of a checkpoint's sets of weights to take, such as `state_dict_ema`.
+        dry_run: Write nothing. Return the plan as a `DryRunResult`, with its time and memory from a few steps.
 
     Returns:
         The files, and the accuracy on the target before and after, where it has held-out labels.
@@ -109,6 +113,7 @@ def adapt(
         out=out,
         force=force,
         resume=resume,
+        dry_run=dry_run,
         init=init,
         drop_protection=drop_protection,
         described=described,

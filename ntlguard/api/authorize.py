@@ -8,12 +8,14 @@ from ntlguard.core.memory import reporting_memory
 from ntlguard.models.code import Backbone
 from ntlguard.models.description import Channels, Classes, describe
 from ntlguard.models.io.locate import ModelLike
+from ntlguard.pipeline.dry_run import plans_too
 from ntlguard.pipeline.request import Options, Request
 from ntlguard.pipeline.run import run_training
 from ntlguard.protections.lock import Lock
 from ntlguard.results.training import AuthorizeResult
 
 
+@plans_too
 @reporting_memory()
 def authorize(
     domain: PathLike,
@@ -41,6 +43,7 @@ def authorize(
     classes: Classes | None = None,
     drop_protection: bool = False,
     weights: str | None = None,
+    dry_run: bool = False,
 ) -> AuthorizeResult:
     """Train a model that works on images under its key's stamp, and fails without it.
 
@@ -71,6 +74,7 @@ def authorize(
         classes: Its class names in order, or a file of them.
         drop_protection: Go ahead even if this run removes a protection that `init` has.
         weights: Which of a checkpoint's sets of weights to take, such as `state_dict_ema`.
+        dry_run: Write nothing. Return the plan as a `DryRunResult`, with its time and memory from a few steps.
 
     Returns:
         The files, accuracies and checks. A lock that did not take is still saved, and has `took` False.
@@ -96,6 +100,7 @@ def authorize(
         out=out,
         force=force,
         resume=resume,
+        dry_run=dry_run,
         init=init,
         drop_protection=drop_protection,
         described=described,

@@ -73,7 +73,7 @@ def predict(
         answer = behind_patch(answer, patch)
     labels: list[int] = []
     with progress("predicting", len(pixels), brief=True) as advance:
-        for batch in pixels.split(batch_size(shape)):
+        for batch in pixels.split(batch_size(shape, place)):
             labels += answer(batch).tolist()
             advance(len(batch))
     predictions = [

@@ -8,6 +8,7 @@ from ntlguard.core.memory import reporting_memory
 from ntlguard.models.code import Backbone
 from ntlguard.models.description import Channels, Classes, describe
 from ntlguard.models.io.locate import ModelLike
+from ntlguard.pipeline.dry_run import plans_too
 from ntlguard.pipeline.request import Options, Request
 from ntlguard.pipeline.run import run_training
 from ntlguard.protections.base import Protection
@@ -18,6 +19,7 @@ from ntlguard.protections.unprotected import Unprotected
 from ntlguard.results.training import TrainResult
 
 
+@plans_too
 @reporting_memory()
 def train(
     source: PathLike,
@@ -49,6 +51,7 @@ def train(
     drop_protection: bool = False,
     weights: str | None = None,
     patches_only: bool = False,
+    dry_run: bool = False,
 ) -> TrainResult:
     """Train a model on `source`, and mark it or restrict it to its own domain.
 
@@ -84,6 +87,7 @@ def train(
         drop_protection: Go ahead even if this run removes a protection that `init` has.
         weights: Which of a checkpoint's sets of weights to take, such as `state_dict_ema`.
         patches_only: With `patch`, leave out the `weights` and `scores` evidence that `mark` adds.
+        dry_run: Write nothing. Return the plan as a `DryRunResult`, with its time and memory from a few steps.
 
     Returns:
         The files, accuracies and checks. A protection that did not take is still saved, and has `took` False.
@@ -121,6 +125,7 @@ def train(
         out=out,
         force=force,
         resume=resume,
+        dry_run=dry_run,
         init=init,
         drop_protection=drop_protection,
         described=described,

@@ -42,6 +42,7 @@ def adapt(
     interpolation: described.Interpolation = None,
     classes: described.Classes = None,
     drop_protection: training.DropProtection = False,
+    dry_run: training.DryRun = False,
     as_json: Json = False,
 ) -> None:
     """Extend a model to another domain, without that domain's labels."""
@@ -65,6 +66,7 @@ def adapt(
             out=out,
             force=force,
             resume=resume,
+            dry_run=dry_run,
             init=init,
             weights=weights,
             mean=mean,
@@ -74,7 +76,7 @@ def adapt(
             classes=classes,
             drop_protection=drop_protection,
         ),
-        describe,
+        training.or_plan(describe),
         as_json=as_json,
     )
 

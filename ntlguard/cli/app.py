@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -111,6 +112,10 @@ def _fail(cause: str, remedy: str, code: int, *, as_json: bool) -> int:
 
 
 def main() -> None:
+    # OpenMP reads this as torch is imported. Beside busy processes, threads that spin for long starve each other.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+        os.environ.setdefault("KMP_BLOCKTIME", "0")
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack the letters of a class's or a file's name.
         sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(execute(sys.argv[1:]))

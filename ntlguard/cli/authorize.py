@@ -36,6 +36,7 @@ def authorize(
     interpolation: described.Interpolation = None,
     classes: described.Classes = None,
     drop_protection: training.DropProtection = False,
+    dry_run: training.DryRun = False,
     as_json: Json = False,
 ) -> None:
     """Train a model that works only for those who hold its key."""
@@ -57,6 +58,7 @@ def authorize(
             key=key,
             force=force,
             resume=resume,
+            dry_run=dry_run,
             init=init,
             weights=weights,
             mean=mean,
@@ -66,7 +68,7 @@ def authorize(
             classes=classes,
             drop_protection=drop_protection,
         ),
-        describe,
+        training.or_plan(describe),
         as_json=as_json,
     )
 

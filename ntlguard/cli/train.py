@@ -54,6 +54,7 @@ def train(
     patches_only: Annotated[
         bool, Option("--patches-only", help="With --patch: leave out the weights and scores evidence.")
     ] = False,
+    dry_run: training.DryRun = False,
     as_json: Json = False,
 ) -> None:
     """Train a model that is marked, or restricted to its own domain."""
@@ -78,6 +79,7 @@ def train(
             key=key,
             force=force,
             resume=resume,
+            dry_run=dry_run,
             init=init,
             weights=weights,
             mean=mean,
@@ -88,7 +90,7 @@ def train(
             drop_protection=drop_protection,
             patches_only=patches_only,
         ),
-        describe,
+        training.or_plan(describe),
         as_json=as_json,
     )
 

@@ -1,12 +1,12 @@
 """Options, output and advice that the training commands share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated
 
 from typer import Option
 
 import ntlguard
-from ntlguard.cli.common import row
+from ntlguard.cli.common import Shown, row
 
 Against = Annotated[
     list[str] | None,
@@ -48,9 +48,42 @@ Init = Annotated[
         "--init", metavar="MODEL", help="Start from your own model: a file, a timm or transformers folder, or a Hub id."
     ),
 ]
+DryRun = Annotated[bool, Option("--dry-run", help="Write nothing. Show the plan, and its time and memory here.")]
 DropProtection = Annotated[
     bool, Option("--drop-protection", help="Go ahead even if this run removes a protection that --init has.")
 ]
+
+
+def or_plan(describe: Callable[[Shown], Iterator[str]]) -> Callable[[Shown], Iterator[str]]:
+    return lambda result: _plan(result) if isinstance(result, ntlguard.DryRunResult) else describe(result)
+
+
+def _plan(result: "ntlguard.DryRunResult") -> Iterator[str]:
+    def spelled(seconds: float) -> str:
+        return (
+            f"{seconds:.0f} s"
+            if seconds < 100
+            else f"{seconds / 60:.0f} min"
+            if seconds < 6000
+            else f"{seconds / 3600:.1f} h"
+        )
+
+    where = f"{result.device} in {result.precision}" + f", on {result.threads} thread{'s' * (result.threads > 1)}" * (
+        result.device == "cpu"
+    )
+    yield f"A dry run: nothing was written. It would take about {spelled(result.estimated_seconds)}."
+    yield from (row("warning", warning) for warning in result.warnings)
+    yield ""
+    yield row("model", f"{result.backbone} at {result.size} px, by {result.method} (the preset {result.preset})")
+    yield row("data", f"{result.images:,} training images, and {result.held_out:,} held out")
+    yield row("device", where)
+    for stage in result.stages:
+        yield row(
+            f"{stage.name} ", f"{spelled(stage.seconds):>7}" + (f"  {stage.steps:,} steps" if stage.steps else "")
+        )
+    if result.peak_bytes:
+        on_gpu = f", and {result.peak_gpu_bytes / 1e9:.1f} GB on the GPU" if result.peak_gpu_bytes else ""
+        yield row("memory", f"at least {result.peak_bytes / 1e9:.1f} GB{on_gpu}")
 
 
 def failures(result: "ntlguard.TrainResult | ntlguard.AuthorizeResult") -> Iterator[str]:

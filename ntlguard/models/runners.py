@@ -18,6 +18,7 @@ from ntlguard.models.io.fitting import fit_to
 from ntlguard.models.io.onnx_graph import OnnxGraph
 from ntlguard.models.io.onnx_session import OnnxSession
 from ntlguard.models.io.weights import Tensors
+from ntlguard.runtime import fp32_products
 
 ONNX = "onnx"
 """In place of an architecture's name."""
@@ -59,11 +60,12 @@ class TorchRunner(Runner):
         state = fit_to(self._model.network, {**self.tensors, **changes}).tensors
 
         @torch.no_grad()
+        @fp32_products(self._device)
         def run(images: Tensor) -> Outputs:
             if self._loaded is not state:  # All share one network.
                 self._model.network.load_state_dict(state, strict=False)
                 self._loaded = state
-            batches = (it.to(self._device).float() for it in images.split(batch_size(images.shape[-2:])))
+            batches = (it.to(self._device).float() for it in images.split(batch_size(images.shape[-2:], self._device)))
             found = (self._model.embed_and_classify(it.contiguous(memory_format=torch.channels_last)) for it in batches)
             return Outputs.join([Outputs(features.cpu(), logits.cpu()) for features, logits in found])
 

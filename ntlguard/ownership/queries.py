@@ -13,7 +13,7 @@ from ntlguard.core.progress import progress
 from ntlguard.data.dataset import Split
 from ntlguard.keys.key import Key
 from ntlguard.keys.patterns import MARKS, PATCHES, add_patch, apply_in_turn, marks, ownership_tiles, render
-from ntlguard.models.evaluation import Predictor, batch_size
+from ntlguard.models.evaluation import Predictor, batch_size, chunk_size
 from ntlguard.ownership.replies import Reply, as_logits
 
 # Of the test on labels, which is all that a challenge has.
@@ -95,7 +95,7 @@ def query_suspect(
     turns = np.random.default_rng(order).permutation(len(numbers)) if shuffled else np.arange(len(numbers))
     replies = []
     with progress("patches", len(numbers), brief=trial) as advance:
-        for places in torch.from_numpy(turns).split(batch_size(key.size)):
+        for places in torch.from_numpy(turns).split(chunk_size(key.size)):
             reply = suspect(queries.images(numbers[places]))
             replies.append(reply if isinstance(reply, Reply) else Reply(reply))
             advance(len(places))

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from ntlguard.core.framing import Shape
 from ntlguard.data.geometry import resize
 from ntlguard.models.evaluation import batch_size
+from ntlguard.runtime import fp32_products
 
 # A rounded probability is too coarse to take the logarithm of, below this many of its last digit.
 _COARSE = 20
@@ -64,8 +65,9 @@ def responder_of(model: nn.Module, size: int | Shape, device: torch.device) -> R
     model.to(device).eval()
 
     @torch.no_grad()
+    @fp32_products(device)
     def respond(images: Tensor) -> Reply:
-        batches = (resize(batch.to(device).float(), size) for batch in images.split(batch_size(size)))
+        batches = (resize(batch.to(device).float(), size) for batch in images.split(batch_size(size, device)))
         scores = torch.cat([model(batch.contiguous(memory_format=torch.channels_last)).cpu() for batch in batches])
         return Reply.of_scores(scores)
 

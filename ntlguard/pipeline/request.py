@@ -34,6 +34,7 @@ class Options:
     config: PathLike | None = None
     force: bool = False
     resume: bool = False
+    dry_run: bool = False
     init: ModelLike | None = None
     drop_protection: bool = False
     described: Description = field(default_factory=Description)

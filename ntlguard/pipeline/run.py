@@ -15,6 +15,7 @@ from ntlguard.config.settings import LoopSettings
 from ntlguard.core.errors import InputError, MachineError, require_range
 from ntlguard.core.files import as_path, optional_path, write_atomic
 from ntlguard.core.kinds import Kind
+from ntlguard.core.launch import world_size
 from ntlguard.core.limits import MAX_SEED, MAX_STEPS
 from ntlguard.core.progress import note
 from ntlguard.keys.key import Key, key_bytes, parse_key, require_patch_and_size
@@ -24,6 +25,7 @@ from ntlguard.models.io.stored import path_of
 from ntlguard.models.sources import source_of
 from ntlguard.pipeline import resume
 from ntlguard.pipeline.doubts import doubts_about_run
+from ntlguard.pipeline.dry_run import dry_run
 from ntlguard.pipeline.first_phase import FirstPhaseFile
 from ntlguard.pipeline.inherited import check_inherited
 from ntlguard.pipeline.init import doubts_about_init, require_init
@@ -34,6 +36,7 @@ from ntlguard.pipeline.request import Options, Request, check_request
 from ntlguard.protections.base import Protection
 from ntlguard.protections.stopping import FEWEST_IMAGES, Validation, cut_validation
 from ntlguard.protections.trained import TrainedRun
+from ntlguard.results.dry_run import DryRunResult
 from ntlguard.results.training import RunResult
 from ntlguard.runtime import Runtime, seeded
 from ntlguard.training.checkpoint import Checkpoint, Position, parse_checkpoint
@@ -42,9 +45,11 @@ from ntlguard.training.world import World, join
 from ntlguard.workspace.folder import Workspace
 
 
-def run_training(request: Request, options: Options) -> RunResult:
+def run_training(request: Request, options: Options) -> RunResult | DryRunResult:
     """Every rank trains. Only rank 0 reads the key, writes and judges, and it tells the others."""
     started = time.monotonic()
+    if options.dry_run and world_size() > 1:
+        raise InputError("--dry-run: it measures one process.", "Run it without torchrun.")
     world, place = join(options.device)
     workspace = Workspace(as_path(options.out))
     with world.sync_errors():
@@ -58,6 +63,10 @@ def run_training(request: Request, options: Options) -> RunResult:
     with seeded(settings.seed, place), ExitStack() as stack:
         with world.sync_errors():
             method = plan.protection.new_method(plan, plan.new_student())
+        if options.dry_run:
+            protection = _protection(plan, method, runtime)[0]
+            warnings = _warnings(plan, init, protection, method, world, place)
+            return dry_run(plan, method, protection, runtime, warnings, started)
         world.on_rank_zero(lambda: stack.enter_context(workspace.locked()))
         _require_alike(identity, world)
         resumed = _resumed(workspace, identity, world) if options.resume else None

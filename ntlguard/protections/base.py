@@ -90,6 +90,10 @@ class Protection(TwoStreams):
         assert blocked[0] and blocked[1]
         return [checks.no_higher("blocked", f"accuracy on {self.blocked_images}", blocked[0], blocked[1])]
 
+    def checked_images(self) -> int:
+        """About how many forward passes `judge` takes."""
+        return 3 * len(self.test)
+
     def record(self) -> dict[str, Any]:
         """What the run drew by chance, as fields of its `RunRecord`."""
         return {}

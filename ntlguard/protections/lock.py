@@ -102,6 +102,9 @@ class Lock(Protection):
     def record(self) -> dict[str, Any]:
         return {"pool": self.restyled.pool.members}
 
+    def checked_images(self) -> int:
+        return 8 * len(self.test) + WRONG_KEYS * min(len(self.test), WRONG_KEY_IMAGES)
+
     def still_holds(self, before: Predictor, after: Predictor) -> list[Check]:
         # One pass, in which each image gets another wrong key.
         wrong = render(random_tiles(WRONG_KEYS, torch.device("cpu")), self.key.size, self.key.patch)

@@ -6,7 +6,7 @@ from ntlguard.data.pixels import prepare
 from ntlguard.models.evaluation import Predictor
 from ntlguard.ownership.evidence.base import Evidence
 from ntlguard.ownership.evidence.patches import score_answers
-from ntlguard.ownership.queries import PROBES, query_suspect, require_probes
+from ntlguard.ownership.queries import PROBES, QUERIES, query_suspect, require_probes
 from ntlguard.protections.patched import Patched
 from ntlguard.protections.streams import RunInputs
 from ntlguard.results.training import Check
@@ -67,6 +67,9 @@ class Mark(Patched):
     def require(cls, inputs: RunInputs, origin: str) -> None:
         require_probes(inputs.source.test, f"--source {inputs.source.name}")
         super().require(inputs, origin)
+
+    def checked_images(self) -> int:
+        return super().checked_images() + QUERIES
 
     def still_holds(self, before: Predictor, after: Predictor) -> list[Check]:
         return [self.ownership(after)[1]]

@@ -10,9 +10,7 @@ from ntlguard.augment.handling import vary
 from ntlguard.config.settings import Settings
 from ntlguard.data.dataset import Mapped, Split
 from ntlguard.data.pixels import prepare
-
-# Up to this many bytes of a folder's images are kept on a GPU. More are read from the disk, batch by batch.
-_MOST_ON_A_GPU = 2**31
+from ntlguard.runtime import room_for_data, sent_to
 
 
 class Sampler(ABC):
@@ -36,10 +34,11 @@ class BatchSampler(Sampler):
         if settings.max_images and len(split) > settings.max_images:
             split = split.take(torch.randperm(len(split))[: settings.max_images].numpy())
         self._images: Tensor | Mapped
-        if isinstance(split.images, Mapped) and (device.type == "cpu" or np.prod(split.images.shape) > _MOST_ON_A_GPU):
+        fits = device.type != "cpu" and len(split) * split.images.shape[3] * settings.size**2 <= room_for_data(device)
+        if isinstance(split.images, Mapped) and not fits:  # They are read from the disk, batch by batch.
             self._images, self.labels = split.images, torch.tensor(split.labels)
         else:
-            held = prepare(split, settings.size, device)
+            held = prepare(split, settings.size, device if fits else "cpu")
             self._images, self.labels = held.images, held.labels
         self._augment = settings.augment
         self._device = device
@@ -53,10 +52,10 @@ class BatchSampler(Sampler):
             self._queue = torch.cat([self._queue, torch.randperm(len(self), device=self._queue.device)])
         index, self._queue = self._queue[:count], self._queue[count:]
         if isinstance(self._images, Mapped):
-            images = torch.from_numpy(np.asarray(self._images[index.numpy()])).permute(0, 3, 1, 2).to(self._device)
+            images = torch.from_numpy(np.asarray(self._images[index.numpy()])).permute(0, 3, 1, 2)
         else:
             images = self._images[index]
-        return vary(images.float(), self._augment), self.labels[index].to(self._device)
+        return vary(sent_to(self._device, images).float(), self._augment), sent_to(self._device, self.labels[index])
 
     def state(self) -> dict[str, Tensor]:
         return {"queue": self._queue}

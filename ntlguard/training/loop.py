@@ -14,7 +14,7 @@ from ntlguard.config.settings import LoopSettings
 from ntlguard.core.errors import DivergedError
 from ntlguard.core.progress import progress
 from ntlguard.results.training import PhaseRecord
-from ntlguard.runtime import Runtime
+from ntlguard.runtime import Runtime, fp32_products
 from ntlguard.training import checkpoint, interrupts
 from ntlguard.training.checkpoint import Checkpoint, Position, SharedPhase, under, within
 from ntlguard.training.convolution import QuickConvolutions
@@ -27,6 +27,7 @@ STEPS_PER_READING = 25
 STEPS_PER_VALIDATION = 50
 # Once a protection has taken, only this many steps are left: the last ones, in which the rate falls to zero.
 WIND_DOWN = 150
+TIMED_STEPS = 8
 
 
 @dataclass(kw_only=True)
@@ -53,7 +54,7 @@ class Loop:
             self.position = resumed.position
         else:
             self.world.broadcast_module(self.networks)
-        with interrupts.deferred() as interrupted:
+        with interrupts.deferred() as interrupted, fp32_products(self.runtime.device, tf32=self.runtime.tf32):
             for number, phase in enumerate(phases):
                 _prepare(phase, self.runtime)
                 shared = None if number else self.shared
@@ -62,13 +63,7 @@ class Loop:
                     self.position.finished = ready.position.finished
                 if number < len(self.position.finished):
                     continue
-                self._optimisers = [new_optimiser(it.parameters, self.settings.optimiser) for it in phase.updates]
-                if resumed:
-                    self._restore(resumed)
-                else:
-                    self.position.scales = [
-                        rate_scales(it, self.settings.optimiser, phase.schedule.bias_rate) for it in self._optimisers
-                    ]
+                self._begin(phase, resumed)
                 resumed = None
                 self._run_phase(phase, interrupted)
                 self._optimisers = ()
@@ -81,6 +76,39 @@ class Loop:
                 self._save(self.keep)
         self.networks.eval()
         return self.position.finished
+
+    def time(self, phases: Iterable[Phase]) -> list[PhaseRecord]:
+        """How long each phase would take, from a few steps spread over it. The networks are of no use afterwards."""
+        found = []
+        with fp32_products(self.runtime.device, tf32=self.runtime.tf32):
+            for phase in phases:
+                _prepare(phase, self.runtime)
+                self._begin(phase, None)
+                steps = count_steps(phase.schedule, self.streams.images, self.settings.max_steps, self.world.size)
+                # The first steps at each kind of batch pay for allocations and for the choice of kernels.
+                for step in (0, steps - 1):
+                    self._step(phase, step, steps)
+                self._wait()
+                started, count = time.monotonic(), min(steps, TIMED_STEPS)
+                for number in range(count):
+                    self._step(phase, int((number + 0.5) * steps / count), steps)
+                self._wait()
+                seconds = (time.monotonic() - started) * steps / count
+                found.append(PhaseRecord(name=phase.name, steps=steps, seconds=seconds, curve=[]))
+        return found
+
+    def _wait(self) -> None:
+        """For a GPU to finish, by reading a loss."""
+        next(iter(self._recent.values()))[-1].item()
+        self._recent.clear()
+
+    def _begin(self, phase: Phase, resumed: Checkpoint | None) -> None:
+        settings = self.settings.optimiser
+        self._optimisers = [new_optimiser(it.parameters, settings) for it in phase.updates]
+        if resumed:
+            self._restore(resumed)
+        else:
+            self.position.scales = [rate_scales(it, settings, phase.schedule.bias_rate) for it in self._optimisers]
 
     def _run_phase(self, phase: Phase, interrupted: Callable[[], bool]) -> None:
         settings, position = self.settings, self.position

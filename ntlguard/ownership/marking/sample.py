@@ -38,10 +38,7 @@ class Sample:
     def of(cls, data: Dataset, size: int | Shape, budget: float, stamp: Tensor | None = None) -> "Sample":
         """From data that is framed already. If it has no training split, its other one has to choose."""
         choosing, held_out = (data.train, data.test) if len(data.train) else (data.test, data.train)
-        is_small = max(as_shape(size)) <= _SMALL_SIDE
-        most = MOST_IMAGES if is_small else _MOST_LARGE_IMAGES
-        if most_changes(min(most, len(choosing)), budget) is None and not is_small:
-            most = _ENOUGH_FOR_CAUTION
+        most = _most_choosing(len(choosing), size, budget)
         return cls(
             choosing=prepare(choosing.sample(most), size).images,
             held_out=prepare(held_out.sample(most // 2), size).images,
@@ -58,9 +55,24 @@ class Sample:
         return torch.cat([add_patch(batch, self.stamp).byte() for batch in images.split(64)])
 
 
+def passes_to_mark(data: Dataset, size: int | Shape, budget: float) -> int:
+    """About how many images go through the model: those that choose, also warped, three times, and the rest."""
+    most = _most_choosing(len(data.train), size, budget)
+    return 6 * min(most, len(data.train)) + 2 * min(most // 2, len(data.test)) + min(_most_kept(size), len(data.train))
+
+
+def _most_choosing(images: int, size: int | Shape, budget: float) -> int:
+    if max(as_shape(size)) <= _SMALL_SIDE:
+        return MOST_IMAGES
+    return _ENOUGH_FOR_CAUTION if most_changes(min(_MOST_LARGE_IMAGES, images), budget) is None else _MOST_LARGE_IMAGES
+
+
+def _most_kept(size: int | Shape) -> int:
+    return min(LOOKS[-1], max(LOOKS[0], _KEPT_BYTES // (3 * math.prod(as_shape(size)))))
+
+
 def images_to_keep(data: Dataset, size: int | Shape) -> Labelled:
     """They are part of the salt, and so shape the model. Held-out images must not."""
-    most = min(LOOKS[-1], max(LOOKS[0], _KEPT_BYTES // (3 * math.prod(as_shape(size)))))
-    kept = prepare((data.train if len(data.train) else data.test).sample(most), size)
+    kept = prepare((data.train if len(data.train) else data.test).sample(_most_kept(size)), size)
     is_grey = bool((kept.images == kept.images[:, :1]).all())
     return Labelled(kept.images[:, :1].contiguous(), kept.labels) if is_grey else kept
