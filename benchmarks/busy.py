@@ -10,7 +10,7 @@ from unittest.mock import patch
 from common import measure
 from results import here, publish
 
-HEADINGS = ["The machine", "One thread, s", "The default, s", "With OpenMP's own spinning, s"]
+HEADINGS = ["The machine", "One thread, s", "The default, s"]
 
 
 def seconds(**variables: str) -> str:
@@ -25,5 +25,5 @@ if __name__ == "__main__":
         with ExitStack() as stack:
             for _ in range(count):
                 stack.callback(subprocess.Popen([sys.executable, "-c", "while True: pass"]).kill)
-            cells = [seconds(OMP_NUM_THREADS="1"), seconds(), seconds(GOMP_SPINCOUNT="300000")]
+            cells = [seconds(OMP_NUM_THREADS="1"), seconds()]
         publish("busy", HEADINGS, [([name, *cells], here())])
