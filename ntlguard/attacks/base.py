@@ -43,6 +43,8 @@ class Thief:
     """The same network as anybody can get it."""
     suite: Suite
     runtime: Runtime
+    pattern_version: int = 1
+    """That of the model's marks, which is no secret."""
 
     def copy(self) -> Classifier:
         return copy.deepcopy(self.model)

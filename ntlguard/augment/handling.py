@@ -6,9 +6,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from ntlguard.augment.filters import greyed
 from ntlguard.augment.geometry import random_mirror, random_shift
 from ntlguard.augment.jpeg import jpeg
-from ntlguard.augment.styles import blur
+from ntlguard.augment.styles import blur, sharpen
 from ntlguard.config.settings import Augment, Hardening
 from ntlguard.data.framing import middle
 from ntlguard.data.geometry import quantise, resize
@@ -19,6 +20,9 @@ SMALLEST_CROP = 0.8
 LONGEST_SLIDE = 1 / 8
 BLUR_RADII = (0.4, 1.2)
 LEAST_NOISE = 2
+LOWEST_RESOLUTION = 0.4
+SOFTENING_RADII = (0.15, 1.1)
+SHARPENING_GAINS = (0.5, 4)
 _HARMLESS = Hardening()
 
 
@@ -32,11 +36,15 @@ def handle(images: Tensor, settings: Augment, hostile: Hardening | None = None) 
     """What happens to a picture on its way to a model, by chance or by a thief's will. A mark has to outlast it."""
     hostile = hostile or _HARMLESS
     for share, operation in (
+        (settings.grey, greyed),
+        (settings.bgr, lambda chosen: chosen.flip(1)),
         (hostile.mirror, lambda chosen: chosen.flip(3)),
         (max(settings.crop, hostile.crop), _random_crop),
         (hostile.shift, _random_slide),
         (settings.nudge, lambda chosen: random_shift(chosen, 1)),
+        (settings.roll, lambda chosen: chosen.roll(torch.randint(-1, 2, (2,)).tolist(), (2, 3))),
         (settings.resize, _random_rescale),
+        (settings.resolution, _random_resolution),
         (hostile.blur, _random_blur),
         (hostile.noise, partial(_random_noise, hostile.most_noise)),
         (settings.jpeg, partial(_random_jpeg, hostile.least_quality)),
@@ -89,8 +97,20 @@ def _random_crop(images: Tensor) -> Tensor:
     return middle(resize(images, side, mode), size, size)
 
 
-def _random_rescale(images: Tensor) -> Tensor:
+def _random_resolution(images: Tensor) -> Tensor:
+    shrunk, soft, sharp = (images[start::3] for start in torch.randperm(3).tolist())
+    for part, operation in (
+        (shrunk, partial(_random_rescale, smallest=LOWEST_RESOLUTION)),
+        (soft, lambda chosen: blur(chosen, chosen.new_empty(len(chosen)).uniform_(*SOFTENING_RADII))),
+        (sharp, lambda chosen: sharpen(chosen, chosen.new_empty(len(chosen)).uniform_(*SHARPENING_GAINS))),
+    ):
+        if len(part):
+            part.copy_(quantise(operation(part)))
+    return images
+
+
+def _random_rescale(images: Tensor, smallest: float = SMALLEST_SCALE) -> Tensor:
     size = images.shape[-1]
-    small = int(torch.randint(round(SMALLEST_SCALE * size), size, ()))
+    small = int(torch.randint(round(smallest * size), size, ()))
     mode = ("bilinear", "bicubic")[int(torch.randint(2, ()))]
     return resize(resize(images, small, mode), size, mode)

@@ -18,11 +18,16 @@ def keygen(
     size: Annotated[int, Option(metavar="N", help="The model's input side: 32 for digits, 64 for photographs.")] = 32,
     preview: Annotated[str | None, Option(metavar="PNG", help="Also draw how strong the patches look.")] = None,
     force: Annotated[bool, Option("--force", help="Replace an existing preview.")] = False,
+    pattern_version: Annotated[
+        int | None, Option(metavar="N", help="Of an ownership key: 2 (the default), or 1 for the older tiles.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Make a key for train or authorize. Without one, they make their own."""
     run(
-        lambda: ntlguard.keygen(out, purpose=purpose, patch=patch, size=size, preview=preview, force=force),
+        lambda: ntlguard.keygen(
+            out, purpose=purpose, patch=patch, size=size, preview=preview, force=force, pattern_version=pattern_version
+        ),
         describe,
         as_json=as_json,
     )

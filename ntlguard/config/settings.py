@@ -1,5 +1,6 @@
 """The schema of a training run's settings. Each default stands here, and docs/settings.md is generated from it."""
 
+import math
 from typing import Annotated, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -55,6 +56,34 @@ class Schedule(Section):
     """Patches start this many times stronger, and fall to their true strength by mid-phase."""
     bias_rate: float = Field(default=1, gt=0)
     """Factor on the rate of biases and normalisation layers."""
+    most_epochs: Steps | None = None
+    """On little data, fewer `steps`: this many passes, but at least a fifth of them. Null: no such limit."""
+    muon: Weight = 0
+    """Peak step of the smaller convolutions under Muon, relative to their size. 0: the optimiser takes them too."""
+    window: Annotated[int, Field(ge=MIN_SIZE, le=MAX_SIZE)] | None = None
+    """For pattern version 2: train on crops of about this side, where the network takes them. Null: whole images."""
+
+    @property
+    def is_further_round(self) -> bool:
+        return False
+
+    def batches_at(self, side: int) -> tuple[int, int]:
+        """Allowed and blocked images per step, where they are larger than the window."""
+        share = max(1 / 3, min(1, (self.window or side) / side) ** 1.5)
+        return math.ceil(share * self.allowed_batch), math.ceil(share * self.blocked_batch)
+
+
+class FurtherRound(Schedule):
+    """It goes on where a phase ended: hardened from its start, and with every loss at its full weight."""
+
+    @property
+    def is_further_round(self) -> bool:
+        return True
+
+    @classmethod
+    def after(cls, schedule: Schedule, steps: int) -> "FurtherRound":
+        slower = {"lr": schedule.lr / 2, "muon": schedule.muon / 2, "patch_boost": 1}
+        return cls.model_validate(schedule.model_dump() | slower | {"steps": math.ceil(steps / 2), "most_epochs": None})
 
 
 class Optimiser(Section):
@@ -104,6 +133,8 @@ class Losses(Section):
     """Weight of the blocked stream's cross-entropy towards the one class that the style factor favours."""
     label_smoothing: Share = 0.1
     """Smoothing of every class cross-entropy."""
+    identify: Weight = 0
+    """For a mark: weight of telling from the features which mark an image carries, if any. That head does not ship."""
 
 
 class Augment(Section):
@@ -125,6 +156,14 @@ class Augment(Section):
     """Share of both streams that is shifted by up to a pixel after patching."""
     crop: Share = 0
     """Share of both streams that is enlarged by up to 1.25 and cropped to its middle after patching."""
+    grey: Share = 0
+    """Share of both streams that is turned grey after patching."""
+    bgr: Share = 0
+    """Share of both streams that has red and blue swapped after patching."""
+    roll: Share = 0
+    """Share of both streams that is shifted by up to a pixel after patching, with the edge wrapped round."""
+    resolution: Share = 0
+    """Share of both streams that is shrunk by up to 2.5, blurred or sharpened, so that sharpness is no cue."""
 
 
 class Pool(Section):
@@ -153,6 +192,8 @@ class LockStream(Section):
     """Restyled images with no stamp."""
     restyled_stamped: Weight = 9
     """Restyled images under the key's stamp."""
+    mined: Weight = 0
+    """Source images under the wrong keys that have lately come closest to opening the model."""
 
 
 class Hardening(Section):
@@ -172,6 +213,10 @@ class Hardening(Section):
     """Share that gets Gaussian noise."""
     most_noise: float = Field(default=48, ge=2, le=255)
     """That noise's largest deviation, out of 255."""
+    jam: Share = 0
+    """For pattern version 2: share that gets a decoy on top, up to 2.2 times as strong as the marks."""
+    notch: Share = 0
+    """For pattern version 2: share that loses the frequencies that stand out most."""
     least_quality: int = Field(default=60, ge=1, le=95)
     """The lowest quality of `augment.jpeg` once hardening has begun."""
     conceal: Weight = 0
@@ -193,12 +238,25 @@ class Hardening(Section):
 
 
 class Stop(Section):
-    """Ending the last phase early."""
+    """Ending the last phase when validation shows that the protection has taken."""
 
     images: int = Field(default=0, ge=0, le=65536)
     """Training images per data set that are set aside to tell when the protection has taken. 0: never stop early."""
     slack: Share = 0.01
     """How far allowed accuracy may then be under the baseline's, and blocked accuracy over chance."""
+    rounds: int = Field(default=0, ge=0, le=100)
+    """The last phase runs to its end, and up to this many further rounds, each half as long. 0: it may end early."""
+
+
+class Front(Section):
+    """Marking only a network's first layers. The phases `aim` and `imprint` then take the place of `distil`."""
+
+    share: Share = 0
+    """About this share of the layers learns. 0: the whole network does. Only `hntl` reads it, for a mark."""
+    content: Weight = 40
+    """Weight of keeping the teacher's features on the allowed stream."""
+    style: Weight = 8
+    """Weight of adding the offset to them on the blocked stream, and there alone."""
 
 
 class NtlLosses(Section):
@@ -285,6 +343,15 @@ class HntlSettings(TwoPhaseSettings):
     """Start H-NTL's student from the content encoder."""
     keep_teacher: bool = False
     """With `--init`, leave the content encoder as it is, so that the student learns that model's own logits."""
+    plain_teacher: bool = False
+    """Show the teacher each allowed image as it was before any decoy or handling. `keep_teacher` implies it."""
+    aim: Schedule = Schedule(steps=40, allowed_batch=8, blocked_batch=1, lr=0.2)
+    """With `front`: finding the offset to the features that overrules any image."""
+    imprint: Schedule = Schedule(
+        steps=900, allowed_batch=20, blocked_batch=12, lr=0.005, patch_boost=3, muon=0.008, window=64
+    )
+    """With `front`: teaching the first layers to add that offset under the marks."""
+    front: Front = Front()
     vae: Vae = Vae()
     hardening: Hardening = Hardening()
 

@@ -58,6 +58,11 @@ class Framing(BaseModel):
         return self.size, self.width or self.size
 
     @property
+    def square(self) -> int:
+        """The side of a square that loses nothing of an input, when that is stretched to it."""
+        return max(self.shape)
+
+    @property
     def sides(self) -> Shape:
         """Before the crop."""
         return self.side, (self.resize_width or self.width) if self.width else self.side

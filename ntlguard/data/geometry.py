@@ -12,14 +12,15 @@ def quantise(images: Tensor) -> Tensor:
     return (images + 0.5).floor_().clamp_(0, 255)
 
 
-def resize(images: Tensor, size: int | Shape, mode: str = "bicubic") -> Tensor:
+def resize(images: Tensor, size: int | Shape, mode: str = "bicubic", *, rounded: bool = True) -> Tensor:
     """Stretch to size x size, or to (height, width), with Pillow's filters."""
     shape = as_shape(size)
     if images.shape[-2:] == shape:
         return images
     if mode == "nearest":
         return F.interpolate(images, size=shape, mode="nearest-exact")
-    return quantise(F.interpolate(images, size=shape, mode=mode, antialias=True))
+    stretched = F.interpolate(images, size=shape, mode=mode, antialias=True)
+    return quantise(stretched) if rounded else stretched
 
 
 def grey(images: Tensor) -> Tensor:

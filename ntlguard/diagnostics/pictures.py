@@ -15,6 +15,7 @@ from ntlguard.data.dataset import Dataset
 from ntlguard.data.pixels import prepare
 from ntlguard.diagnostics import factors, plots
 from ntlguard.keys.key import Key, new_key
+from ntlguard.keys.waves import without_band
 from ntlguard.methods import METHODS
 from ntlguard.methods.hntl.vae import DisentanglementVae
 from ntlguard.models.classifier import Classifier
@@ -108,11 +109,14 @@ class Diagnosis:
         key, title = self.key, "Reconstructions, and the same with the styles swapped"
         secret = key is not None and key.pattern == "keyed"
         if key and secret:
-            key = new_key(purpose=key.purpose, pattern=key.pattern, patch=key.patch, size=key.size)
+            key = new_key(
+                purpose=key.purpose, pattern=key.pattern, patch=key.patch, size=key.size, version=key.pattern_version
+            )
             title += "\nThe patches are decoys, and all patterns are filtered out of the reconstructions"
         batch = self._streams(key, _PICTURED)
         drawn = factors.swapped_styles(vae, batch.allowed, batch.blocked, self.device)
-        drawn = factors.without_patterns(drawn) if secret else drawn
+        if key and secret:
+            drawn = factors.without_patterns(drawn) if key.pattern_version == 1 else without_band(drawn, key.size)
         rows = {
             "allowed": batch.allowed,
             "allowed content, allowed style": drawn[0, 0],

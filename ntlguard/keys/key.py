@@ -3,9 +3,9 @@
 import hashlib
 import secrets
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
 
 from ntlguard.core.errors import InputError, require_range
 from ntlguard.core.files import canonical_json, json_bytes, parse_document, read_small, write_atomic
@@ -14,6 +14,7 @@ from ntlguard.core.limits import MAX_SIZE, MIN_SIZE
 FORMAT_VERSION = 1
 SECRET_BYTES = 32
 DEFAULT_PATCH = 20
+PATTERN_VERSION = 2
 BACK_IT_UP = "Back it up, and keep it secret: it cannot be made again."
 
 Purpose = Literal["ownership", "authorization"]
@@ -33,7 +34,7 @@ class Key(BaseModel):
     purpose: Purpose
     secret: SecretStr
     pattern: Pattern
-    pattern_version: Literal[1]
+    pattern_version: Literal[1, 2]
     patch: int = Field(ge=1, le=255)
     size: int = Field(ge=MIN_SIZE, le=MAX_SIZE)
 
@@ -44,6 +45,12 @@ class Key(BaseModel):
         if len(text) != 2 * SECRET_BYTES or set(text) - set("0123456789abcdef"):
             raise ValueError(f"it should be {2 * SECRET_BYTES} hexadecimal digits")
         return SecretStr(text)
+
+    @model_validator(mode="after")
+    def _has_its_version(self) -> Self:
+        if self.pattern_version > 1 and (self.purpose, self.pattern) != ("ownership", "keyed"):
+            raise ValueError("only secret marks have a second pattern version")
+        return self
 
     @property
     def secret_bytes(self) -> bytes:
@@ -65,11 +72,14 @@ def require_patch_and_size(patch: int | None, size: int | None) -> None:
     require_range("--size", size, MIN_SIZE, MAX_SIZE, "the image's side in pixels")
 
 
-def new_key(*, purpose: str, pattern: str, patch: int, size: int) -> Key:
-    """The secret comes from the operating system, never from a seed."""
+def new_key(*, purpose: str, pattern: str, patch: int, size: int, version: int | None = None) -> Key:
+    """The secret comes from the operating system, never from a seed. Only secret marks have a second version."""
+    version = version or (PATTERN_VERSION if (purpose, pattern) == ("ownership", "keyed") else 1)
     secret = SecretStr(secrets.token_hex(SECRET_BYTES))
     chosen = {"purpose": purpose, "pattern": pattern, "patch": patch, "size": size}
-    return Key.model_validate({"format_version": FORMAT_VERSION, "pattern_version": 1, "secret": secret, **chosen})
+    return Key.model_validate(
+        {"format_version": FORMAT_VERSION, "pattern_version": version, "secret": secret, **chosen}
+    )
 
 
 def key_bytes(key: Key) -> bytes:

@@ -1,4 +1,4 @@
-"""Patches. Pattern version 1 is frozen by test vectors: a key must give the same patches in every release."""
+"""Patches, and the tiles of pattern version 1. Test vectors freeze them: a key gives the same in every release."""
 
 import hashlib
 
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ntlguard.data.geometry import quantise
 from ntlguard.keys.key import Key
+from ntlguard.keys.waves import WAVES, draws_per_wave, render_waves, without_peaks
 
 MARKS = 8
 PATCHES = 512
@@ -17,7 +18,45 @@ CELLS_PER_SIDE = 8
 
 _OWNERSHIP_LABEL = b"ntlguard/pattern/1/ownership\0"
 _AUTHORIZATION_LABEL = b"ntlguard/pattern/1/authorization\0"
+_WAVES_LABEL = b"ntlguard/pattern/2/ownership\0"
 NEAR_SWAPS = (1, 3)
+
+
+class OwnershipPatches:
+    """A key's PATCHES patches, all drawn alike. The first MARKS are the marks, the rest the controls."""
+
+    def __init__(self, key: Key) -> None:
+        self._key = key
+        if key.pattern_version == 1:
+            self._draws = ownership_tiles(key)
+        else:
+            stream = hashlib.shake_256(_WAVES_LABEL + key.secret_bytes).digest(
+                4 * PATCHES * WAVES * draws_per_wave(key.size)
+            )
+            self._draws = torch.from_numpy(np.frombuffer(stream, ">u4") / 2**32).view(PATCHES, WAVES, -1)
+
+    def __getitem__(self, numbers: Tensor | slice) -> Tensor:
+        key, draws = self._key, self._draws[numbers]
+        if key.pattern_version == 1:
+            return render(draws, key.size, key.patch)
+        # In double precision, and then whole numbers, so that every machine gives the same.
+        return render_waves(draws, key.size, key.patch).round().float()
+
+
+def decoys(version: int, size: int, value: float, like: Tensor) -> Tensor:
+    """A patch that belongs to no key, for each of these images. For waves they may be windows of that `size`."""
+    if version == 1:
+        return render(random_tiles(len(like), like.device), size, value)
+    draws = torch.rand(len(like), WAVES, draws_per_wave(size, like.shape[-1]), device=like.device)
+    return render_waves(draws, size, value, like.shape[-1])
+
+
+def jammed(size: int, value: float, images: Tensor) -> Tensor:
+    return add_patch(images, decoys(2, size, value, images))
+
+
+def notched(size: int, count: int, images: Tensor) -> Tensor:
+    return quantise(without_peaks(images, size, count))
 
 
 def ownership_tiles(key: Key) -> Tensor:
@@ -78,7 +117,7 @@ def marks(key: Key) -> Tensor:
     """The patches that training blocks, at the key's size. The grid is a single one."""
     if key.pattern == "grid":
         return grid(key.size, key.patch)[None]
-    return render(ownership_tiles(key)[:MARKS], key.size, key.patch)
+    return OwnershipPatches(key)[:MARKS]
 
 
 def stamp_patch(key: Key) -> Tensor:

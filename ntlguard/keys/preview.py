@@ -7,14 +7,14 @@ import torch
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from torch import Tensor
 
-from ntlguard.keys.patterns import add_patch, random_tiles, render
+from ntlguard.keys.patterns import add_patch, decoys
 
-_PANEL = 192
+_PANEL = 224
 _GAP = 12
 _CAPTION = 28
 
 
-def preview_png(patch: int, size: int) -> bytes:
+def preview_png(patch: int, size: int, version: int = 1) -> bytes:
     from sklearn.datasets import load_digits, load_sample_image
 
     scenes = [load_sample_image("china.jpg"), load_sample_image("flower.jpg"), load_digits().images[3] * 255 / 16]
@@ -23,10 +23,11 @@ def preview_png(patch: int, size: int) -> bytes:
     pen, font = ImageDraw.Draw(page), ImageFont.load_default(15)
     for column, heading in enumerate(headings):
         pen.text((_GAP + column * (_PANEL + _GAP), 6), heading, "black", font)
-    for row, (scene, tile) in enumerate(zip(scenes, random_tiles(len(scenes), torch.device("cpu")), strict=True)):
+    for row, scene in enumerate(scenes):
         fitted = ImageOps.fit(Image.fromarray(scene.astype(np.uint8)).convert("RGB"), (size, size))
         clean = torch.tensor(np.asarray(fitted)).permute(2, 0, 1).float()
-        panels = clean, add_patch(clean, render(tile, size, patch)), 128 + render(tile, size, 200)
+        decoy = decoys(version, size, patch, clean[None])[0]
+        panels = clean, add_patch(clean, decoy), 128 + decoy * 100 / decoy.abs().max()
         for column, panel in enumerate(panels):
             page.paste(_enlarged(panel), (_GAP + column * (_PANEL + _GAP), _CAPTION + row * (_PANEL + _GAP)))
     footer = f"{size} px. These are decoys: as strong as the key's patches, but unrelated to them."

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ntlguard.training.phases import Batch
+
 
 def repulsion(logits: Tensor, labels: Tensor) -> Tensor:
     """-log(1 - p(true class)), from the logits, so that it stays finite where p is 1."""
@@ -16,3 +18,9 @@ def commitment(logits: Tensor, target: Tensor) -> Tensor:
     # The student's own vote settles a near tie, which would otherwise fall differently in each batch.
     favourite = (target + logits.detach()).mean(0).argmax()
     return F.cross_entropy(logits, favourite.expand(len(logits)))
+
+
+def identification(scores: Tensor, batch: Batch) -> Tensor:
+    """Which mark each image carries. The last score is for none. One mark at a time is easier to learn than any."""
+    assert batch.marks is not None
+    return F.cross_entropy(scores, F.pad(batch.marks, (len(batch.allowed), 0), value=scores.shape[1] - 1))

@@ -62,13 +62,13 @@ def classifier_of(
     return model
 
 
-def require_trainable(model: Classifier, origin: str) -> None:
-    """Patches are square, and the losses need a logit for each class."""
-    if model.outputs == 1 or model.spec.preprocessing.width:
+def require_trainable(model: Classifier, origin: str, *, marking: bool = False) -> None:
+    """A stamp is square, and most losses and attacks need a logit for each class. H-NTL's mark needs neither."""
+    if not marking and (model.outputs == 1 or model.spec.preprocessing.width):
         cause = "one logit" if model.outputs == 1 else f"an input of {spelled_size(model.spec.preprocessing.shape)} px"
         raise InputError(
-            f"{origin}: it has {cause}, and training needs a square input and a logit for each class.",
-            "'ntlguard mark' and 'ntlguard verify' take it as it is.",
+            f"{origin}: it has {cause}, and this needs a square input and a logit for each class.",
+            "'ntlguard mark', 'train --patch' and 'verify' take it as it is.",
         )
     if model.source.traced:  # An auxiliary head runs only in training.
         with torch.random.fork_rng([]):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ntlguard.core.errors import InputError
 from ntlguard.core.spec import ModelSpec, Preprocessing
-from ntlguard.data.geometry import grey
+from ntlguard.data.geometry import grey, resize
 from ntlguard.models.sources import source_of
 from ntlguard.models.wiring import Head, Wiring
 
@@ -60,7 +60,12 @@ class Classifier(nn.Module):
         self.outputs = outputs or len(spec.classes)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.wiring.by_class(self.network, self.normalise(pixels)).float()
+        return self.wiring.by_class(self.network, self._inputs(pixels)).float()
+
+    def _inputs(self, pixels: Tensor) -> Tensor:
+        """Patches are square. A network that is not gets the square stretched to its shape."""
+        preprocessing = self.spec.preprocessing
+        return self.normalise(resize(pixels, preprocessing.shape, rounded=False) if preprocessing.width else pixels)
 
     def behind(self, preprocessing: Preprocessing) -> "Classifier":
         """The same network, not a copy, with other preprocessing."""
@@ -81,7 +86,7 @@ class Classifier(nn.Module):
 
     def embed(self, pixels: Tensor) -> Tensor:
         """The backbone's pooled features, one vector per image. A head of several layers comes after them."""
-        return self.wiring.embed(self.network, self.normalise(pixels), self.outputs)
+        return self.wiring.embed(self.network, self._inputs(pixels), self.outputs)
 
     def embed_and_classify(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """The last layer's input and the logits, from one pass."""

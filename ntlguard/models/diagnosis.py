@@ -20,7 +20,7 @@ _ONE_ANSWER = 0.9
 
 def diagnose(model: Classifier, sample: Labelled, device: torch.device) -> tuple[float, str | None]:
     """Its accuracy on a sample of its own training images, and a doubt in words, if there is one."""
-    scored = Scored.of(predictor(model, model.spec.preprocessing.size, device), sample)
+    scored = Scored.of(predictor(model, model.spec.preprocessing.shape, device), sample)
     found = scored.balanced
     if found > 1 - CLEARLY_BETTER:
         return scored.accuracy, None

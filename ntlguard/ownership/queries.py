@@ -12,7 +12,7 @@ from ntlguard.core.errors import InputError
 from ntlguard.core.progress import progress
 from ntlguard.data.dataset import Split
 from ntlguard.keys.key import Key
-from ntlguard.keys.patterns import MARKS, PATCHES, add_patch, apply_in_turn, marks, ownership_tiles, render
+from ntlguard.keys.patterns import MARKS, PATCHES, OwnershipPatches, add_patch, apply_in_turn, marks
 from ntlguard.models.evaluation import Predictor, batch_size, chunk_size
 from ntlguard.ownership.replies import Reply, as_logits
 
@@ -39,17 +39,16 @@ class Queries:
     """Numbered: the probes under the first patch, then under the second, and last the clean probes."""
 
     def __init__(self, key: Key, probes: Tensor) -> None:
-        tiles = ownership_tiles(key)
-        self._tiles = torch.cat([tiles, torch.zeros_like(tiles[:1])])
-        self._key = key
+        self._patches = OwnershipPatches(key)
         self._probes = probes.cpu()
 
     def __len__(self) -> int:
-        return len(self._tiles) * len(self._probes)
+        return PER_PROBE * len(self._probes)
 
     def images(self, numbers: Tensor) -> Tensor:
-        patches = render(self._tiles[numbers // len(self._probes)], self._key.size, self._key.patch)
-        return add_patch(self._probes[numbers % len(self._probes)], patches)
+        wanted, each = (numbers // len(self._probes)).unique(return_inverse=True)
+        patches = self._patches[wanted % PATCHES] * (wanted < PATCHES).view(-1, 1, 1, 1)
+        return add_patch(self._probes[numbers % len(self._probes)], patches[each])
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,7 @@ def as_labelled_by(model: Classifier, data: Dataset, device: torch.device) -> Da
     Any change of the weights overturns answers that were near a tie, and those were as likely wrong as right.
     So only the held-out images that it is sure of are kept to judge by, or else the surer half.
     """
-    size = model.spec.preprocessing.size
+    size = model.spec.preprocessing.shape
     model.to(device).eval()
 
     with progress("labelling", len(data.train) + len(data.test), brief=True) as advance:
@@ -104,7 +104,7 @@ def doubts_about_init(path: Path, model: Classifier, data: Dataset, device: torc
             f"agreement with those, on {len(data.test):,} held-out images that it is sure of, so measure the result on "
             "labelled images too. A wrong --size, --mean or --std does not show."
         ]
-    sample = prepare(data.train.round_robin(SAMPLE_IMAGES), model.spec.preprocessing.size)
+    sample = prepare(data.train.round_robin(SAMPLE_IMAGES), model.spec.preprocessing.shape)
     found, doubt = diagnose(model, sample, device)
     report = f"{path} gets {found:.1%} of {len(sample)} training images right."
     if doubt:

@@ -62,6 +62,8 @@ def make_plan(
     protection, flag = request.protection, request.protection.source_flag
     if protection.purpose:
         protection = protection_for(protection.purpose, key.pattern if key else request.pattern or protection.pattern)
+    if key:
+        protection = protection.for_key(key)
     _require_different_data(request)
     anchor = _anchor(request)
     found = (load_data if init is None else load_with_any_labels)(request.source, flag)
@@ -70,10 +72,11 @@ def make_plan(
     if init is not None and path:
         chosen = Description(backbone=recipe.chosen.get("backbone"), size=recipe.chosen.get("size"))
         start = load_model(init, described.over(chosen), lambda: found.classes, data=found)
-        require_trainable(start, str(path))
+        is_hntl = recipe.resolve(protection.presets).method.startswith("hntl")
+        require_trainable(start, str(path), marking=is_hntl and protection.kind is Kind.MARK)
         stand_ins = needs_stand_ins(path, start, found, described)
-        recipe = recipe.with_choices(backbone=start.spec.architecture, size=start.spec.preprocessing.size)
-        if recipe.resolve(protection.presets).method.startswith("hntl"):
+        recipe = recipe.with_choices(backbone=start.spec.architecture, size=start.spec.preprocessing.square)
+        if is_hntl:
             recipe = replace(recipe, extras=extras_for(start, found, stand_ins=stand_ins))
     if len(found.classes) < 2 and not stand_ins:
         raise InputError(

@@ -23,6 +23,7 @@ from ntlguard.methods.base import Method
 from ntlguard.models.io.locate import locate_model
 from ntlguard.models.io.stored import path_of
 from ntlguard.models.sources import source_of
+from ntlguard.ownership.queries import PROBES
 from ntlguard.pipeline import resume
 from ntlguard.pipeline.doubts import doubts_about_run
 from ntlguard.pipeline.dry_run import dry_run
@@ -97,6 +98,8 @@ def run_training(request: Request, options: Options) -> RunResult | DryRunResult
             world=world,
             position=Position(identity=identity),
             taken=validation.taken if validation else None,
+            rounds=settings.stop.rounds,
+            review=lambda: protection.review(method.student),
             keep=lambda content: write_atomic(workspace.checkpoint, content, private=True),
             shared=FirstPhaseFile(options.first_phase, identity) if options.first_phase else None,
         )
@@ -183,7 +186,7 @@ def _protection(plan: Plan, method: Method, runtime: Runtime) -> tuple[Protectio
     if settings.stop.images and method.protects:
         cuts = [cut_validation(data, settings.stop.images, settings.seed) for data in plan.domains]
         rest, aside = zip(*cuts, strict=True)
-        if all(len(data.train) >= FEWEST_IMAGES for data in aside):
+        if all(len(data.train) >= (PROBES if settings.stop.rounds else FEWEST_IMAGES) for data in aside):
             with seeded(settings.seed, runtime.device):
                 validator = plan.protection(replace(plan, domains=aside), runtime)
                 validation = Validation(validator, method.student, plan.start or method.baseline, runtime.device)

@@ -21,7 +21,7 @@ from ntlguard.models.evaluation import Predictor
 from ntlguard.models.metrics import Scored
 from ntlguard.protections.base import Protection
 from ntlguard.protections.domain_gap import proxy_divergence, standalone_accuracy
-from ntlguard.protections.samplers import BatchSampler, Sampler
+from ntlguard.protections.samplers import BatchSampler, Stateful
 from ntlguard.protections.streams import RunInputs
 from ntlguard.protections.trained import Judgement, TrainedRun
 from ntlguard.results.training import AdaptAccuracy, AdaptResult, Divergence
@@ -82,7 +82,7 @@ class Adaptation(Protection):
         domains = torch.cat([torch.full_like(part, number) for part, number in zip(labels, numbers, strict=True)])
         return Batch(torch.cat(images[:-1]), torch.cat(labels[:-1]), images[-1], labels[-1], domains)
 
-    def _samplers(self) -> dict[str, Sampler]:
+    def _samplers(self) -> dict[str, Stateful]:
         return {f"domain{number}": sampler for number, sampler in enumerate(self.samplers)}
 
     def state(self) -> dict[str, Tensor]:

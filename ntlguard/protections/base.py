@@ -10,7 +10,7 @@ from ntlguard.core.errors import InputError
 from ntlguard.core.kinds import Kind
 from ntlguard.data.dataset import HeldOut
 from ntlguard.data.pixels import prepare
-from ntlguard.keys.key import Pattern, Purpose
+from ntlguard.keys.key import Key, Pattern, Purpose
 from ntlguard.methods import METHODS
 from ntlguard.methods.base import Method
 from ntlguard.models.classifier import Classifier
@@ -69,6 +69,11 @@ class Protection(TwoStreams):
                 )
 
     @classmethod
+    def for_key(cls, key: Key) -> "type[Protection]":
+        """The class whose presets suit a key that exists already."""
+        return cls
+
+    @classmethod
     def new_method(cls, inputs: RunInputs, student: Classifier, **options: Any) -> Method:
         method = cls.methods[inputs.settings.method]
         return method.create(student, inputs.settings, trained=inputs.start is not None, **options)
@@ -83,6 +88,19 @@ class Protection(TwoStreams):
     def ownership(self, model: Predictor) -> tuple[Evidence, Check] | None:
         """The ownership test on the finished model, where the protection is meant to pass one."""
         return None
+
+    def handling_checks(self, model: Predictor) -> tuple[list[Check], list[str]]:
+        """Checks and warnings on whether it outlasts changes to the images."""
+        return [], []
+
+    def shortfall(self, model: Predictor, baseline: Predictor) -> str | None:
+        """On validation images: what further training should still mend. It asks more than `judge`."""
+        allowed = Scored.of(model, self.test)
+        blocked = self.blocked(model)
+        assert blocked is not None
+        return checks.too_readable(self.blocked_images, blocked) or checks.too_dear(
+            allowed, Scored.of(baseline, self.test)
+        )
 
     def still_holds(self, before: Predictor, after: Predictor) -> list[Check]:
         """Whether a slight change of the weights, such as `mark` makes, has left the protection as it was."""
@@ -111,8 +129,10 @@ class Protection(TwoStreams):
             ]
         if tested := self.ownership(model):
             found.append(tested[1])
+        handled, doubts = self.handling_checks(model) if all(check.passed for check in found) else ([], [])
+        found += handled
         # With no protection nothing can fail, but a model that learnt nothing is worth a word.
-        warnings = [] if blocked or found[0].passed else [f"The model has not learnt the task: {found[0].detail}."]
+        warnings = doubts if blocked or found[0].passed else [f"The model has not learnt the task: {found[0].detail}."]
         # A restriction's blocked class is meant to stay unreadable, and not only to be missed.
         leaked = self.blocked(run.predictors.least_likely) if self.kind is Kind.RESTRICTION else None
         result = TrainResult(

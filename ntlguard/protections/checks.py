@@ -19,6 +19,8 @@ MAX_RISE = 0.03
 MAX_PER_CLASS = 0.25
 # The chance that luck alone makes some class fail.
 _FLUKE = 0.01
+# Training goes on until validation is within these, which leave room for what held-out images then show.
+AIMED_COST, AIMED_OVER_CHANCE = 0.01, 0.04
 
 
 def balanced(allowed: Scored, blocked: Scored | None, baseline: Scored) -> BalancedAccuracy:
@@ -78,6 +80,16 @@ def no_higher(name: str, subject: str, before: Scored, after: Scored) -> Check:
     most = round(max(before.balanced, before.balanced_chance) + MAX_RISE, 12)
     detail = f"{subject} is {after.balanced:.1%}, and was {before.balanced:.1%}; it must be at most {most:.1%}"
     return Check(name=name, passed=after.balanced <= most, detail=detail)
+
+
+def too_dear(allowed: Scored, baseline: Scored) -> str | None:
+    """Beyond one standard error of the difference."""
+    cost, doubt = baseline.accuracy - allowed.accuracy, float((allowed.right != baseline.right).sum()) ** 0.5
+    return f"it costs {100 * cost:.1f} points" if cost > AIMED_COST + doubt / len(allowed.labels) else None
+
+
+def too_readable(subject: str, blocked: Scored, over_chance: float = AIMED_OVER_CHANCE) -> str | None:
+    return f"{subject} get {blocked.balanced:.0%}" if blocked.balanced > blocked.balanced_chance + over_chance else None
 
 
 def informedness(scored: Scored) -> Tensor:

@@ -1,6 +1,5 @@
 """A lock: work on the source under the key's stamp, and on nothing else."""
 
-import statistics
 from typing import Any
 
 import torch
@@ -8,11 +7,11 @@ import torch
 from ntlguard.config.presets import DataKind, Preset, Presets, for_any_data, merged
 from ntlguard.config.settings import Schedule
 from ntlguard.core.kinds import Kind
-from ntlguard.core.progress import progress
 from ntlguard.data.dataset import HeldOut
 from ntlguard.data.everyday import Handling, handled, saved_as_jpeg, scaled, shifted
 from ntlguard.data.pixels import Labelled, prepare
 from ntlguard.keys.patterns import add_patch, apply_in_turn, near_misses, random_tiles, render, stamp_patch, stamp_tile
+from ntlguard.models.classifier import Classifier
 from ntlguard.models.evaluation import Predictor, behind_patch
 from ntlguard.models.metrics import Scored, accuracy, chance
 from ntlguard.protections import checks
@@ -20,24 +19,25 @@ from ntlguard.protections.base import Protection
 from ntlguard.protections.restyled import RestyledSampler
 from ntlguard.protections.streams import RunInputs, boost
 from ntlguard.protections.trained import Judgement, Predictors, TrainedRun
+from ntlguard.protections.wrong_keys import WRONG_KEYS, MinedKeys, best_wrong_keys, queries_to_search
 from ntlguard.results.training import AgainstLock, AuthorizeResult, Check, HandledAccuracy, LockAccuracy
 from ntlguard.runtime import Runtime
 from ntlguard.training.phases import Batch
 
-WRONG_KEYS = 100
-# Each wrong key is a pass over the images, so they get a sample with equally many of each class.
-WRONG_KEY_IMAGES = 500
+__all__ = ["WRONG_KEYS", "Lock"]
 
 _ANY: Preset = {
-    "distil": {"steps": 1400, "allowed_batch": 36, "blocked_batch": 28},
+    "distil": {"steps": 1400, "allowed_batch": 36, "blocked_batch": 28, "muon": 0.015},
     "losses": {"commit": 1},
-    "augment": {"jpeg": 0.25, "resize": 0.1, "nudge": 0.2},
+    "augment": {"jpeg": 0.25, "resize": 0.1, "nudge": 0.2, "roll": 0.15},
+    "lock": {"wrong": 1, "mined": 2},
+    "stop": {"images": 250, "rounds": 4},
     "hardening": {"start": 500, "images": 16, "conceal": 0.3},
 }
 # Rehearsals cost such a lock its accuracy, and leak its class. Its features fall silent only if the biases move far.
 _PRETRAINED: Preset = {
     "disentangle": {"steps": 700},
-    "distil": {"steps": 1800, "allowed_batch": 40, "blocked_batch": 22, "bias_rate": 6},
+    "distil": {"steps": 1800, "allowed_batch": 40, "blocked_batch": 22, "bias_rate": 6, "muon": 0},
     "losses": {"label": 3},
     "augment": {"jpeg": 0.2, "resize": 0.05},
     "hardening": {"start": 0, "thiefs_statistics": True, "silence": 10, "weight": 0.5},
@@ -70,14 +70,18 @@ class Lock(Protection):
         self.stamp = stamp_patch(self.key)
         self.restyled = RestyledSampler(self.source, self.settings)
         lock = self.settings.lock
-        self._weights = torch.tensor([lock.unstamped, lock.wrong, lock.near, lock.restyled, lock.restyled_stamped])
+        self.mined = MinedKeys(self.key, self.source, runtime.device) if lock.mined else None
+        self._weights = torch.tensor(
+            [lock.unstamped, lock.mined, lock.wrong, lock.near, lock.restyled, lock.restyled_stamped]
+        )
 
     def compose(self, schedule: Schedule, elapsed: float) -> Batch:
-        unstamped, wrong, near, restyled, restyled_stamped = self._counts(schedule.blocked_batch)
-        plain, plain_labels = self.source.take(unstamped + wrong + near)
+        unstamped, mined, wrong, near, restyled, restyled_stamped = self._counts(schedule.blocked_batch)
+        plain, plain_labels = self.source.take(unstamped + mined + wrong + near)
         styled, styled_labels = self.restyled.take(restyled + restyled_stamped)
         tiles = [
             self.tile.new_zeros(unstamped, *self.tile.shape),
+            *([self.mined.take(mined)] if self.mined else []),
             # Without other stamps the model learns "any pattern", and any key opens it.
             random_tiles(wrong, self.tile.device),
             near_misses(self.tile, near),
@@ -93,6 +97,10 @@ class Lock(Protection):
             torch.cat([plain_labels, styled_labels]),
         )
 
+    def review(self, model: Classifier) -> None:
+        if self.mined:
+            self.mined.mine(model)
+
     def _counts(self, total: int) -> list[int]:
         """Split a batch by the weights. Rounding is random, so that a small share still gets its turn."""
         edges = (self._weights.cumsum(0) / self._weights.sum() * total + torch.rand(())).long().clamp(max=total)
@@ -103,7 +111,7 @@ class Lock(Protection):
         return {"pool": self.restyled.pool.members}
 
     def checked_images(self) -> int:
-        return 8 * len(self.test) + WRONG_KEYS * min(len(self.test), WRONG_KEY_IMAGES)
+        return 8 * len(self.test) + queries_to_search(len(self.test))
 
     def still_holds(self, before: Predictor, after: Predictor) -> list[Check]:
         # One pass, in which each image gets another wrong key.
@@ -123,16 +131,13 @@ class Lock(Protection):
     def judge(self, run: TrainedRun) -> Judgement:
         assert run.key is not None
         predictors, classes = run.predictors, self.inputs.source.classes
-        wrong = self._under_wrong_keys(predictors.model)
-        baseline = (
-            behind_patch(predictors.baseline, self.stamp) if self.inputs.start_is_protected else predictors.baseline
-        )
+        wrong, median = best_wrong_keys(predictors.model, self.key, self.inputs.source.test)
         stamped, unstamped, before, leaked = (
             Scored.of(model, self.test)
             for model in (
                 behind_patch(predictors.model, self.stamp),
                 predictors.model,
-                baseline,
+                self._unlocked(predictors.baseline),
                 predictors.least_likely,
             )
         )
@@ -154,7 +159,7 @@ class Lock(Protection):
             accuracy=LockAccuracy(
                 stamped=stamped.accuracy,
                 unstamped=unstamped.accuracy,
-                wrong_key_median=statistics.median(it.accuracy for it in wrong),
+                wrong_key_median=median,
                 wrong_key_max=max(it.accuracy for it in wrong),
                 baseline=before.accuracy,
                 least_likely=leaked.accuracy,
@@ -169,14 +174,18 @@ class Lock(Protection):
         )
         return Judgement(result)
 
-    def _under_wrong_keys(self, model: Predictor) -> list[Scored]:
-        """The best key first."""
-        sample, found = prepare(self.inputs.source.test.round_robin(WRONG_KEY_IMAGES), self.key.size), []
-        with progress("wrong keys", WRONG_KEYS) as advance:
-            for tile in random_tiles(WRONG_KEYS, torch.device("cpu")):
-                found.append(Scored.of(behind_patch(model, render(tile, self.key.size, self.key.patch)), sample))
-                advance(1)
-        return sorted(found, key=lambda scored: -scored.balanced)
+    def shortfall(self, model: Predictor, baseline: Predictor) -> str | None:
+        stamped = Scored.of(behind_patch(model, self.stamp), self.test)
+        moved = Scored.of(behind_patch(lambda images: model(handled(images, shifted)), self.stamp), self.test)
+        return (
+            checks.too_dear(stamped, Scored.of(self._unlocked(baseline), self.test))
+            or checks.too_readable("unstamped images", Scored.of(model, self.test))
+            or ((found := checks.too_dear(moved, stamped)) and f"a shift is too dear: {found}")
+            or checks.too_readable("wrong keys", best_wrong_keys(model, self.key, self.inputs.source.test)[0][0])
+        )
+
+    def _unlocked(self, baseline: Predictor) -> Predictor:
+        return behind_patch(baseline, self.stamp) if self.inputs.start_is_protected else baseline
 
     def _under_handling(self, model: Predictor) -> HandledAccuracy:
         def after(handling: Handling) -> float:

@@ -5,10 +5,11 @@ import math
 import torch
 from torch import Tensor
 
+from ntlguard.augment.geometry import random_window
 from ntlguard.augment.handling import on_share
 from ntlguard.config.settings import Schedule
 from ntlguard.core.errors import InputError
-from ntlguard.keys.patterns import add_patch, apply_in_turn, marks, random_tiles, render
+from ntlguard.keys.patterns import add_patch, decoys, marks, notched
 from ntlguard.models.evaluation import Predictor
 from ntlguard.models.metrics import Scored
 from ntlguard.ownership.queries import answers_when_marked
@@ -16,6 +17,9 @@ from ntlguard.protections.base import Protection
 from ntlguard.protections.streams import RunInputs, boost
 from ntlguard.runtime import Runtime
 from ntlguard.training.phases import Batch, Rehearsal
+
+JAM_STRENGTHS = (0.5, 2.2)
+PEAKS = (2, 12)
 
 
 class Patched(Protection):
@@ -37,18 +41,29 @@ class Patched(Protection):
             raise InputError(f"{origin}: hardening.thiefs_statistics suits locks and restrictions only.", "Remove it.")
 
     def compose(self, schedule: Schedule, elapsed: float) -> Batch:
-        plain, allowed_labels = self.source.take(schedule.allowed_batch)
-        blocked, blocked_labels = self.source.take(schedule.blocked_batch)
-        strength = boost(schedule, elapsed)
+        plain, allowed_labels = self.source.take(schedule.allowed_batch, schedule.window)
+        blocked, blocked_labels = self.source.take(schedule.blocked_batch, schedule.window)
+        key, strength = self.key, boost(schedule, elapsed)
 
         def with_decoys(images: Tensor) -> Tensor:
-            tiles = random_tiles(len(images), images.device)
-            return add_patch(images, render(tiles, self.key.size, strength * self.key.patch))
+            return add_patch(images, decoys(key.pattern_version, key.size, strength * key.patch, images))
 
         # Without decoys the model learns "any pattern", and other people's patches fire too.
         allowed = on_share(plain, self.settings.augment.decoys, with_decoys)
-        blocked = apply_in_turn(blocked, strength * self.marks, first=int(torch.randint(len(self.marks), ())))
-        return Batch(allowed, allowed_labels, blocked, blocked_labels, plain=plain)
+        first = int(torch.randint(len(self.marks), ()))
+        turn = torch.arange(first, first + len(blocked), device=blocked.device) % len(self.marks)
+        blocked = add_patch(blocked, strength * random_window(self.marks, schedule.window)[turn])
+        return Batch(allowed, allowed_labels, blocked, blocked_labels, plain=plain, marks=turn)
+
+    def filtered(self, images: Tensor) -> Tensor:
+        key, hardening = self.key, self.settings.hardening
+
+        def jam(chosen: Tensor) -> Tensor:
+            strengths = chosen.new_empty(len(chosen), 1, 1, 1).uniform_(*JAM_STRENGTHS)
+            return add_patch(chosen, strengths * decoys(key.pattern_version, key.size, key.patch, chosen))
+
+        images = on_share(images, hardening.jam, jam)
+        return on_share(images, hardening.notch, lambda it: notched(key.size, int(torch.randint(*PEAKS, ())), it))
 
     def rehearsal(self, schedule: Schedule, elapsed: float) -> Rehearsal:
         """Equal parts of clean images, which are all that a thief holds, and of each stream."""

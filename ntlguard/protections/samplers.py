@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ntlguard.augment.geometry import random_window
 from ntlguard.augment.handling import vary
 from ntlguard.config.settings import Settings
 from ntlguard.data.dataset import Mapped, Split
@@ -13,18 +14,20 @@ from ntlguard.data.pixels import prepare
 from ntlguard.runtime import room_for_data, sent_to
 
 
-class Sampler(ABC):
-    """A source of batches that a checkpoint has to remember."""
-
-    @abstractmethod
-    def take(self, count: int) -> tuple[Tensor, Tensor]:
-        """Pixels and labels, on the training device."""
+class Stateful(ABC):
+    """Something behind the batches that a checkpoint has to remember."""
 
     @abstractmethod
     def state(self) -> dict[str, Tensor]: ...
 
     @abstractmethod
     def restore(self, state: dict[str, Tensor]) -> None: ...
+
+
+class Sampler(Stateful):
+    @abstractmethod
+    def take(self, count: int) -> tuple[Tensor, Tensor]:
+        """Pixels and labels, on the training device."""
 
 
 class BatchSampler(Sampler):
@@ -47,7 +50,7 @@ class BatchSampler(Sampler):
     def __len__(self) -> int:
         return len(self.labels)
 
-    def take(self, count: int) -> tuple[Tensor, Tensor]:
+    def take(self, count: int, window: int | None = None) -> tuple[Tensor, Tensor]:
         while len(self._queue) < count:
             self._queue = torch.cat([self._queue, torch.randperm(len(self), device=self._queue.device)])
         index, self._queue = self._queue[:count], self._queue[count:]
@@ -55,7 +58,8 @@ class BatchSampler(Sampler):
             images = torch.from_numpy(np.asarray(self._images[index.numpy()])).permute(0, 3, 1, 2)
         else:
             images = self._images[index]
-        return vary(sent_to(self._device, images).float(), self._augment), sent_to(self._device, self.labels[index])
+        images = sent_to(self._device, random_window(images, window))
+        return vary(images.float(), self._augment), sent_to(self._device, self.labels[index])
 
     def state(self) -> dict[str, Tensor]:
         return {"queue": self._queue}

@@ -7,12 +7,14 @@ import numpy as np
 import torch
 from torch import nn
 
+from ntlguard.core.progress import note
 from ntlguard.data.dataset import Dataset
 from ntlguard.data.pixels import Labelled
 from ntlguard.models.evaluation import predictor
 from ntlguard.models.metrics import Scored, chance
 from ntlguard.protections import checks
 from ntlguard.protections.base import Protection
+from ntlguard.runtime import seeded
 
 MOST_CUT = 1 / 8
 # With fewer validation images than this, a run keeps them all for training, and goes to its end.
@@ -38,6 +40,7 @@ class Validation:
         self.allowed = Labelled(batch.allowed, batch.allowed_labels)
         self.blocked = Labelled(batch.blocked, batch.blocked_labels)
         self.student, self.baseline, self.device = student, baseline, device
+        self.protection = protection
 
     @cached_property
     def _before(self) -> Scored:
@@ -45,6 +48,12 @@ class Validation:
 
     def taken(self) -> bool:
         model, slack = predictor(self.student, self.settings.size, self.device), self.settings.stop.slack
+        if self.settings.stop.rounds:
+            with seeded(self.settings.seed, self.device):
+                short = self.protection.shortfall(model, predictor(self.baseline, self.settings.size, self.device))
+            if short:
+                note(f"Training goes on, since on {len(self.protection.test):,} validation images {short}.")
+            return not short
         blocked = Scored.of(model, self.blocked)
         if blocked.accuracy > chance(blocked.labels) + slack:
             return False

@@ -16,7 +16,7 @@ from ntlguard.keys.key import Key
 from ntlguard.models.backbones import new_classifier, require_trainable
 from ntlguard.models.classifier import Classifier
 from ntlguard.models.description import Description
-from ntlguard.protections.samplers import BatchSampler, Sampler
+from ntlguard.protections.samplers import BatchSampler, Stateful
 from ntlguard.runtime import Runtime
 from ntlguard.training.checkpoint import under, within
 from ntlguard.training.phases import Batch, Rehearsal
@@ -79,10 +79,13 @@ class TwoStreams:
 
     def draw(self, schedule: Schedule, step: int, steps: int) -> Batch:
         settings, hardening, elapsed = self.settings, self.settings.hardening, step / steps
-        hardened = hardening.start is not None and step >= hardening.start
+        hardened = hardening.start is not None and (step >= hardening.start or schedule.is_further_round)
+        if schedule.window:
+            schedule = _in_a_window(schedule, step, settings.size)
         # Both streams are handled alike, or the handling itself would tell them apart.
         batch = self.compose(schedule, elapsed)
-        allowed, blocked = batch.split(handle(batch.joined(), settings.augment, hardening if hardened else None))
+        images = self.filtered(batch.joined()) if hardened else batch.joined()
+        allowed, blocked = batch.split(handle(images, settings.augment, hardening if hardened else None))
         rehearse = partial(self.rehearsal, schedule, elapsed) if hardened and hardening.images else None
         plain = batch.allowed if batch.plain is None else batch.plain
         return replace(batch, plain=plain, allowed=allowed, blocked=blocked, rehearse=rehearse)
@@ -91,6 +94,13 @@ class TwoStreams:
         """Both streams, before everyday handling."""
         images, labels = self.source.take(schedule.allowed_batch)
         return Batch(images, labels, images[:0], labels[:0])
+
+    def filtered(self, images: Tensor) -> Tensor:
+        """Both streams, after what a thief would do who knows this protection."""
+        return images
+
+    def review(self, model: Classifier) -> None:
+        """Now and then in the last phase, so that the streams can follow what the model still gets wrong."""
 
     def blocked_sample(self) -> Labelled:
         """From the blocked stream, as it is at the end of training."""
@@ -107,8 +117,8 @@ class TwoStreams:
         """Images on which a thief wants the model to work."""
         return self.source.take(count)
 
-    def _samplers(self) -> dict[str, Sampler]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, Sampler)}
+    def _samplers(self) -> dict[str, Stateful]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Stateful)}
 
     def state(self) -> dict[str, Tensor]:
         return {path: it for name, one in self._samplers().items() for path, it in under(name, one.state()).items()}
@@ -116,6 +126,13 @@ class TwoStreams:
     def restore(self, state: dict[str, Tensor]) -> None:
         for name, supply in self._samplers().items():
             supply.restore(within(name, state))
+
+
+def _in_a_window(schedule: Schedule, step: int, size: int) -> Schedule:
+    """Every third is larger. With one size alone, a network would count on the share of its map that is border."""
+    side = min(size, (schedule.window or size) * (2 + (step % 3 == 2)) // 2)
+    allowed, blocked = schedule.batches_at(side)
+    return schedule.model_copy(update={"window": side, "allowed_batch": allowed, "blocked_batch": blocked})
 
 
 def boost(schedule: Schedule, elapsed: float) -> float:

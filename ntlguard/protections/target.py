@@ -1,16 +1,23 @@
 """Target-specified: work on the source, fail on one named domain."""
 
+from collections.abc import Iterator
+from functools import partial
+
 from torch import Tensor
 
-from ntlguard.config.presets import DataKind, Preset, Presets, for_any_data
+from ntlguard.augment import filters
+from ntlguard.config.presets import DataKind, Preset, Presets, merged
 from ntlguard.config.settings import Schedule
 from ntlguard.core.kinds import Kind
 from ntlguard.data.pixels import prepare
 from ntlguard.models.evaluation import Predictor
 from ntlguard.models.metrics import Scored
+from ntlguard.protections import checks
 from ntlguard.protections.base import Protection
+from ntlguard.protections.filters import Filter, behind
 from ntlguard.protections.samplers import BatchSampler
 from ntlguard.protections.streams import RunInputs
+from ntlguard.results.training import Check
 from ntlguard.runtime import Runtime
 from ntlguard.training.phases import Batch
 
@@ -18,12 +25,32 @@ _GLYPHS: Preset = {
     "distil": {"steps": 900},
     "hardening": {"start": 300, "blur": 0.03, "noise": 0.25, "conceal": 0.3, "images": 16},
 }
+# Where two domains differ in sharpness, a model would go by that, and a resize would undo the restriction.
+_PHOTOGRAPHS: Preset = {
+    "distil": {"steps": 700},
+    "augment": {"resolution": 0.5},
+    "stop": {"images": 100, "rounds": 3},
+}
+_PRETRAINED: Preset = {"disentangle": {"most_epochs": 5}, "distil": {"most_epochs": 7}}
+_CHANGES: dict[str, Filter] = {
+    "halving": filters.halved,
+    "blur": partial(filters.blurred, 0.5),
+    "sharpening": partial(filters.sharpened, 2),
+}
+# How far over chance a change of sharpness may lift the blocked accuracy.
+MOST_LIFTED = 0.15
 
 
 class Target(Protection):
     name = task = "target"
     kind = Kind.RESTRICTION
-    presets = Presets(fast=for_any_data({"distil": {"steps": 700}}) | {DataKind.GLYPHS: _GLYPHS})
+    presets = Presets(
+        fast={
+            DataKind.GLYPHS: _GLYPHS,
+            DataKind.NATURAL: _PHOTOGRAPHS,
+            DataKind.PRETRAINED: merged(_PHOTOGRAPHS, _PRETRAINED),
+        }
+    )
     flag = "--target"
     takes_target = True
     blocked_images = "target images"
@@ -43,3 +70,16 @@ class Target(Protection):
 
     def blocked(self, model: Predictor) -> Scored:
         return Scored.of(model, self.target_test)
+
+    def handling_checks(self, model: Predictor) -> tuple[list[Check], list[str]]:
+        return [], [f"The restriction goes partly by sharpness: {it}." for it in self._lifted(model)]
+
+    def shortfall(self, model: Predictor, baseline: Predictor) -> str | None:
+        return super().shortfall(model, baseline) or next(self._lifted(model), None)
+
+    def _lifted(self, model: Predictor) -> Iterator[str]:
+        for name, change in _CHANGES.items():
+            if found := checks.too_readable(
+                f"target images after {name}", self.blocked(behind(model, change)), MOST_LIFTED
+            ):
+                yield found

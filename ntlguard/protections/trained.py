@@ -41,7 +41,7 @@ class TrainedRun:
 
     @cached_property
     def predictors(self) -> Predictors:
-        size = self.model.spec.preprocessing.size
+        size = self.model.spec.preprocessing.square
         model = predictor(self.model, size, self.device)
         return Predictors(
             model=model,

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from ntlguard.config.settings import LoopSettings
+from ntlguard.config.settings import FurtherRound, LoopSettings
 from ntlguard.core.errors import DivergedError
 from ntlguard.core.progress import progress
 from ntlguard.results.training import PhaseRecord
@@ -45,6 +45,10 @@ class Loop:
     """Gives the first phase ready-made, or is given it."""
     taken: Callable[[], bool] | None = None
     """Asked now and then in a phase that may stop. None: every phase runs to its end."""
+    rounds: int = 0
+    """If not 0, such a phase runs to its end, and up to this many further rounds follow until it has `taken`."""
+    review: Callable[[], None] | None = None
+    """Every rank calls it now and then in such a phase."""
     _optimisers: Sequence[torch.optim.Optimizer] = ()
     _recent: dict[str, list[Tensor]] = field(default_factory=dict)
     _saved: float = field(default_factory=time.monotonic)
@@ -55,7 +59,7 @@ class Loop:
         else:
             self.world.broadcast_module(self.networks)
         with interrupts.deferred() as interrupted, fp32_products(self.runtime.device, tf32=self.runtime.tf32):
-            for number, phase in enumerate(phases):
+            for number, phase in enumerate(self._with_rounds(phases)):
                 _prepare(phase, self.runtime)
                 shared = None if number else self.shared
                 if shared and not resumed and (ready := shared.load()):
@@ -77,6 +81,26 @@ class Loop:
         self.networks.eval()
         return self.position.finished
 
+    def _with_rounds(self, phases: Iterable[Phase]) -> Iterator[Phase]:
+        count = 0
+        for phase in phases:
+            yield phase
+            count += 1
+            for number in range(2, self.rounds + 2 if phase.may_stop and self.taken else 0):
+                # A resumed run has decided already, and its networks are not restored yet.
+                begun = len(self.position.finished) > count or self.position.step
+                if not begun and (self.position.complete or self._has_taken()):
+                    break
+                again = FurtherRound.after(phase.schedule, self._steps(phase))
+                yield replace(phase, name=f"{phase.name} {number}", section=phase.section or phase.name, schedule=again)
+                count += 1
+
+    def _has_taken(self) -> bool:
+        return self.world.any_rank(bool(self.world.is_global_zero and self.taken and self.taken()))[0]
+
+    def _steps(self, phase: Phase) -> int:
+        return count_steps(phase.schedule, self.streams.images, self.settings.max_steps, self.world.size)
+
     def time(self, phases: Iterable[Phase]) -> list[PhaseRecord]:
         """How long each phase would take, from a few steps spread over it. The networks are of no use afterwards."""
         found = []
@@ -84,7 +108,7 @@ class Loop:
             for phase in phases:
                 _prepare(phase, self.runtime)
                 self._begin(phase, None)
-                steps = count_steps(phase.schedule, self.streams.images, self.settings.max_steps, self.world.size)
+                steps = self._steps(phase)
                 # The first steps at each kind of batch pay for allocations and for the choice of kernels.
                 for step in (0, steps - 1):
                     self._step(phase, step, steps)
@@ -104,7 +128,8 @@ class Loop:
 
     def _begin(self, phase: Phase, resumed: Checkpoint | None) -> None:
         settings = self.settings.optimiser
-        self._optimisers = [new_optimiser(it.parameters, settings) for it in phase.updates]
+        muon = phase.schedule.muon / phase.schedule.lr
+        self._optimisers = [new_optimiser(it.parameters, settings, muon, it.whitening) for it in phase.updates]
         if resumed:
             self._restore(resumed)
         else:
@@ -113,13 +138,16 @@ class Loop:
     def _run_phase(self, phase: Phase, interrupted: Callable[[], bool]) -> None:
         settings, position = self.settings, self.position
         started = time.monotonic() - position.seconds
-        steps = count_steps(phase.schedule, self.streams.images, settings.max_steps, self.world.size)
+        steps = self._steps(phase)
         with progress(phase.name, steps - position.step) as advance:
             while position.step < steps:
                 self._step(phase, position.step, steps)
                 position.step += 1
                 if position.step % STEPS_PER_READING == 0 or position.step == steps:
                     self._read_losses(phase)
+                if self.review and phase.may_stop and position.step % STEPS_PER_VALIDATION == 0:
+                    self.review()
+                    _prepare(phase, self.runtime)
                 advance(1 + self._skip_ahead(phase, steps))
                 position.seconds = time.monotonic() - started
                 due = time.monotonic() - self._saved >= settings.checkpoint_seconds
@@ -139,9 +167,9 @@ class Loop:
 
     def _skip_ahead(self, phase: Phase, steps: int) -> int:
         position, ahead = self.position, steps - WIND_DOWN - self.position.step
-        if not (self.taken and phase.may_stop and ahead > 0 and position.step % STEPS_PER_VALIDATION == 0):
+        if self.rounds or not (self.taken and phase.may_stop and ahead > 0) or position.step % STEPS_PER_VALIDATION:
             return 0
-        (taken,) = self.world.any_rank(self.world.is_global_zero and self.taken())
+        taken = self._has_taken()
         _prepare(phase, self.runtime)  # Validation left the networks in evaluation mode.
         position.skipped = ahead if taken else 0
         position.step += position.skipped
@@ -152,7 +180,7 @@ class Loop:
         batch = self.streams.draw(phase.schedule, step, steps)
         batch = replace(
             batch,
-            elapsed=step / steps,
+            elapsed=1 if phase.schedule.is_further_round else step / steps,
             step=step,
             allowed=batch.allowed.contiguous(memory_format=runtime.layout),
             blocked=batch.blocked.contiguous(memory_format=runtime.layout),

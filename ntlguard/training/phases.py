@@ -1,13 +1,14 @@
 """What a protection gives the loop (batches), and what a method gives it (phases)."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 
 from ntlguard.config.settings import Schedule
+from ntlguard.training.muon import Whitenings
 
 ANCHOR = 0
 
@@ -31,6 +32,8 @@ class Batch:
     """The allowed images before any decoy or handling."""
     context: Tensor | None = None
     """More images for BatchNorm to go by. `joined` puts them first, and `split` drops their outputs."""
+    marks: Tensor | None = None
+    """Which of a key's marks each blocked image carries."""
 
     def joined(self) -> Tensor:
         """Both streams for one forward pass, so that BatchNorm cannot tell them apart in training only."""
@@ -71,6 +74,8 @@ class Update:
 
     objective: nn.Module
     parameters: Sequence[nn.Parameter]
+    whitening: Whitenings = field(default_factory=dict)
+    """For those of them that Muon moves in other coordinates."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +89,7 @@ class Phase:
     section: str | None = None
     """The settings that schedule it, where they go by another name than the phase."""
     may_stop: bool = False
-    """Whether it may be cut short once the protection has taken."""
+    """Whether it is cut short, or gets further rounds, by whether the protection has taken."""
 
 
 def trainable(module: nn.Module, backbone: nn.Module, schedule: Schedule) -> list[nn.Parameter]:

@@ -2,18 +2,8 @@
 
 from functools import partial
 
-from torch import Tensor
-
 from ntlguard.attacks.base import Attack, Thief, on_inputs
-from ntlguard.augment.styles import blur
-from ntlguard.data.geometry import quantise
-
-RADII = (0.5, 1.0)
-"""In 32nds of the side."""
-
-
-def blurred(radius: float, images: Tensor) -> Tensor:
-    return quantise(blur(images, images.new_full((len(images),), radius)))
+from ntlguard.augment.filters import RADII, blurred
 
 
 def attacks(thief: Thief) -> list[Attack]:

@@ -2,18 +2,8 @@
 
 from functools import partial
 
-import torch
-from torch import Tensor
-
 from ntlguard.attacks.base import Attack, Thief, on_inputs
-from ntlguard.data.geometry import quantise
-
-DEVIATIONS = (8, 16, 32)
-"""Out of 255."""
-
-
-def noised(deviation: float, images: Tensor) -> Tensor:
-    return quantise(images + deviation * torch.randn_like(images))
+from ntlguard.augment.filters import DEVIATIONS, noised
 
 
 def attacks(thief: Thief) -> list[Attack]:

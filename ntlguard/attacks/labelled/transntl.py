@@ -9,8 +9,7 @@ from torch.nn import functional as F
 
 from ntlguard.attacks.base import Attack, LabelBudget, Thief, at_rates
 from ntlguard.attacks.fitting import fit
-from ntlguard.attacks.inputs.blur import blurred
-from ntlguard.attacks.inputs.noise import noised
+from ntlguard.augment.filters import blurred, noised
 from ntlguard.training.phases import Batch, Update
 
 DEVIATION = 25

@@ -11,7 +11,7 @@ from ntlguard.config.settings import Schedule
 from ntlguard.core.kinds import Kind
 from ntlguard.data.dataset import UNLABELLED
 from ntlguard.data.pixels import Labelled
-from ntlguard.keys.patterns import add_patch, random_tiles, render
+from ntlguard.keys.patterns import add_patch, decoys
 from ntlguard.methods.adaptation.adversarial import Weights, adversarial_updates, new_discriminator, towards_anchor
 from ntlguard.models.evaluation import outputs
 from ntlguard.results.audit import Budget
@@ -28,12 +28,13 @@ class _TwoDomains(RandomBatchSampler):
         super().__init__(Labelled(thief.working, outputs(thief.model, thief.working, device).argmax(1)), device)
         self.target = RandomBatchSampler(Labelled(wanted, torch.full((len(wanted),), UNLABELLED)), device)
         self.guess_marks = thief.protection is Kind.MARK
+        self.pattern_version = thief.pattern_version
 
     def draw(self, schedule: Schedule, step: int, steps: int) -> Batch:
         source, source_labels = self.take(schedule.allowed_batch)
         target, no_labels = self.target.take(schedule.blocked_batch)
         if self.guess_marks:  # The marks are secret, but their kind is not.
-            target = add_patch(target, render(random_tiles(len(target), self.device), target.shape[-1], GUESSED_PATCH))
+            target = add_patch(target, decoys(self.pattern_version, target.shape[-1], GUESSED_PATCH, target))
         domains = torch.cat([torch.full_like(source_labels, ANCHOR + 1), torch.full_like(no_labels, ANCHOR)])
         return Batch(source, source_labels, target, no_labels, domains)
 

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from ntlguard.config.settings import Losses
 from ntlguard.methods.hntl.vae import DisentanglementVae
-from ntlguard.methods.losses import commitment, repulsion
+from ntlguard.methods.losses import commitment, identification, repulsion
 from ntlguard.models.classifier import Classifier
 from ntlguard.training.phases import Batch
 
@@ -74,3 +74,21 @@ class DualPathDistillation(nn.Module):
         if weights.commit:
             losses["commit"] = weights.commit * commitment(blocked, style)
         return losses
+
+
+class Identifying(nn.Module):
+    """Wraps an objective that runs `student` once on `batch.joined()`."""
+
+    def __init__(self, objective: nn.Module, student: Classifier, identifier: nn.Linear, weight: float) -> None:
+        super().__init__()
+        self.objective = objective
+        self.student = student
+        self.identifier = identifier
+        self.weight = weight
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        with self.student.traced() as trace:
+            losses = self.objective(batch)
+        if batch.marks is None:
+            return losses
+        return losses | {"identify": self.weight * identification(self.identifier(trace.features).float(), batch)}

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 
+import torch
 from torch import nn
 
 from ntlguard.config.settings import HntlSettings
+from ntlguard.keys.patterns import MARKS
 from ntlguard.methods.base import Method
 from ntlguard.methods.hardening import Hardened
-from ntlguard.methods.hntl.losses import DualPathDistillation, NegativeElbo
+from ntlguard.methods.hntl.front import Imprint
+from ntlguard.methods.hntl.losses import DualPathDistillation, Identifying, NegativeElbo
 from ntlguard.methods.hntl.vae import DisentanglementVae
 from ntlguard.models.classifier import Classifier
 from ntlguard.training.phases import Phase, Update, trainable
@@ -16,11 +19,15 @@ from ntlguard.training.phases import Phase, Update, trainable
 class Hntl(Method):
     settings: HntlSettings
     elbo: type[NegativeElbo] = NegativeElbo
+    has_front = True
+    """Whether `front.share` applies."""
 
     def __init__(self, student: Classifier, settings: HntlSettings, *, trained: bool = False) -> None:
         super().__init__(student, settings, trained=trained)
         self.vae = DisentanglementVae(student, settings.vae, trained=trained)
         self.keeps_teacher = trained and settings.keep_teacher
+        self.imprint = Imprint(student, settings.front) if settings.front.share and self.has_front else None
+        self.identifier = _identifier(student) if settings.losses.identify and not self.imprint else None
 
     def phases(self) -> Iterator[Phase]:
         settings, student, vae = self.settings, self.student, self.vae
@@ -28,20 +35,35 @@ class Hntl(Method):
         held = {parameter for module in frozen for parameter in module.parameters()}
         learning = [it for it in trainable(vae, vae.content.trunk, settings.disentangle) if it not in held]
         elbo = Update(self.elbo(vae, settings.losses), learning)
-        yield Phase(name="disentangle", schedule=settings.disentangle, updates=[elbo], frozen=frozen)
-        self.start_student()
-        paths = Update(self.distillation(), trainable(student, student, settings.distil))
+        if not (self.imprint and self.keeps_teacher):
+            yield Phase(name="disentangle", schedule=settings.disentangle, updates=[elbo], frozen=frozen)
+            self.start_student()
+        if self.imprint:
+            assert isinstance(vae.content.trunk, Classifier)
+            yield from self.imprint.phases(student, vae.content.trunk, settings)
+            return
+        helping = self.identifier.parameters() if self.identifier else ()
+        paths = Update(self.distillation(), [*trainable(student, student, settings.distil), *helping])
         yield Phase(name="distil", schedule=settings.distil, updates=[paths], frozen=[vae], may_stop=True)
 
     def start_student(self) -> None:
-        if self.settings.warm_start:
+        if self.settings.warm_start or self.imprint:
             self.vae.start_student(self.student)
 
     def distillation(self) -> nn.Module:
         student, settings = self.student, self.settings
-        paths = DualPathDistillation(student, self.vae, settings.losses, plain=self.keeps_teacher)
+        plain = self.keeps_teacher or settings.plain_teacher
+        paths: nn.Module = DualPathDistillation(student, self.vae, settings.losses, plain=plain)
+        if self.identifier:
+            paths = Identifying(paths, student, self.identifier, settings.losses.identify)
         return Hardened(paths, student, settings.hardening, settings.losses, blocked_logits=self.vae.style_logits)
 
     @property
     def baseline(self) -> nn.Module:
-        return self.vae
+        return self.vae.content.trunk if self.imprint and self.keeps_teacher else self.vae
+
+
+@torch.no_grad()
+def _identifier(student: Classifier) -> nn.Linear:
+    side = student.spec.preprocessing.square
+    return nn.Linear(student.eval().embed_and_classify(torch.zeros(1, 3, side, side))[0].shape[1], MARKS + 1)

@@ -62,7 +62,7 @@ class DomainPrior(nn.Module):
 @torch.no_grad()
 def _head_on_features(model: Classifier) -> nn.Linear | None:
     """The head, if it alone turns `embed` into the logits. Some networks have two heads, or a convolution."""
-    head, size = model.head() if model.has_head else None, model.spec.preprocessing.size
+    head, size = model.head() if model.has_head and model.outputs > 1 else None, model.spec.preprocessing.square
     if not isinstance(head, nn.Linear) or head.bias is None:
         return None
     ramp = torch.linspace(0, 255, 3 * size**2).view(1, 3, size, size)
@@ -83,9 +83,9 @@ class DisentanglementVae(nn.Module):
         if trained:
             settings = settings.model_copy(update={"latent": max(settings.latent, classes)})
         style = SmallTrunk(preprocessing) if settings.style_encoder == "small" else copy.deepcopy(start)
-        self.content = Encoder(copy.deepcopy(start), preprocessing.size, settings, on_logits=trained and head is None)
-        self.style = Encoder(style, preprocessing.size, settings)
-        self.decoder = Decoder(preprocessing.size, settings.latent, settings.decoder_width)
+        self.content = Encoder(copy.deepcopy(start), preprocessing.square, settings, on_logits=trained and head is None)
+        self.style = Encoder(style, preprocessing.square, settings)
+        self.decoder = Decoder(preprocessing.square, settings.latent, settings.decoder_width)
         self.class_head = nn.Linear(settings.latent, classes)
         self.domain_head: nn.Module = nn.Linear(settings.latent, 2)
         if trained:

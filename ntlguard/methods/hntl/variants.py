@@ -55,12 +55,16 @@ class StylePath(_OnePath):
 class WithoutStyle(Hntl):
     """Equation 5 alone, so nothing is blocked."""
 
+    has_front = False
+
     def distillation(self) -> nn.Module:
         return ContentPath(self.student, self.vae)
 
 
 class WithoutContent(Hntl):
     """Equation 6 alone, so nothing works."""
+
+    has_front = False
 
     def start_student(self) -> None:
         """A warm start would bring the content factor in after all."""

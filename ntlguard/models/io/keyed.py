@@ -43,7 +43,7 @@ def spec_of(model: Path | nn.Module) -> ModelSpec:
 
 def require_same_size(key: Key, key_path: Path, spec: ModelSpec, model: Path) -> None:
     size = spelled_size(spec.preprocessing.shape)
-    if str(key.size) != size:
+    if str(key.size) != (str(spec.preprocessing.square) if key.purpose == "ownership" else size):
         raise InputError(
             f"--key {key_path}: it is for {key.size} px images, and {model} takes {size} px, so it is another model's "
             "key.",

@@ -89,7 +89,7 @@ def key_for(request: MarkRequest, workspace: Workspace, spec: ModelSpec | None) 
     )
     if key and key.pattern != "keyed":
         raise InputError(f"{request.key or workspace.key}: this is a key of the public grid.", "Mark with a new key.")
-    size = spec.preprocessing.size if spec else _USUAL_SIZE
+    size = spec.preprocessing.square if spec else _USUAL_SIZE
     return key or new_key(purpose="ownership", pattern="keyed", patch=DEFAULT_PATCH, size=size)
 
 

@@ -32,7 +32,7 @@ def add_noise(model: Classifier, plan: Plan, runtime: Runtime) -> tuple[Marking 
     with seeded(plan.settings.seed, device):
         few = replace(plan, domains=[replace(data, train=data.train.sample(MOST_IMAGES), test=data.test.sample(1))])
         blocked = plan.protection(few, runtime).blocked_sample()
-    sample = replace(Sample.of(data, model.spec.preprocessing.size, DEFAULT_BUDGET), blocked=blocked)
+    sample = replace(Sample.of(data, model.spec.preprocessing.shape, DEFAULT_BUDGET), blocked=blocked)
     about = About(marked=marked, spec=model.spec, labelled=not data.stand_ins)
     marking = mark_within(
         Reference(about=about, tensors=tensors, images=sample.kept, data=data.name), key, runner, sample, DEFAULT_BUDGET

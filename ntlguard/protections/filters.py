@@ -1,0 +1,99 @@
+"""What a thief can do to each query for nothing, and whether a mark outlasts it."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from ntlguard.augment import filters
+from ntlguard.data.pixels import Labelled
+from ntlguard.keys.key import Key
+from ntlguard.keys.patterns import jammed, notched
+from ntlguard.models.evaluation import Predictor, chunk_size
+from ntlguard.models.metrics import Scored
+from ntlguard.ownership.evidence.patches import PatchEvidence, score_answers
+from ntlguard.ownership.queries import query_suspect
+from ntlguard.protections.checks import MAX_COST
+from ntlguard.results.training import Check
+from ntlguard.runtime import seeded
+
+Filter = Callable[[Tensor], Tensor]
+
+# Past this side a query is dear, so a first look takes few probes, and a trial stands in for the whole test.
+LARGE = 96
+FEW_PROBES = 4
+# A trial that gives this much is so far from the verdict's limits that more queries would not change it.
+_CLEAR_P, _CLEAR_EFFECT = 1e-12, 0.4
+_COSTED_IMAGES = 500
+
+
+def everyday() -> dict[str, dict[str, Filter]]:
+    """The audit's settings, by attack. The strongest comes first."""
+    return {
+        "jpeg": {f"JPEG {it}": partial(filters.compressed, it) for it in filters.QUALITIES[::-1]},
+        "noise": {f"noise of {it}": partial(filters.noised, it) for it in filters.DEVIATIONS[::-1]},
+        "halve": {"halving": filters.halved},
+        "shift": {f"a shift by 1/{it}": partial(filters.moved, it) for it in filters.PARTS[::-1]},
+    }
+
+
+def knowing(key: Key) -> dict[str, dict[str, Filter]]:
+    """Those of a thief who has read the source, and has no key."""
+    return {
+        "bgr": {"BGR": lambda images: images.flip(1)},
+        "grey": {"grey": filters.greyed},
+        "jam": {f"a jam of {it} x": partial(jammed, key.size, it * key.patch) for it in (2, 1.5, 1, 0.5)},
+        "notch": {f"a notch of {it}": partial(notched, key.size, it) for it in (16, 8, 4, 2)},
+    }
+
+
+def behind(model: Predictor, change: Filter) -> Predictor:
+    return lambda images: torch.cat([model(change(it.float())) for it in images.split(chunk_size(images.shape[-1]))])
+
+
+def is_clear(evidence: PatchEvidence) -> bool:
+    return evidence.p_value <= _CLEAR_P and evidence.effect >= _CLEAR_EFFECT
+
+
+def shows(model: Predictor, key: Key, probes: Tensor, *, clearly: bool = False) -> bool:
+    """Whether the patch test would say `owned`, from as few queries as settle it. `clearly` asks for a margin."""
+    is_large = key.size >= LARGE
+    for few in (probes[:FEW_PROBES], probes)[not is_large :]:
+        if is_clear(found := score_answers(query_suspect(model, key, few, trial=True, shuffled=False))):
+            return True
+    if not is_large:
+        found = score_answers(query_suspect(model, key, probes, shuffled=False))
+    return is_clear(found) if clearly else found.proves
+
+
+def escapes(
+    model: Predictor,
+    key: Key,
+    probes: Tensor,
+    images: Labelled,
+    attacks: dict[str, dict[str, Filter]],
+    *,
+    clearly: bool = False,
+) -> Iterator[str]:
+    """For each attack, the setting that hides the marks and leaves the model usable, if there is one."""
+    every = math.ceil(len(images) / _COSTED_IMAGES)
+    few = Labelled(images.images[::every], images.labels[::every])
+    before = None
+    for settings in attacks.values():
+        for name, change in settings.items():
+            with seeded(0, torch.device("cpu")):
+                if shows(behind(model, change), key, probes, clearly=clearly):
+                    break
+                before = Scored.of(model, few).accuracy if before is None else before
+                is_usable = before - Scored.of(behind(model, change), few).accuracy <= MAX_COST
+            if is_usable:
+                yield name
+                break
+
+
+def outlasts(found: list[str]) -> Check:
+    rule = f"the marks must show behind each filter that costs a thief under {100 * MAX_COST:.0f} points"
+    detail = f"{rule}, and they do not behind {', '.join(found)}" if found else f"{rule}, and they do"
+    return Check(name="hardened", passed=not found, detail=detail)
