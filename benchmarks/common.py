@@ -10,10 +10,12 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from results import here
 
 RUNS = Path(__file__).parent / "runs"
 SEEDS = (1, 2, 3)
+LUMA = (0.299, 0.587, 0.114)
 
 ROWS = {
     "mnist-keyed": "train --source mnist --patch 20 --patches-only",
@@ -32,6 +34,8 @@ ROWS = {
     "--against pacs-art --against pacs-cartoon --against pacs-sketch",
     "mnist-lock": "authorize --domain mnist --against usps --against svhn --against mnist-m",
     "cifar-lock": "authorize --domain C10 --against S10",
+    "grey-svhn-lock": "authorize --domain grey-svhn.npz --against mnist",
+    "mnist-m-lock": "authorize --domain mnist-m --against svhn",
 }
 
 
@@ -54,7 +58,16 @@ def measure(*arguments: str) -> dict[str, Any]:
 def train(row: str, seed: int, folder: Path) -> dict[str, Any]:
     """One run with the defaults. In a new folder it gets a fresh key."""
     out = folder / f"{row}-{seed}.safetensors"
-    return result_of(*ROWS[row].split(), "--seed", str(seed), "--out", str(out), "--force")
+    words = (str(greyed(it.removeprefix("grey-"))) if it.startswith("grey-") else it for it in ROWS[row].split())
+    return result_of(*words, "--seed", str(seed), "--out", str(out), "--force")
+
+
+def greyed(file: str) -> Path:
+    """A data set of `NTLGUARD_DATA` without its colour."""
+    with np.load(Path(os.environ["NTLGUARD_DATA"], file)) as data:
+        grey = {name: (data[name] @ LUMA).round().astype(np.uint8) for name in ("x_train", "x_test")}
+        np.savez(RUNS / f"grey-{file}", **dict(data) | grey)
+    return RUNS / f"grey-{file}"
 
 
 def result_of(*arguments: str) -> dict[str, Any]:

@@ -79,7 +79,7 @@ def find_cut(model: Classifier, share: float) -> Cut:
             stack.enter_context(module.register_forward_hook(partial(record, name)))
         model(pixels)
     # Of those after equally many layers, the last comes after their activation.
-    names = sorted(list(found)[::-1], key=lambda name: abs(found[name][0] - share * len(ran)))
+    names = sorted(found, key=lambda name: -abs(found[name][0] - share * len(ran)))[::-1]
     with torch.enable_grad():
         pixels.requires_grad_()
         name = next(
