@@ -1,4 +1,4 @@
-"""Marks behind a thief's filters, by labels alone, with a fresh key for each run. Every setting of the audit is tried."""
+"""Marks behind a thief's filters, by labels alone, with a fresh key for each run."""
 
 import argparse
 from collections.abc import Callable, Iterator

@@ -74,7 +74,7 @@ def authorize(
 
 
 def describe(result: "ntlguard.AuthorizeResult") -> Iterator[str]:
-    from ntlguard.protections.lock import WRONG_KEYS
+    from ntlguard.protections.wrong_keys import WRONG_KEYS
 
     accuracy, handling = result.accuracy, result.handling
     yield f"The lock {'took' if result.took else 'did NOT take'} ({result.seconds:.0f} s)."
@@ -108,4 +108,4 @@ def describe(result: "ntlguard.AuthorizeResult") -> Iterator[str]:
         command = shlex.join(["ntlguard", "predict", result.model.name, "IMAGES", "--key", result.key.name])
         yield f"A licensee runs: {command}"
     else:
-        yield training.advice(result.method, "a stronger --patch")
+        yield from result.advice

@@ -135,7 +135,7 @@ def describe(result: "ntlguard.TrainResult") -> Iterator[str]:
     yield row("private", f"{result.private}  ({'back it up; ' if result.claim else ''}never ship it)")
     if result.took is False:
         yield ""
-        yield training.advice(result.method, "a stronger --patch" if result.key else "a larger --size")
+        yield from result.advice
     elif result.claim:
         yield ""
         yield f"To test a suspect: ntlguard verify SUSPECT --key {shlex.quote(str(result.key))}"

@@ -101,10 +101,3 @@ def balanced(
         shares = {"allowed": it.allowed, "blocked": it.blocked, "baseline": it.baseline, "chance": it.chance}
         listed = ", ".join(f"{name} {share:.1%}" for name, share in shares.items() if share is not None)
         yield row("by class", f"{listed}  (each class counts equally, as in the checks)")
-
-
-def advice(method: str, otherwise: str) -> str:
-    """What to try when a protection did not take."""
-    if method != "hntl":
-        return f"Try --method hntl with more steps, or {otherwise}."
-    return f"Try more steps (drop --steps, or raise distil.steps in a --config file), or {otherwise}."

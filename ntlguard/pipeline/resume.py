@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,10 +21,13 @@ from ntlguard.workspace.folder import Workspace
 
 Identity = dict[str, Any]
 SETTING = "the setting "
-# Settings that came later, and are off by default.
-_SINCE = ("keep_teacher", "augment.mix")
-# Up to 0.4.2, --steps gave these other values than it does now.
-_MOVED_BY_STEPS = ("hardening.", "distil.steps", "distil.blocked_batch", "distil.bias_rate", "augment.nudge")
+# Settings that came later. While they have their defaults, a run is what it was without them.
+_SINCE = re.compile(
+    r"keep_teacher|plain_teacher|(aim|imprint|front)\..*|.*\.(most_epochs|muon|window)|losses\.identify|lock\.mined"
+    r"|augment\.(mix|grey|bgr|roll|resolution)|hardening\.(jam|notch)|stop\.rounds"
+)
+_PRESETS_OF = (0, 9)
+"""The release whose presets these are."""
 
 
 def identity_of(plan: Plan, runtime: Runtime, processes: int) -> Identity:
@@ -49,7 +53,8 @@ def _settings_in(settings: Settings) -> Identity:
     """Spelled as 0.4.2 spelled them, or the seals of its finished runs would no longer match."""
     unnamed = {"checkpoint_seconds", *(["quick_convolutions"] if settings.quick_convolutions else [])}
     found = dict(flattened(settings.model_dump(exclude=unnamed), SETTING))
-    found = {name: value for name, value in found.items() if value or name.removeprefix(SETTING) not in _SINCE}
+    later = {SETTING + name: it for name, it in flattened(Settings().model_dump()) if _SINCE.fullmatch(name)}
+    found = {name: value for name, value in found.items() if (name, value) not in later.items()}
     return found | {name: 1 for name, value in found.items() if name.endswith(".bias_rate") and value == 1}
 
 
@@ -66,24 +71,26 @@ def stored_checkpoint(workspace: Workspace) -> bytes | None:
     return read_start(path, path.stat().st_size, "checkpoint") if path.exists() else None
 
 
-def begun_unscaled(workspace: Workspace) -> dict[str, Any]:
-    """The settings of the run in this folder, by dotted name, if a release up to 0.4.2 began it."""
+def begun_earlier(workspace: Workspace) -> dict[str, Any]:
+    """The settings of the run in this folder, by dotted name, if a release with other presets began it."""
     if content := stored_checkpoint(workspace):
         position = parse_checkpoint(content, workspace.checkpoint).position
-        identity = position.identity if position.format_version == 1 else {}
+        identity = position.identity if position.format_version < 3 else {}
         return {name.removeprefix(SETTING): value for name, value in identity.items()}
     record = workspace.record()
-    return dict(flattened(record.settings.model_dump())) if record and record.preset is None else {}
+    release = tuple(map(int, re.findall(r"\d+", record.versions.get("ntlguard", "")))) if record else ()
+    return dict(flattened(record.settings.model_dump())) if record and release < _PRESETS_OF else {}
 
 
 def as_begun(settings: Settings, chosen: Preset, begun: Mapping[str, Any]) -> Settings:
-    """Under `--steps`, such a run goes on as it began, without the hardening that it would get today."""
-    if settings.max_steps is None or begun.get("max_steps") != settings.max_steps:
+    """Such a run goes on as it began, whatever today's presets would give it."""
+    if not begun or begun.get("max_steps") != settings.max_steps:
         return settings
     fields, own = settings.model_dump(), dict(flattened(chosen))
-    for name in (name for name in begun if name.startswith(_MOVED_BY_STEPS) and name not in own):
-        section, setting = name.split(".")
-        fields[section][setting] = begun[name]
+    for name, default in flattened(Settings().model_dump()):
+        section, _, setting = name.partition(".")
+        if setting and name not in own:
+            fields[section][setting] = begun.get(name, default)
     return Settings.model_validate(fields)
 
 

@@ -175,7 +175,7 @@ def _plan(
             protected, warnings = check_inherited(plan, path, near, drop=options.drop_protection)
             plan = replace(plan, start_is_protected=protected, warnings=warnings)
     if options.resume:
-        begun = json.loads(world.on_rank_zero(lambda: json.dumps(resume.begun_unscaled(workspace)).encode()))
+        begun = json.loads(world.on_rank_zero(lambda: json.dumps(resume.begun_earlier(workspace)).encode()))
         plan = replace(plan, settings=resume.as_begun(plan.settings, recipe.chosen, begun))
     return replace(plan, key=from_rank_zero(lambda: plan.key))
 

@@ -18,6 +18,7 @@ from ntlguard.models.evaluation import Predictor
 from ntlguard.models.metrics import Scored, chance
 from ntlguard.ownership.evidence.base import Evidence
 from ntlguard.protections import checks
+from ntlguard.protections.advice import advice
 from ntlguard.protections.streams import RunInputs, TwoStreams
 from ntlguard.protections.trained import Judgement, Predictors, TrainedRun
 from ntlguard.results.training import AgainstAccuracy, Check, RunResult, TrainAccuracy, TrainResult
@@ -150,6 +151,7 @@ class Protection(TwoStreams):
             took=all(check.passed for check in found) if blocked else None,
             checks=found,
             warnings=warnings,
+            advice=advice(found, self.settings, self.inputs.key.patch if self.inputs.key else None) if blocked else [],
             against={name: self.report_on(domain, run.predictors) for name, domain in run.against.items()},
             seconds=run.seconds,
         )

@@ -15,6 +15,7 @@ from ntlguard.models.classifier import Classifier
 from ntlguard.models.evaluation import Predictor, behind_patch
 from ntlguard.models.metrics import Scored, accuracy, chance
 from ntlguard.protections import checks
+from ntlguard.protections.advice import advice
 from ntlguard.protections.base import Protection
 from ntlguard.protections.restyled import RestyledSampler
 from ntlguard.protections.streams import RunInputs, boost
@@ -23,8 +24,6 @@ from ntlguard.protections.wrong_keys import WRONG_KEYS, MinedKeys, best_wrong_ke
 from ntlguard.results.training import AgainstLock, AuthorizeResult, Check, HandledAccuracy, LockAccuracy
 from ntlguard.runtime import Runtime
 from ntlguard.training.phases import Batch
-
-__all__ = ["WRONG_KEYS", "Lock"]
 
 _ANY: Preset = {
     "distil": {"steps": 1400, "allowed_batch": 36, "blocked_batch": 28, "muon": 0.015},
@@ -170,6 +169,7 @@ class Lock(Protection):
             against={name: self._matrix_row(domain, predictors) for name, domain in run.against.items()},
             took=all(check.passed for check in found),
             checks=found,
+            advice=advice(found, self.settings, self.key.patch),
             seconds=run.seconds,
         )
         return Judgement(result)

@@ -30,7 +30,7 @@ _TIMED_STEPS = 5
 # H-NTL's steps also run a style encoder, and a teacher or a decoder.
 _OVERHEAD = {"small": 1.35, "backbone": 1.6}
 # Scoring, as the number of training images that take as long. A lock tries 100 wrong keys.
-_SCORING = {Kind.LOCK: 20_000}
+_SCORING = {Kind.LOCK: 6000}
 _USUAL_SCORING = 3000
 
 

@@ -1,11 +1,13 @@
 """From tables to the training runs that they need, each with its settings."""
 
+import copy
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from ntlguard.config.presets import Preset, merged
 from ntlguard.config.recipes import Recipe
 from ntlguard.config.settings import Settings
 from ntlguard.core.kinds import Kind
@@ -16,6 +18,15 @@ from ntlguard.reproduction.schema import USUAL_SEEDS, Cell, Run
 TRAINING_IMAGES = 8000
 HELD_OUT_IMAGES = 1000
 OFFICE_HOME_IMAGES = 3000
+
+# The papers train for a fixed time, mine no keys, and leave sharpness as a cue.
+_FIXED: Preset = {
+    "disentangle": {"most_epochs": None},
+    "distil": {"most_epochs": None, "muon": 0},
+    "augment": {"resolution": 0, "roll": 0},
+    "lock": {"wrong": 2, "mined": 0},
+    "stop": {"images": 0, "rounds": 0},
+}
 
 DIFFERENCES = {
     "any": (
@@ -69,6 +80,8 @@ class Job:
             chosen["distil"] = {"bias_rate": 1}  # It serves hardening alone.
         if self.setup.recipe.name == "paper" and source in ("VT", "OP"):
             chosen["backbone"] = "vgg19"
+        if self.setup.recipe.name == "fast" and run.task in ("target", "lock"):
+            chosen = merged(chosen, copy.deepcopy(_FIXED))
         for section, setting, value in run.changes:
             chosen.setdefault(section, {})[setting] = list(value) if isinstance(value, tuple) else value
         return chosen

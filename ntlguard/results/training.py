@@ -84,6 +84,8 @@ class TrainResult(Result):
     left_out: dict[str, str] = {}
     changed_answers: float | None = None
     """The share of answers that the `weights` and `scores` noise changed."""
+    advice: list[str] = []
+    """What to change, if it did not take."""
 
     @property
     def exit_code(self) -> int:
@@ -128,6 +130,8 @@ class AuthorizeResult(Result):
     warnings: list[str] = []
     report: Path | None = None
     balanced: BalancedAccuracy | None = None
+    advice: list[str] = []
+    """What to change, if it did not take."""
 
     @property
     def exit_code(self) -> int:
