@@ -195,7 +195,7 @@ def private_folders():
 
 @pytest.fixture
 def few_wrong_keys(monkeypatch):
-    monkeypatch.setattr("ntlguard.protections.lock.WRONG_KEYS", 3)
+    monkeypatch.setattr("ntlguard.protections.wrong_keys.HEATS", ((3, 40), (2, 500)))
 
 
 def restriction(source, target, folder, config):

@@ -21,7 +21,7 @@ def _remedies(failed: set[str], settings: Settings, patch: int | None) -> Iterat
         phase = "imprint" if settings.front.share else "distil"
         yield f"Train for longer: double {phase}.steps, or raise stop.rounds, in a --config file."
     if "learned" in failed:
-        yield "The model does not do its task. See what --method supervised gets, and try a larger --backbone or --size."
+        yield "The model does not do its task. Compare --method supervised, and try a larger --backbone or --size."
     elif "cost" in failed:
         weight = "front.content" if settings.front.share else "losses.label"
         yield f"To lose less accuracy, double {weight} in a --config file, or give more images."

@@ -16,6 +16,7 @@ from ntlguard.protections.base import Protection
 from ntlguard.protections.patched import Patched
 from ntlguard.protections.streams import RunInputs
 from ntlguard.results.training import Check
+from ntlguard.training.optimisers import count_steps
 
 
 class Mark(Patched):
@@ -70,7 +71,14 @@ class Mark(Patched):
     def handling_checks(self, model: Predictor) -> tuple[list[Check], list[str]]:
         if not self._attacks:
             return [], []
-        return [filters.outlasts(list(filters.escapes(model, self.key, self._probes, self.test, self._attacks)))], []
+        check = filters.outlasts(list(filters.escapes(model, self.key, self._probes, self.test, self._attacks)))
+        settings = self.settings
+        steps = count_steps(
+            settings.imprint if settings.front.share else settings.distil, self.images, settings.max_steps
+        )
+        if (settings.hardening.start or 0) <= 2 * steps // 3:
+            return [check], []
+        return [], [f"Hardening began too late to count: {check.detail}."] * (not check.passed)
 
     def shortfall(self, model: Predictor, baseline: Predictor) -> str | None:
         if short := super().shortfall(model, baseline):

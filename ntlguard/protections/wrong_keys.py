@@ -50,7 +50,7 @@ def queries_to_search(images: int) -> int:
 
 def best_wrong_keys(model: Predictor, key: Key, held_out: Split) -> tuple[list[Scored], float]:
     """The best few of WRONG_KEYS random ones, best first, and the median accuracy of them all in the first heat."""
-    tiles, heats = list(random_tiles(WRONG_KEYS, torch.device("cpu"))), []
+    tiles, heats = list(random_tiles(HEATS[0][0], torch.device("cpu"))), []
     classes = len(set(held_out.labels.tolist()))
     with progress("wrong keys", sum(keys for keys, _ in HEATS)) as advance:
         for keys, count in HEATS:

@@ -1,0 +1,122 @@
+"""Schedules that follow the data, and the search for wrong keys."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from fixed_keys import key_of
+from torch import nn
+
+import ntlguard
+from ntlguard.augment.handling import handle
+from ntlguard.config.settings import Augment, Schedule, Settings
+from ntlguard.data.dataset import Split
+from ntlguard.keys.patterns import random_tiles, render
+from ntlguard.protections.lock import Lock
+from ntlguard.protections.samplers import BatchSampler
+from ntlguard.protections.target import Target
+from ntlguard.protections.wrong_keys import WRONG_KEYS, MinedKeys, best_wrong_keys, queries_to_search
+from ntlguard.training.loop import Loop
+from ntlguard.training.optimisers import count_steps
+
+CPU = torch.device("cpu")
+KEY = key_of(bytes(32), purpose="authorization", size=16)
+SHORT = "disentangle: {steps: 2}\ndistil: {steps: 6}\nhardening: {start: 4}\nstop: {images: 40, rounds: 2}\n"
+
+
+def phases(run):
+    return [(it["name"], it["steps"]) for it in json.loads((run.private / "run.json").read_text())["phases"]][1:]
+
+
+@pytest.mark.parametrize(("verdicts", "rounds"), [([None], 0), (["it lags", None], 1), (["it lags"] * 2, 2)])
+def test_training_goes_on_until_validation_is_met_or_to_the_cap(source, target, monkeypatch, verdicts, rounds, digits):
+    answers, seen = iter(verdicts), []
+    monkeypatch.setattr(Target, "shortfall", lambda self, *_: seen.append(self.inputs.source.test) or next(answers))
+    Path("short.yaml").write_text(SHORT)
+    run = ntlguard.train(source, target=target, size=16, config="short.yaml")
+    assert phases(run) == [("distil", 6), ("distil 2", 3), ("distil 3", 3)][: 1 + rounds]
+    training = {it.tobytes() for it in digits["x_train"]}
+    assert len(seen[0]) == 40 and all(it.tobytes() in training for it in np.asarray(seen[0].images))
+
+
+@pytest.mark.parametrize("stop_in", ["distil 2", "distil 3"])
+def test_a_further_round_resumes_with_its_mined_keys(source, monkeypatch, few_wrong_keys, stop_in):
+    monkeypatch.setattr("ntlguard.training.loop.STEPS_PER_VALIDATION", 2)
+    monkeypatch.setattr(Lock, "shortfall", lambda *_: "it lags")
+    Path("short.yaml").write_text(SHORT + "checkpoint_seconds: 0")
+    flags = {"key": ntlguard.keygen("key.json", purpose="authorization", size=16).key, "config": "short.yaml"}
+    whole, step = ntlguard.authorize(source, out="whole.safetensors", **flags), Loop._step
+
+    def stopping(loop, phase, number, steps):
+        if (phase.name, number) == (stop_in, 1):
+            raise KeyboardInterrupt
+        step(loop, phase, number, steps)
+
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(Loop, "_step", stopping)
+        ntlguard.authorize(source, **flags)
+    resumed = ntlguard.authorize(source, resume=True, **flags)
+    assert resumed.model.read_bytes() == whole.model.read_bytes() and phases(resumed) == phases(whole)
+
+
+@pytest.mark.parametrize(("images", "steps"), [(100, 200), (4000, 400), (60_000, 1000)])
+def test_little_data_gets_fewer_steps(images, steps):
+    schedule = Schedule(steps=1000, most_epochs=5, allowed_batch=50, blocked_batch=1, lr=1)
+    assert count_steps(schedule, images, None) == steps
+
+
+class Leaky(nn.Module):
+    """It reads the class off the brightness, the more surely the nearer the stamp is to its own."""
+
+    def __init__(self):
+        super().__init__()
+        self.stamp = render(random_tiles(1, CPU)[0], 16, 20)
+
+    def nearness(self, pixels):
+        return (pixels * self.stamp).mean((1, 2, 3)) / 100
+
+    def forward(self, pixels):
+        lead = (pixels.mean((1, 2, 3)) - 120) / 40 * self.nearness(pixels).clamp(min=0)
+        return torch.stack([-lead, lead - 0.2], 1)
+
+
+def two_greys(count):
+    labels = np.arange(count) % 2
+    return Split(np.broadcast_to((80 + 80 * labels).astype(np.uint8)[:, None, None, None], (count, 16, 16, 1)), labels)
+
+
+def test_mining_keeps_the_keys_that_come_closest():
+    torch.manual_seed(0)
+    model, mined = Leaky(), MinedKeys(KEY, BatchSampler(two_greys(8), Settings(size=16), CPU), CPU)
+    before = model.nearness(render(mined.take(64), 16, 20)).mean()
+    for _ in range(3):
+        mined.mine(model)
+    assert before < 0.1 and model.nearness(render(mined.take(64), 16, 20)).min() > 0.15
+
+
+def test_the_search_finds_a_wrong_key_that_opens_for_a_fifth_of_the_queries():
+    torch.manual_seed(0)
+    model, asked = Leaky(), []
+    best, median = best_wrong_keys(lambda it: asked.append(len(it)) or model(it).argmax(1), KEY, two_greys(600))
+    assert (best[0].accuracy, len(best[0].labels), median) == (1, 500, 0.5)
+    assert sum(asked) == queries_to_search(600) < WRONG_KEYS * 500 / 5
+
+
+def test_both_streams_get_softer_and_sharper_images():
+    torch.manual_seed(0)
+    images = (100 + 30 * torch.rand(90, 3, 32, 32)).round()
+    detail = handle(images, Augment(resolution=1)).diff().abs().mean((1, 2, 3)) / images.diff().abs().mean()
+    for stream in detail.split(45):
+        assert (stream < 0.5).sum() > 8 and (stream > 1.3).sum() > 8
+
+
+def test_a_restriction_that_goes_by_sharpness_is_warned_of(restricted, source, target, monkeypatch):
+    def looks_like_the_source(images):
+        return images[:, :1].expand_as(images)
+
+    monkeypatch.setattr("ntlguard.protections.target._CHANGES", {"halving": looks_like_the_source})
+    Path("still.yaml").write_text("disentangle: {lr: 1.0e-9}\ndistil: {lr: 1.0e-9}")
+    run = ntlguard.train(source, target=target, init=restricted.model, steps=1, config="still.yaml")
+    assert any("sharpness" in it and "halving" in it for it in run.warnings)
