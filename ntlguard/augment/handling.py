@@ -1,6 +1,6 @@
 """Training-time augmentation: variety before a patch is added, and everyday handling after it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
@@ -23,6 +23,7 @@ LEAST_NOISE = 2
 LOWEST_RESOLUTION = 0.4
 SOFTENING_RADII = (0.15, 1.1)
 SHARPENING_GAINS = (0.5, 4)
+Shares = Sequence[tuple[float, Callable[[Tensor], Tensor]]]
 _HARMLESS = Hardening()
 
 
@@ -32,8 +33,11 @@ def vary(images: Tensor, settings: Augment) -> Tensor:
     return random_mirror(images) if settings.mirror else images
 
 
-def handle(images: Tensor, settings: Augment, hostile: Hardening | None = None) -> Tensor:
-    """What happens to a picture on its way to a model, by chance or by a thief's will. A mark has to outlast it."""
+def handle(images: Tensor, settings: Augment, hostile: Hardening | None = None, filters: Shares = ()) -> Tensor:
+    """What happens to a picture on its way to a model, by chance or by a thief's will. A mark has to outlast it.
+
+    An image gets at most one of the `filters` and the noise. Under several, nothing of a patch would be left to learn.
+    """
     hostile = hostile or _HARMLESS
     for share, operation in (
         (settings.grey, greyed),
@@ -46,11 +50,10 @@ def handle(images: Tensor, settings: Augment, hostile: Hardening | None = None) 
         (settings.resize, _random_rescale),
         (settings.resolution, _random_resolution),
         (hostile.blur, _random_blur),
-        (hostile.noise, partial(_random_noise, hostile.most_noise)),
-        (settings.jpeg, partial(_random_jpeg, hostile.least_quality)),
     ):
         images = on_share(images, share, operation)
-    return images
+    images = on_shares(images, [(hostile.noise, partial(_random_noise, hostile.most_noise)), *filters])
+    return on_share(images, settings.jpeg, partial(_random_jpeg, hostile.least_quality))
 
 
 def _mixed(images: Tensor) -> Tensor:
@@ -59,11 +62,19 @@ def _mixed(images: Tensor) -> Tensor:
 
 def on_share(images: Tensor, share: float, operation: Callable[[Tensor], Tensor]) -> Tensor:
     """Apply an operation to a random share of a batch. The count is fixed, so a GPU never waits for the host."""
-    count = round(share * len(images))
-    if not count:
+    return on_shares(images, [(share, operation)])
+
+
+def on_shares(images: Tensor, shares: Shares) -> Tensor:
+    """Likewise, each to images of its own."""
+    if not (wanted := [(count, operation) for share, operation in shares if (count := round(share * len(images)))]):
         return images
-    chosen = torch.randperm(len(images), device=images.device)[:count]
-    return images.index_copy(0, chosen, operation(images[chosen]))
+    left = torch.randperm(len(images), device=images.device)
+    for count, operation in wanted:
+        chosen, left = left[:count], left[count:]
+        if len(chosen):
+            images = images.index_copy(0, chosen, operation(images[chosen]))
+    return images
 
 
 def noise_like(values: Tensor) -> Tensor:

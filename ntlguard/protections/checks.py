@@ -89,7 +89,11 @@ def too_dear(allowed: Scored, baseline: Scored) -> str | None:
 
 
 def too_readable(subject: str, blocked: Scored, over_chance: float = AIMED_OVER_CHANCE) -> str | None:
-    return f"{subject} get {blocked.balanced:.0%}" if blocked.balanced > blocked.balanced_chance + over_chance else None
+    return (
+        f"the accuracy is {blocked.balanced:.0%} for {subject}"
+        if blocked.balanced > blocked.balanced_chance + over_chance
+        else None
+    )
 
 
 def informedness(scored: Scored) -> Tensor:

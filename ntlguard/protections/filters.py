@@ -26,6 +26,8 @@ LARGE = 96
 FEW_PROBES = 4
 # A trial that gives this much is so far from the verdict's limits that more queries would not change it.
 _CLEAR_P, _CLEAR_EFFECT = 1e-12, 0.4
+# One that gives more than this is as far on the other side.
+_HOPEFUL_P = 1e-6
 _COSTED_IMAGES = 500
 
 
@@ -63,7 +65,7 @@ def shows(model: Predictor, key: Key, probes: Tensor, *, clearly: bool = False) 
     for few in (probes[:FEW_PROBES], probes)[not is_large :]:
         if is_clear(found := score_answers(query_suspect(model, key, few, trial=True, shuffled=False))):
             return True
-    if not is_large:
+    if not is_large and found.p_value <= _HOPEFUL_P:
         found = score_answers(query_suspect(model, key, probes, shuffled=False))
     return is_clear(found) if clearly else found.proves
 

@@ -4,24 +4,30 @@ from ntlguard.config.presets import SMALL, DataKind, Preset, Presets, for_any_da
 
 _WHOLE: Preset = {
     "plain_teacher": True,
-    "distil": {"steps": 1200, "lr": 0.006, "muon": 0.02},
-    "losses": {"blocked": 0.1, "label": 2, "repel": 1, "commit": 1.5, "identify": 3},
-    "augment": {"decoys": 0.6, "jpeg": 0.3, "resize": 0.2, "nudge": 0.3, "grey": 0.2, "bgr": 0.25},
+    "disentangle": {"muon": 0.02},
+    "distil": {"steps": 1450, "lr": 0.006, "muon": 0.02},
+    "losses": {"blocked": 0.1, "label": 3, "repel": 1, "commit": 1.2, "identify": 3},
+    "augment": {"decoys": 0.55, "jpeg": 0.22, "resize": 0.15, "nudge": 0.2, "grey": 0.14, "bgr": 0.2},
     "hardening": {
-        "start": 300, "crop": 0.15, "shift": 0.2, "noise": 0.25, "least_quality": 40, "jam": 0.25, "notch": 0.12,
-        "images": 12, "weight": 0.5, "pruning": 0.5, "most_pruned": 0.6, "drift": 1,
+        "start": 300, "crop": 0.12, "shift": 0.2, "noise": 0.35, "least_quality": 40, "jam": 0.2, "notch": 0.08,
+        "images": 6, "weight": 0.5, "pruning": 0.5, "most_pruned": 0.6, "drift": 1,
     },
     "stop": {"images": 250, "rounds": 3},
 }  # fmt: skip
 # A pretrained network's first layers nearly see the waves already, and the rest can stay as it is.
 _FRONT: Preset = {
     "front": {"share": 0.48},
-    "disentangle": {"steps": 1000, "most_epochs": 10, "allowed_batch": 62, "blocked_batch": 2},
+    "disentangle": {"steps": 1000, "most_epochs": 10, "allowed_batch": 62, "blocked_batch": 2, "muon": 0},
     "distil": {"lr": 0.002, "muon": 0, "frozen_share": 0},
-    "augment": {"decoys": 0.5, "resize": 0.15, "nudge": 0, "crop": 0.25, "grey": 0.12},
+    "augment": {"decoys": 0.5, "jpeg": 0.3, "nudge": 0, "crop": 0.25, "grey": 0.12},
     "hardening": {"shift": 0.1, "noise": 0.12, "most_noise": 32, "jam": 0.15, "notch": 0.06, "images": 0},
 }
-_OWN_WHOLE: Preset = {"distil": {"lr": 0.0015, "muon": 0.01}, "augment": {"crop": 0.2}, "hardening": {"images": 0}}
+_OWN_WHOLE: Preset = {
+    "disentangle": {"muon": 0},
+    "distil": {"lr": 0.0015, "muon": 0.01},
+    "augment": {"crop": 0.2},
+    "hardening": {"images": 0},
+}
 _OWN_FRONT: Preset = {"keep_teacher": True, "distil": {"lr": 0.0008}}
 # A small network has little room to spare, so it is not hardened. Its steps are cheap.
 _OWN_SMALL: Preset = {
@@ -35,7 +41,7 @@ _OWN_SMALL: Preset = {
 
 WAVES = Presets(
     fast={
-        DataKind.GLYPHS: merged(_WHOLE, {"disentangle": {"steps": 400}}),
+        DataKind.GLYPHS: merged(_WHOLE, {"disentangle": {"steps": 250}}),
         DataKind.NATURAL: _WHOLE,
         DataKind.PRETRAINED: merged(_WHOLE, _FRONT),
     },

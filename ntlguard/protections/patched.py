@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ntlguard.augment.geometry import random_window
-from ntlguard.augment.handling import on_share
+from ntlguard.augment.handling import Shares, on_share
 from ntlguard.config.settings import Schedule
 from ntlguard.core.errors import InputError
 from ntlguard.keys.patterns import add_patch, decoys, marks, notched
@@ -55,15 +55,14 @@ class Patched(Protection):
         blocked = add_patch(blocked, strength * random_window(self.marks, schedule.window)[turn])
         return Batch(allowed, allowed_labels, blocked, blocked_labels, plain=plain, marks=turn)
 
-    def filtered(self, images: Tensor) -> Tensor:
+    def rehearsed_filters(self) -> Shares:
         key, hardening = self.key, self.settings.hardening
 
         def jam(chosen: Tensor) -> Tensor:
             strengths = chosen.new_empty(len(chosen), 1, 1, 1).uniform_(*JAM_STRENGTHS)
             return add_patch(chosen, strengths * decoys(key.pattern_version, key.size, key.patch, chosen))
 
-        images = on_share(images, hardening.jam, jam)
-        return on_share(images, hardening.notch, lambda it: notched(key.size, int(torch.randint(*PEAKS, ())), it))
+        return (hardening.jam, jam), (hardening.notch, lambda it: notched(key.size, int(torch.randint(*PEAKS, ())), it))
 
     def rehearsal(self, schedule: Schedule, elapsed: float) -> Rehearsal:
         """Equal parts of clean images, which are all that a thief holds, and of each stream."""

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ntlguard.augment.handling import handle
+from ntlguard.augment.handling import Shares, handle
 from ntlguard.config.settings import Schedule, Settings
 from ntlguard.data.dataset import Dataset
 from ntlguard.data.pixels import Labelled
@@ -84,8 +84,8 @@ class TwoStreams:
             schedule = _in_a_window(schedule, step, settings.size)
         # Both streams are handled alike, or the handling itself would tell them apart.
         batch = self.compose(schedule, elapsed)
-        images = self.filtered(batch.joined()) if hardened else batch.joined()
-        allowed, blocked = batch.split(handle(images, settings.augment, hardening if hardened else None))
+        hostile, filters = (hardening, self.rehearsed_filters()) if hardened else (None, ())
+        allowed, blocked = batch.split(handle(batch.joined(), settings.augment, hostile, filters))
         rehearse = partial(self.rehearsal, schedule, elapsed) if hardened and hardening.images else None
         plain = batch.allowed if batch.plain is None else batch.plain
         return replace(batch, plain=plain, allowed=allowed, blocked=blocked, rehearse=rehearse)
@@ -95,9 +95,9 @@ class TwoStreams:
         images, labels = self.source.take(schedule.allowed_batch)
         return Batch(images, labels, images[:0], labels[:0])
 
-    def filtered(self, images: Tensor) -> Tensor:
-        """Both streams, after what a thief would do who knows this protection."""
-        return images
+    def rehearsed_filters(self) -> Shares:
+        """What a thief who knows this protection would do to an image."""
+        return ()
 
     def review(self, model: Classifier) -> None:
         """Now and then in the last phase, so that the streams can follow what the model still gets wrong."""
