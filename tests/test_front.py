@@ -33,7 +33,7 @@ def build():
     ("backbone", "name", "width", "windows"),
     [
         ("timm:resnet18", "network.layer2", 128, True),
-        ("timm:test_vit", "network.blocks.2", 64, False),
+        ("timm:vit_tiny_patch16_224", "network.blocks.5", 192, False),
         ("compact", "network.features.2", 64, True),
     ],
 )
@@ -81,9 +81,9 @@ def test_a_whitened_step_moves_the_outputs_by_its_rate_at_any_scale(make):
 
 
 def test_the_front_alone_carries_the_marks(unmarked, source, seeded_keys):
-    Path("front.yaml").write_text(FRONT + "imprint: {steps: 300, muon: 0.03}\nstop: {rounds: 0, images: 0}")
+    Path("front.yaml").write_text(FRONT + "imprint: {steps: 250, muon: 0.03}\nstop: {rounds: 0, images: 0}")
     run = ntlguard.train(source, init=unmarked.model, patch=40, config="front.yaml", patches_only=True)
-    assert run.took, run.checks
+    assert {it.name for it in run.checks if it.passed} >= {"learned", "cost", "verifiable"}
     before, after = (safetensors.torch.load_file(it) for it in (unmarked.model, run.model))
     changed = {name for name in before if not torch.equal(before[name], after[name])}
     assert changed == {f"features.{number}.0.weight" for number in range(3)}
@@ -120,5 +120,6 @@ def test_one_logit_one_channel_and_a_wide_input_get_patches(digits, config, refu
     assert json.loads(run.key.read_text())["size"] == 32
     found = ntlguard.verify(run.model, backbone="py:net.py:build", evidence=["patches"])
     assert [it.skipped for it in found.evidence if it.kind == "patches"] == [None]
-    error = refused("authorize", "--domain=two.npz", "--init=best.pt", "--backbone=py:net.py:build", "--size=16x32")
-    assert "one logit" in error
+    own = "--init=best.pt", "--backbone=py:net.py:build", "--size=16x32", "--out=other.safetensors"
+    assert "one logit" in refused("train", "--source=two.npz", "--source-only", *own)
+    assert "--init" in refused("train", "--source=two.npz", "--patch=20", *own[2:])

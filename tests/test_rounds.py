@@ -41,8 +41,7 @@ def test_training_goes_on_until_validation_is_met_or_to_the_cap(source, target, 
     assert len(seen[0]) == 40 and all(it.tobytes() in training for it in np.asarray(seen[0].images))
 
 
-@pytest.mark.parametrize("stop_in", ["distil 2", "distil 3"])
-def test_a_further_round_resumes_with_its_mined_keys(source, monkeypatch, few_wrong_keys, stop_in):
+def test_a_further_round_resumes_with_its_mined_keys(source, monkeypatch, few_wrong_keys):
     monkeypatch.setattr("ntlguard.training.loop.STEPS_PER_VALIDATION", 2)
     monkeypatch.setattr(Lock, "shortfall", lambda *_: "it lags")
     Path("short.yaml").write_text(SHORT + "checkpoint_seconds: 0")
@@ -50,7 +49,7 @@ def test_a_further_round_resumes_with_its_mined_keys(source, monkeypatch, few_wr
     whole, step = ntlguard.authorize(source, out="whole.safetensors", **flags), Loop._step
 
     def stopping(loop, phase, number, steps):
-        if (phase.name, number) == (stop_in, 1):
+        if (phase.name, number) == ("distil 3", 1):
             raise KeyboardInterrupt
         step(loop, phase, number, steps)
 

@@ -1,12 +1,14 @@
 """Train a marked or a restricted model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import cast
 
+from ntlguard.core.errors import InputError
 from ntlguard.core.files import PathLike, one_or_more, optional_path
 from ntlguard.core.memory import reporting_memory
 from ntlguard.models.code import Backbone
-from ntlguard.models.description import Channels, Classes, describe
+from ntlguard.models.description import Channels, Classes, Size, describe
 from ntlguard.models.io.locate import ModelLike
 from ntlguard.pipeline.dry_run import plans_too
 from ntlguard.pipeline.request import Options, Request
@@ -32,7 +34,7 @@ def train(
     method: str | None = None,
     backbone: Backbone | None = None,
     pretrained: bool | None = None,
-    size: int | None = None,
+    size: Size | None = None,
     steps: int | None = None,
     recipe: str = "fast",
     config: PathLike | None = None,
@@ -67,7 +69,7 @@ def train(
         backbone: `compact`, `vgg11`, `vgg13`, `vgg19`, `timm:NAME`, `torchvision:NAME`, `py:FILE.py:FUNCTION`, or a
             function that returns a network. None: by the data.
         pretrained: Whether to start from the backbone's published weights. None: yes.
-        size: The side of the model's input, in pixels. None: by the data.
+        size: The side of the model's input, in pixels. None: by the data. With `init`, also its height and width.
         steps: A cap on each phase's steps.
         recipe: `fast` or `paper`.
         config: A YAML file of settings. It beats the recipe, and the other arguments beat it.
@@ -112,11 +114,16 @@ def train(
     described = describe(
         backbone=backbone, weights=weights, mean=mean, std=std, crop=crop, interpolation=interpolation, classes=classes
     )
+    side = describe(size=size).size
+    if isinstance(side, tuple):
+        if init is None:
+            raise InputError("--size: only an --init model can have an input that is not square.", "Give one side.")
+        described, side = replace(described, size=side), None
     options = Options(
         method=method,
         backbone=described.backbone,
         pretrained=pretrained,
-        size=size,
+        size=side,
         steps=steps,
         recipe=recipe,
         config=config,

@@ -33,7 +33,10 @@ def train(
     method: training.Method = None,
     backbone: training.Backbone = None,
     pretrained: training.Pretrained = None,
-    size: training.Size = None,
+    size: Annotated[
+        str | None,
+        Option("--size", metavar="N", help="Input side in pixels, or HxW with --init. Default: by the data."),
+    ] = None,
     steps: training.Steps = None,
     recipe: training.Recipe = "fast",
     config: training.Config = None,
