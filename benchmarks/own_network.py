@@ -187,8 +187,10 @@ def killed(row: Row, title: str, answer: Any) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--no-services", action="store_true")
+    options = parser.parse_args()
     with ntlguard.quiet():
-        for name in parser.parse_args().rows:
+        for name in options.rows:
             training(ROWS[name])
-            if ROWS[name].classes == 10:
+            if ROWS[name].classes == 10 and not options.no_services:
                 services(ROWS[name])

@@ -83,8 +83,8 @@ def no_higher(name: str, subject: str, before: Scored, after: Scored) -> Check:
 
 
 def too_dear(allowed: Scored, baseline: Scored) -> str | None:
-    """Beyond one standard error of the difference."""
-    cost, doubt = baseline.accuracy - allowed.accuracy, float((allowed.right != baseline.right).sum()) ** 0.5
+    """Beyond half a standard error of the difference."""
+    cost, doubt = baseline.accuracy - allowed.accuracy, float((allowed.right != baseline.right).sum()) ** 0.5 / 2
     return f"it costs {100 * cost:.1f} points" if cost > AIMED_COST + doubt / len(allowed.labels) else None
 
 

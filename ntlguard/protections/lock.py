@@ -25,12 +25,16 @@ from ntlguard.results.training import AgainstLock, AuthorizeResult, Check, Handl
 from ntlguard.runtime import Runtime
 from ntlguard.training.phases import Batch
 
+# In varied data many a restyled image looks like the source, and blocking it blocks licensees.
+# So a lock that needs further rounds keeps only this much of `lock.restyled_stamped`.
+LATER_STYLES = 0.15
+
 _ANY: Preset = {
     "distil": {"steps": 1400, "allowed_batch": 36, "blocked_batch": 28, "muon": 0.015},
-    "losses": {"commit": 1},
+    "losses": {"commit": 1, "label": 2},
     "augment": {"jpeg": 0.25, "resize": 0.1, "nudge": 0.2, "roll": 0.15},
     "lock": {"wrong": 1, "mined": 2},
-    "stop": {"images": 250, "rounds": 4},
+    "stop": {"images": 400, "rounds": 4},
     "hardening": {"start": 500, "images": 16, "conceal": 0.3},
 }
 # Rehearsals cost such a lock its accuracy, and leak its class. Its features fall silent only if the biases move far.
@@ -75,7 +79,7 @@ class Lock(Protection):
         )
 
     def compose(self, schedule: Schedule, elapsed: float) -> Batch:
-        unstamped, mined, wrong, near, restyled, restyled_stamped = self._counts(schedule.blocked_batch)
+        unstamped, mined, wrong, near, restyled, restyled_stamped = self._counts(schedule)
         plain, plain_labels = self.source.take(unstamped + mined + wrong + near)
         styled, styled_labels = self.restyled.take(restyled + restyled_stamped)
         tiles = [
@@ -100,9 +104,12 @@ class Lock(Protection):
         if self.mined:
             self.mined.mine(model)
 
-    def _counts(self, total: int) -> list[int]:
+    def _counts(self, schedule: Schedule) -> list[int]:
         """Split a batch by the weights. Rounding is random, so that a small share still gets its turn."""
-        edges = (self._weights.cumsum(0) / self._weights.sum() * total + torch.rand(())).long().clamp(max=total)
+        weights, total = self._weights.clone(), schedule.blocked_batch
+        if schedule.is_further_round:
+            weights[-1] *= LATER_STYLES
+        edges = (weights.cumsum(0) / weights.sum() * total + torch.rand(())).long().clamp(max=total)
         edges[-1] = total
         return edges.diff(prepend=edges.new_zeros(1)).tolist()
 
