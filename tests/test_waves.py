@@ -54,7 +54,7 @@ def test_the_manual_is_enough_to_make_a_patch():
             wave += weight * np.cos(2 * np.pi * (cycles + phase))
         colour = np.cos(2 * np.pi * (hue + np.arange(3) / 3))
         colour -= colour @ (0.299, 0.587, 0.114)
-        patch += (1 + 1.5 * colour / np.sqrt(np.mean(colour**2)))[:, None, None] * wave
+        patch += (1 + 1.25 * colour / np.sqrt(np.mean(colour**2)))[:, None, None] * wave
     assert np.array_equal(np.rint(patch * share * 10 / np.sqrt(np.mean(patch**2))), marks(key)[0].numpy())
 
 

@@ -345,10 +345,10 @@ class HntlSettings(TwoPhaseSettings):
     """With `--init`, leave the content encoder as it is, so that the student learns that model's own logits."""
     plain_teacher: bool = False
     """Show the teacher each allowed image as it was before any decoy or handling. `keep_teacher` implies it."""
-    aim: Schedule = Schedule(steps=40, allowed_batch=8, blocked_batch=1, lr=0.2)
+    aim: Schedule = Schedule(steps=50, allowed_batch=6, blocked_batch=1, lr=0.2)
     """With `front`: finding the offset to the features that overrules any image."""
     imprint: Schedule = Schedule(
-        steps=900, allowed_batch=20, blocked_batch=12, lr=0.005, patch_boost=3, muon=0.008, window=64
+        steps=1400, allowed_batch=20, blocked_batch=12, lr=0.005, patch_boost=3, muon=0.008, window=64
     )
     """With `front`: teaching the first layers to add that offset under the marks."""
     front: Front = Front()

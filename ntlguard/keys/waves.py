@@ -13,8 +13,6 @@ from torch.nn import functional as F
 from ntlguard.data.geometry import grey
 
 WAVES = 3
-TINT = 1.5
-"""A wave's colour, against its brightness."""
 # Each wave keeps to this share of its third of the half circle, so that no two run alike.
 _TURN = 0.8
 _OWN_DRAWS = 3
@@ -27,15 +25,22 @@ class Scale(NamedTuple):
     """Of the nodes, each of which gives a wave a phase of its own. Between them it swells and fades."""
     share: float
     """Of the key's strength. More pixels show a network more, so they need less."""
+    tint: float
+    """A wave's colour, against its brightness. JPEG erases faint colour first."""
 
 
-_SCALES = {0: Scale(3.5, 16, 1), 48: Scale(4.5, 24, 0.875), 96: Scale(5.5, 32, 0.625), 192: Scale(7, 48, 0.5)}
+_SCALES = {
+    0: Scale(3.5, 16, 1, 1.5),
+    48: Scale(4.5, 24, 0.875, 1.25),
+    96: Scale(5.5, 32, 0.625, 1),
+    192: Scale(7, 48, 0.5, 0.75),
+}
 _LARGE = 192
 
 
 def scale_at(size: int) -> Scale:
     scale, times = _SCALES[max(side for side in _SCALES if side <= size)], max(1, size // _LARGE)
-    return Scale(scale.shortest * times, scale.spacing * times, scale.share)
+    return scale._replace(shortest=scale.shortest * times, spacing=scale.spacing * times)
 
 
 def draws_per_wave(size: int, side: int | None = None) -> int:
@@ -67,7 +72,7 @@ def render_waves(draws: Tensor, size: int, value: float, side: int | None = None
     waves = carrier(pace * angle.sin()) @ mixing @ carrier(pace * angle.cos()).mT
     colour = (2 * math.pi * (hue[..., None] + torch.arange(3, device=draws.device) / 3)).cos()
     colour = colour - grey(colour[..., None, None])[..., 0, 0]
-    colour = 1 + TINT * math.sqrt(3) * F.normalize(colour, dim=-1)
+    colour = 1 + scale.tint * math.sqrt(3) * F.normalize(colour, dim=-1)
     patches = (colour.mT @ waves.flatten(2)).unflatten(2, (side, side))
     return patches * (scale.share * value / 2 * patches.square().mean((1, 2, 3), keepdim=True).rsqrt())
 

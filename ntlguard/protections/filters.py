@@ -14,7 +14,7 @@ from ntlguard.keys.patterns import jammed, notched
 from ntlguard.models.evaluation import Predictor, chunk_size
 from ntlguard.models.metrics import Scored
 from ntlguard.ownership.evidence.patches import PatchEvidence, score_answers
-from ntlguard.ownership.queries import query_suspect
+from ntlguard.ownership.queries import PROBES, Answers, query_suspect
 from ntlguard.protections.checks import MAX_COST
 from ntlguard.results.training import Check
 from ntlguard.runtime import seeded
@@ -23,7 +23,6 @@ Filter = Callable[[Tensor], Tensor]
 
 # Past this side a query is dear, so a first look takes few probes, and a trial stands in for the whole test.
 LARGE = 96
-FEW_PROBES = 4
 # A trial that gives this much is so far from the verdict's limits that more queries would not change it.
 _CLEAR_P, _CLEAR_EFFECT = 1e-12, 0.4
 # One that gives more than this is as far on the other side.
@@ -55,17 +54,23 @@ def behind(model: Predictor, change: Filter) -> Predictor:
     return lambda images: torch.cat([model(change(it.float())) for it in images.split(chunk_size(images.shape[-1]))])
 
 
+def looks(key: Key) -> tuple[int, ...]:
+    """After how many probes a check looks whether it has its answer."""
+    return (4, 8, PROBES) if key.size >= LARGE else (PROBES,)
+
+
 def is_clear(evidence: PatchEvidence) -> bool:
     return evidence.p_value <= _CLEAR_P and evidence.effect >= _CLEAR_EFFECT
 
 
 def shows(model: Predictor, key: Key, probes: Tensor, *, clearly: bool = False) -> bool:
     """Whether the patch test would say `owned`, from as few queries as settle it. `clearly` asks for a margin."""
-    is_large = key.size >= LARGE
-    for few in (probes[:FEW_PROBES], probes)[not is_large :]:
-        if is_clear(found := score_answers(query_suspect(model, key, few, trial=True, shuffled=False))):
+    answers = []
+    for few in probes.tensor_split(looks(key)[:-1]):
+        answers.append(query_suspect(model, key, few, trial=True, shuffled=False))
+        if is_clear(found := score_answers(Answers.join(answers))):
             return True
-    if not is_large and found.p_value <= _HOPEFUL_P:
+    if key.size < LARGE and found.p_value <= _HOPEFUL_P:
         found = score_answers(query_suspect(model, key, probes, shuffled=False))
     return is_clear(found) if clearly else found.proves
 

@@ -39,10 +39,6 @@ class Mark(Patched):
         return prepare(self.inputs.source.test.round_robin(PROBES), self.key.size).images
 
     @property
-    def _first_look(self) -> int:
-        return filters.FEW_PROBES if self.key.size >= filters.LARGE else PROBES
-
-    @property
     def _attacks(self) -> dict[str, dict[str, filters.Filter]]:
         """Those that it was hardened against."""
         hardening = self.settings.hardening
@@ -54,17 +50,17 @@ class Mark(Patched):
 
     def checked_images(self) -> int:
         trials = len(self._attacks) * (1 + bool(self.settings.stop.images))
-        return super().checked_images() + self._first_look * (PER_PROBE + trials * TRIAL_QUERIES // PROBES)
+        return super().checked_images() + filters.looks(self.key)[0] * (PER_PROBE + trials * TRIAL_QUERIES // PROBES)
 
     def still_holds(self, before: Predictor, after: Predictor) -> list[Check]:
         return [self.ownership(after)[1]]
 
     def ownership(self, model: Predictor) -> tuple[Evidence, Check]:
-        first, rest = self._probes.tensor_split([self._first_look])
-        answers = query_suspect(model, self.key, first)
-        if len(rest) and not filters.is_clear(score_answers(answers)):
-            answers = Answers.join([answers, query_suspect(model, self.key, rest)])
-        evidence = score_answers(answers).among(1 + bool(len(rest)))
+        looks, answers = filters.looks(self.key), []
+        for probes in self._probes.tensor_split(looks[:-1]):
+            answers.append(query_suspect(model, self.key, probes))
+            if filters.is_clear(evidence := score_answers(Answers.join(answers)).among(len(looks))):
+                break
         detail = f"the ownership test gives p = {evidence.p_value:.1e}, effect {evidence.effect:.2f}; it must say owned"
         return evidence, Check(name="verifiable", passed=evidence.proves, detail=detail)
 

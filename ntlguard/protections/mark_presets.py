@@ -19,8 +19,17 @@ _FRONT: Preset = {
     "front": {"share": 0.48},
     "disentangle": {"steps": 1000, "most_epochs": 10, "allowed_batch": 62, "blocked_batch": 2, "muon": 0},
     "distil": {"lr": 0.002, "muon": 0, "frozen_share": 0},
-    "augment": {"decoys": 0.5, "jpeg": 0.3, "nudge": 0, "crop": 0.25, "grey": 0.12},
-    "hardening": {"shift": 0.1, "noise": 0.12, "most_noise": 32, "jam": 0.15, "notch": 0.06, "images": 0},
+    "augment": {"decoys": 0.5, "jpeg": 0.4, "resize": 0.12, "nudge": 0, "crop": 0.2, "grey": 0.12},
+    "hardening": {
+        "start": 150,
+        "shift": 0.04,
+        "noise": 0.1,
+        "most_noise": 24,
+        "least_quality": 35,
+        "jam": 0.12,
+        "notch": 0.04,
+        "images": 0,
+    },
 }
 _OWN_WHOLE: Preset = {
     "disentangle": {"muon": 0},

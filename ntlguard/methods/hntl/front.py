@@ -22,7 +22,9 @@ from ntlguard.training.phases import Batch, Phase, Update
 
 # The offset must do its work at this share of its size, since a front that is unsure adds only part of it.
 REACH = 0.55
-_SIZE_PENALTY = 3
+# And at this share it must change nothing, since a decoy that is like a mark adds a little.
+HARMLESS = 0.15
+_SIZE_PENALTY, _HARM_PENALTY = 3, 10
 # The style path waits until the marks can be told apart, or it would answer to any pattern.
 _STYLE_FROM, _STYLE_RAMP = 0.3, 0.1
 
@@ -93,9 +95,12 @@ class Aim(nn.Module):
             for layer, moments in zip(imprint.layers(self.model), imprint.moments, strict=True):
                 stack.enter_context(layer.register_forward_hook(moments.record))  # type: ignore[arg-type]
             imprint.observe(cut.features(self.model, images), batch.step)
+            before = self.model(images[::2])
         logits = cut.logits(self.model, images, REACH * imprint.offset())
+        nudged = cut.logits(self.model, images[::2], HARMLESS * imprint.offset())
         return {
             "commit": commitment(logits, torch.zeros_like(logits)),
+            "harm": _HARM_PENALTY * F.kl_div(nudged.log_softmax(1), before.softmax(1), reduction="batchmean"),
             "size": _SIZE_PENALTY * (REACH * imprint.direction).square().mean(),
         }
 
