@@ -5,7 +5,7 @@ from ntlguard.config.presets import SMALL, DataKind, Preset, Presets, for_any_da
 _WHOLE: Preset = {
     "plain_teacher": True,
     "disentangle": {"muon": 0.02},
-    "distil": {"steps": 1450, "lr": 0.006, "muon": 0.02},
+    "distil": {"steps": 1600, "lr": 0.006, "muon": 0.02},
     "losses": {"blocked": 0.1, "label": 3, "repel": 1, "commit": 1.2, "identify": 3},
     "augment": {"decoys": 0.55, "jpeg": 0.22, "resize": 0.15, "nudge": 0.2, "grey": 0.14, "bgr": 0.2},
     "hardening": {
@@ -50,7 +50,7 @@ _OWN_SMALL: Preset = {
 
 WAVES = Presets(
     fast={
-        DataKind.GLYPHS: merged(_WHOLE, {"disentangle": {"steps": 250}}),
+        DataKind.GLYPHS: merged(_WHOLE, {"disentangle": {"steps": 400}}),
         DataKind.NATURAL: _WHOLE,
         DataKind.PRETRAINED: merged(_WHOLE, _FRONT),
     },
