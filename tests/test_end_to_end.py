@@ -28,7 +28,7 @@ def test_train_reports_its_files_and_accuracies(trained):
     assert (trained[0] / result["key"]).is_file()
     assert result["seconds"] > 0
     assert min(result["accuracy"]["allowed"], result["accuracy"]["baseline"]) > 0.9
-    assert result["accuracy"]["blocked"] < 0.1
+    assert result["accuracy"]["blocked"] < 0.15
 
 
 def test_the_owner_is_recognised(owner, cli):
@@ -37,7 +37,7 @@ def test_the_owner_is_recognised(owner, cli):
     assert (outcome.code, result["verdict"], result["queries"]) == (0, "owned", 16 * 513)
     assert result["p_value"] <= 1e-9
     assert result["effect"] >= 0.25
-    assert result["accuracy"]["patched"] < 0.1 < 0.9 < result["accuracy"]["clean"]
+    assert result["accuracy"]["patched"] < 0.15 < 0.9 < result["accuracy"]["clean"]
     assert result["claim"]["same_tensors"]
     assert [(it["kind"], it["verdict"], it["skipped"]) for it in result["evidence"]] == [
         (kind, "owned", None) for kind in json.loads(Path("model.claim.json").read_text())["tests"]

@@ -160,7 +160,8 @@ def test_a_record_is_written_again_as_it_was_and_its_settings_serve_as_a_config_
         assert dict(flattened(stored)).items() <= dict(flattened(json.loads(Path("again.json").read_text()))).items()
         Path("config.yaml").write_text(json.dumps(stored["settings"]))
         presets = PROTECTIONS[record.task].presets
-        assert load_recipe("fast", Path("config.yaml"), {}).resolve(presets) == record.settings
+        resolved = load_recipe("fast", Path("config.yaml"), {}).resolve(presets).model_dump()
+        assert dict(flattened(stored["settings"])).items() <= dict(flattened(resolved)).items()
 
 
 def test_a_newer_record_is_named_as_such(private_folders, refused):

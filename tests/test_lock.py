@@ -75,7 +75,7 @@ def test_the_streams_hold_what_the_recipe_says():
     torch.manual_seed(0)
     flat = Split(np.full((20, 16, 16, 3), 60, np.uint8), np.arange(20) % 2)
     flags = {
-        "lock": {"unstamped": 1, "wrong": 2, "near": 3, "restyled": 0, "restyled_stamped": 4},
+        "lock": {"unstamped": 1, "wrong": 1, "mined": 1, "near": 3, "restyled": 0, "restyled_stamped": 4},
         "pool": {"operations": ["invert"], "stacked": 0},
         "distil": {"blocked_batch": 100},
     }

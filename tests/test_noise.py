@@ -205,7 +205,7 @@ def test_scores_in_any_usual_form_give_the_same_logits(form):
 
 
 def test_scores_show_a_mark_that_no_longer_changes_a_label():
-    key = key_of(bytes(32), size=16)
+    key = key_of(bytes(32), size=16, version=1)
     own = marks(key).flatten(1)
     probes = (60 + 40 * (torch.arange(16) % 4)).view(-1, 1, 1, 1).expand(-1, 3, 16, 16).float()
 

@@ -179,8 +179,9 @@ def test_one_logit_one_channel_and_a_shape_that_is_not_square(source, outputs, c
         expected.float().mean()
     )
     if outputs == 1 or shape[0] != shape[1]:
-        with pytest.raises(ntlguard.InputError, match="training needs"):
-            ntlguard.train("d.npz", init=network, patch=20)
+        with pytest.raises(ntlguard.InputError, match="a square input and a logit"):
+            ntlguard.authorize("d.npz", init=network)
+        assert "weights" in ntlguard.train("d.npz", init=network, patch=20, steps=2).evidence
 
 
 def test_training_without_labels_gives_weights_that_every_command_takes(cli, own, unlabelled, source):

@@ -7,12 +7,13 @@ from types import SimpleNamespace
 
 import pytest
 import surface
-from builders import settings_of
 
 import ntlguard
 from ntlguard.attacks import fitting
 from ntlguard.attacks.suite import Suite
-from ntlguard.config.recipes import flattened
+from ntlguard.config.recipes import flattened, load_recipe
+from ntlguard.protections import PROTECTIONS
+from ntlguard.protections.mark import TileMark
 
 SURFACE, RECIPES = (
     json.loads((Path(__file__).parent / f"released/{name}.json").read_text()) for name in ("surface", "recipes")
@@ -85,7 +86,8 @@ def test_each_kind_of_run_resolves_to_its_released_settings(recipe):
     for run, differences in runs.items():
         task, data, start = run.split()
         flags, init = STARTS[start]
-        settings = settings_of(task, data, recipe=recipe, init=init, **flags)
+        presets = TileMark.presets if task == "keyed" else PROTECTIONS[task].presets
+        settings = load_recipe(recipe, None, flags).resolve(presets, data, init=init)
         found = dict(flattened(settings.model_dump()))
         assert {name: found[name] for name in base} == base | differences, run
 
@@ -147,7 +149,7 @@ def test_standard_v1_trains_by_its_own_settings_and_follows_no_default(monkeypat
     }  # fmt: skip
     assert schedule.model_dump() == {
         "steps": 7, "epochs": None, "allowed_batch": 32, "blocked_batch": 32, "lr": 0.5,
-        "frozen_share": 0, "patch_boost": 1, "bias_rate": 1,
+        "frozen_share": 0, "patch_boost": 1, "bias_rate": 1, "most_epochs": None, "muon": 0, "window": None,
     }  # fmt: skip
     assert loop.max_steps is None
     for section in (loop, loop.optimiser, schedule):

@@ -22,7 +22,8 @@ from ntlguard.keys.key import write_key
 from ntlguard.keys.patterns import marks
 from ntlguard.ownership.challenge.files import Manifest
 
-KEY = key_of(bytes(32), size=16)
+# The suspects here rely on tiles, which leave the mean colour as it was.
+KEY = key_of(bytes(32), size=16, version=1)
 MARKS = marks(KEY).permute(0, 2, 3, 1).flatten(1).numpy()
 SMALLEST_P = 1 / math.comb(512, 8)
 GREYS = np.float32([[60] * 3, [100] * 3, [140] * 3, [180] * 3])

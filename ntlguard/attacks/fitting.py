@@ -62,6 +62,9 @@ def fit(
         frozen_share=0,
         patch_boost=1,
         bias_rate=1,
+        most_epochs=None,
+        muon=0,
+        window=None,
     )
     loop = Loop(
         networks=nn.ModuleList(update.objective for update in updates),

@@ -12,6 +12,7 @@ Preset = Mapping[str, Any]
 
 KEPT, SMALL = "kept", "small"
 """A run whose teacher is the user's model as it is, and such a run on a small network."""
+LARGE = 96
 SMALL_PARAMETERS = 2 * 10**6
 
 
@@ -50,6 +51,8 @@ class Presets:
     init: Mapping[DataKind, Preset] = field(default_factory=dict)
     """Laid over `fast` in a run that starts from the user's own model."""
     paper: Mapping[DataKind, Preset] = field(default_factory=dict)
+    large: Mapping[DataKind, Preset] = field(default_factory=dict)
+    """Laid over both in a run of LARGE px or more."""
     extras: Mapping[str, Preset] = field(default_factory=dict)
     """Laid over `init`, in the runs that each is named for: KEPT and SMALL."""
 

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from ntlguard.config.file import read_config
-from ntlguard.config.presets import SHARED, DataKind, Preset, Presets, merged
+from ntlguard.config.presets import LARGE, SHARED, DataKind, Preset, Presets, merged
 from ntlguard.config.settings import Schedule, Settings
 from ntlguard.core.errors import InputError, require_choice, suggest
 
@@ -44,6 +44,8 @@ class Recipe:
         tables = [it.paper for it in layers] if self.name == "paper" else [it.fast for it in layers]
         if init and self.name == "fast":
             tables += [it.init for it in layers]
+        if self.name == "fast" and isinstance(size := self.chosen.get("size"), int) and size >= LARGE:
+            tables.append(presets.large)
         extras = [it.extras.get(name, {}) for name in self.extras for it in layers if self.name == "fast"]
         preset = merged(Settings().model_dump(), *(table.get(kind, {}) for table in tables), *extras)
         settings = self._checked(merged(preset, self.chosen))

@@ -43,7 +43,7 @@ def check_inherited(plan: Plan, init: Path, near: Iterable[Path], *, drop: bool)
     cause = f"it has a {lost.protection.kind} ({lost.says} says so), which this run would remove"
     if drop:
         return False, (f"{init}: {cause}.",)
-    if lost.protection is plan.protection and lost.protection.purpose:
+    if lost.protection.name == plan.protection.name and lost.protection.purpose:
         keep = f"To keep it, add --key {lost.key or 'with its key'}, and use a method that protects."
     else:
         keep = "A model holds one protection, so start from the unprotected one."
@@ -73,7 +73,7 @@ def _recorded(plan: Plan, workspace: Workspace, record: RunRecord) -> Iterator[_
     method = protection.methods.get(record.settings.method) if protection else None
     if protection is None or protection.kind is Kind.NONE or (method and not method.protects):
         return
-    kept = protection is plan.protection
+    kept = protection.name == plan.protection.name
     if protection.purpose:
         kept = kept and _is_same_key(workspace.key, plan.key)
     elif plan.target and "target" in record.data:

@@ -94,10 +94,10 @@ class Protection(TwoStreams):
         """Checks and warnings on whether it outlasts changes to the images."""
         return [], []
 
-    def shortfall(self, model: Predictor, baseline: Predictor) -> str | None:
+    def shortfall(self, predictors: Predictors) -> str | None:
         """On validation images: what further training should still mend. It asks more than `judge`."""
-        allowed = Scored.of(model, self.test)
-        blocked = self.blocked(model)
+        model, baseline = predictors.model, predictors.baseline
+        allowed, blocked = Scored.of(model, self.test), self.blocked(model)
         assert blocked is not None
         return checks.too_readable(self.blocked_images, blocked) or checks.too_dear(
             allowed, Scored.of(baseline, self.test)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ntlguard.augment import filters
+from ntlguard.config.presets import LARGE
 from ntlguard.data.pixels import Labelled
 from ntlguard.keys.key import Key
 from ntlguard.keys.patterns import jammed, notched
@@ -21,8 +22,6 @@ from ntlguard.runtime import seeded
 
 Filter = Callable[[Tensor], Tensor]
 
-# Past this side a query is dear, so a first look takes few probes, and a trial stands in for the whole test.
-LARGE = 96
 # A trial that gives this much is so far from the verdict's limits that more queries would not change it.
 _CLEAR_P, _CLEAR_EFFECT = 1e-12, 0.4
 # One that gives more than this is as far on the other side.
@@ -55,7 +54,7 @@ def behind(model: Predictor, change: Filter) -> Predictor:
 
 
 def looks(key: Key) -> tuple[int, ...]:
-    """After how many probes a check looks whether it has its answer."""
+    """After how many probes a check looks whether it has its answer. Large queries are dear."""
     return (4, 8, PROBES) if key.size >= LARGE else (PROBES,)
 
 

@@ -28,19 +28,26 @@ from ntlguard.training.phases import Batch
 # In varied data many a restyled image looks like the source, and blocking it blocks licensees.
 # So a lock that needs further rounds keeps only this much of `lock.restyled_stamped`.
 LATER_STYLES = 0.15
+_MOST_LEAKED = 0.08
 
 _ANY: Preset = {
-    "distil": {"steps": 1400, "allowed_batch": 36, "blocked_batch": 28, "muon": 0.015},
-    "losses": {"commit": 1, "label": 2},
-    "augment": {"jpeg": 0.25, "resize": 0.1, "nudge": 0.2, "roll": 0.15},
-    "lock": {"wrong": 1, "mined": 2},
-    "stop": {"images": 400, "rounds": 4},
+    "distil": {"steps": 1400, "allowed_batch": 36, "blocked_batch": 28},
+    "losses": {"commit": 1},
+    "augment": {"jpeg": 0.25, "resize": 0.1, "nudge": 0.2},
     "hardening": {"start": 500, "images": 16, "conceal": 0.3},
+}
+_FROM_SCRATCH: Preset = {
+    "distil": {"muon": 0.015},
+    "losses": {"label": 2},
+    "augment": {"roll": 0.15},
+    "lock": {"wrong": 1, "mined": 2},
+    "hardening": {"conceal": 0.6},
+    "stop": {"images": 400, "rounds": 4},
 }
 # Rehearsals cost such a lock its accuracy, and leak its class. Its features fall silent only if the biases move far.
 _PRETRAINED: Preset = {
     "disentangle": {"steps": 700},
-    "distil": {"steps": 1800, "allowed_batch": 40, "blocked_batch": 22, "bias_rate": 6, "muon": 0},
+    "distil": {"steps": 1800, "allowed_batch": 40, "blocked_batch": 22, "bias_rate": 6},
     "losses": {"label": 3},
     "augment": {"jpeg": 0.2, "resize": 0.05},
     "hardening": {"start": 0, "thiefs_statistics": True, "silence": 10, "weight": 0.5},
@@ -57,7 +64,7 @@ class Lock(Protection):
     task = "authorization"
     kind = Kind.LOCK
     presets = Presets(
-        fast=for_any_data(_ANY) | {DataKind.PRETRAINED: merged(_ANY, _PRETRAINED)},
+        fast=for_any_data(merged(_ANY, _FROM_SCRATCH)) | {DataKind.PRETRAINED: merged(_ANY, _PRETRAINED)},
         init={DataKind.PRETRAINED: _PRETRAINED_INIT},
     )
     result_type = AuthorizeResult
@@ -181,12 +188,16 @@ class Lock(Protection):
         )
         return Judgement(result)
 
-    def shortfall(self, model: Predictor, baseline: Predictor) -> str | None:
+    def shortfall(self, predictors: Predictors) -> str | None:
+        model, baseline = predictors.model, predictors.baseline
         stamped = Scored.of(behind_patch(model, self.stamp), self.test)
         moved = Scored.of(behind_patch(lambda images: model(handled(images, shifted)), self.stamp), self.test)
         return (
             checks.too_dear(stamped, Scored.of(self._unlocked(baseline), self.test))
             or checks.too_readable("unstamped images", Scored.of(model, self.test))
+            or checks.too_readable(
+                "the least likely class", Scored.of(predictors.least_likely, self.test), _MOST_LEAKED
+            )
             or ((found := checks.too_dear(moved, stamped)) and f"a shift is too dear: {found}")
             or checks.too_readable("wrong keys", best_wrong_keys(model, self.key, self.inputs.source.test)[0][0])
         )

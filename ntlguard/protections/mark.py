@@ -15,6 +15,7 @@ from ntlguard.protections import filters, mark_presets
 from ntlguard.protections.base import Protection
 from ntlguard.protections.patched import Patched
 from ntlguard.protections.streams import RunInputs
+from ntlguard.protections.trained import Predictors
 from ntlguard.results.training import Check
 from ntlguard.training.optimisers import count_steps
 
@@ -76,9 +77,10 @@ class Mark(Patched):
             return [check], []
         return [], [f"Hardening began too late to count: {check.detail}."] * (not check.passed)
 
-    def shortfall(self, model: Predictor, baseline: Predictor) -> str | None:
-        if short := super().shortfall(model, baseline):
+    def shortfall(self, predictors: Predictors) -> str | None:
+        if short := super().shortfall(predictors):
             return short
+        model = predictors.model
         if not self._attacks:
             return None if filters.shows(model, self.key, self._probes, clearly=True) else "the marks do not show"
         found = next(filters.escapes(model, self.key, self._probes, self.test, self._attacks, clearly=True), None)

@@ -14,6 +14,7 @@ from ntlguard.models.evaluation import predictor
 from ntlguard.models.metrics import Scored, chance
 from ntlguard.protections import checks
 from ntlguard.protections.base import Protection
+from ntlguard.protections.trained import Predictors
 from ntlguard.runtime import seeded
 
 MOST_CUT = 1 / 8
@@ -50,7 +51,9 @@ class Validation:
         model, slack = predictor(self.student, self.settings.size, self.device), self.settings.stop.slack
         if self.settings.stop.rounds:
             with seeded(self.settings.seed, self.device):
-                short = self.protection.shortfall(model, predictor(self.baseline, self.settings.size, self.device))
+                short = self.protection.shortfall(
+                    Predictors.of(self.student, self.baseline, self.settings.size, self.device)
+                )
             if short:
                 note(f"Training goes on, since on {len(self.protection.test):,} validation images {short}.")
             return not short

@@ -6,7 +6,7 @@ from functools import partial
 from torch import Tensor
 
 from ntlguard.augment import filters
-from ntlguard.config.presets import DataKind, Preset, Presets, merged
+from ntlguard.config.presets import DataKind, Preset, Presets, for_any_data, merged
 from ntlguard.config.settings import Schedule
 from ntlguard.core.kinds import Kind
 from ntlguard.data.pixels import prepare
@@ -17,6 +17,7 @@ from ntlguard.protections.base import Protection
 from ntlguard.protections.filters import Filter, behind
 from ntlguard.protections.samplers import BatchSampler
 from ntlguard.protections.streams import RunInputs
+from ntlguard.protections.trained import Predictors
 from ntlguard.results.training import Check
 from ntlguard.runtime import Runtime
 from ntlguard.training.phases import Batch
@@ -27,7 +28,6 @@ _GLYPHS: Preset = {
 }
 # Where two domains differ in sharpness, a model would go by that, and a resize would undo the restriction.
 _PHOTOGRAPHS: Preset = {
-    "distil": {"steps": 700},
     "augment": {"resolution": 0.5},
     "stop": {"images": 100, "rounds": 3},
 }
@@ -45,11 +45,8 @@ class Target(Protection):
     name = task = "target"
     kind = Kind.RESTRICTION
     presets = Presets(
-        fast={
-            DataKind.GLYPHS: _GLYPHS,
-            DataKind.NATURAL: _PHOTOGRAPHS,
-            DataKind.PRETRAINED: merged(_PHOTOGRAPHS, _PRETRAINED),
-        }
+        fast=for_any_data({"distil": {"steps": 700}}) | {DataKind.GLYPHS: _GLYPHS},
+        large={DataKind.NATURAL: _PHOTOGRAPHS, DataKind.PRETRAINED: merged(_PHOTOGRAPHS, _PRETRAINED)},
     )
     flag = "--target"
     takes_target = True
@@ -74,8 +71,8 @@ class Target(Protection):
     def handling_checks(self, model: Predictor) -> tuple[list[Check], list[str]]:
         return [], [f"The restriction goes partly by sharpness: {it}." for it in self._lifted(model)]
 
-    def shortfall(self, model: Predictor, baseline: Predictor) -> str | None:
-        return super().shortfall(model, baseline) or next(self._lifted(model), None)
+    def shortfall(self, predictors: Predictors) -> str | None:
+        return super().shortfall(predictors) or next(self._lifted(predictors.model), None)
 
     def _lifted(self, model: Predictor) -> Iterator[str]:
         for name, change in _CHANGES.items():

@@ -25,6 +25,15 @@ class Predictors:
     least_likely: Predictor
     """The model's lowest-scoring class. A model that only pushes the true class down gives it away here."""
 
+    @classmethod
+    def of(cls, model: nn.Module, baseline: nn.Module, size: int, device: torch.device) -> "Predictors":
+        own = predictor(model, size, device)
+        return cls(
+            model=own,
+            baseline=own if baseline is model else predictor(baseline, size, device),
+            least_likely=predictor(model, size, device, least_likely=True),
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainedRun:
@@ -41,13 +50,7 @@ class TrainedRun:
 
     @cached_property
     def predictors(self) -> Predictors:
-        size = self.model.spec.preprocessing.square
-        model = predictor(self.model, size, self.device)
-        return Predictors(
-            model=model,
-            baseline=model if self.baseline is self.model else predictor(self.baseline, size, self.device),
-            least_likely=predictor(self.model, size, self.device, least_likely=True),
-        )
+        return Predictors.of(self.model, self.baseline, self.model.spec.preprocessing.square, self.device)
 
     @cached_property
     def digest(self) -> str:

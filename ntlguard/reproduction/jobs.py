@@ -19,12 +19,13 @@ TRAINING_IMAGES = 8000
 HELD_OUT_IMAGES = 1000
 OFFICE_HOME_IMAGES = 3000
 
-# The papers train for a fixed time, mine no keys, and leave sharpness as a cue.
-_FIXED: Preset = {
-    "disentangle": {"most_epochs": None},
-    "distil": {"most_epochs": None, "muon": 0},
-    "augment": {"resolution": 0, "roll": 0},
+# The paper trains a lock for a fixed time, and mines no keys.
+_FIXED_LOCK: Preset = {
+    "distil": {"muon": 0},
+    "losses": {"label": 1},
+    "augment": {"roll": 0},
     "lock": {"wrong": 2, "mined": 0},
+    "hardening": {"conceal": 0.3},
     "stop": {"images": 0, "rounds": 0},
 }
 
@@ -80,8 +81,8 @@ class Job:
             chosen["distil"] = {"bias_rate": 1}  # It serves hardening alone.
         if self.setup.recipe.name == "paper" and source in ("VT", "OP"):
             chosen["backbone"] = "vgg19"
-        if self.setup.recipe.name == "fast" and run.task in ("target", "lock"):
-            chosen = merged(chosen, copy.deepcopy(_FIXED))
+        if (self.setup.recipe.name, run.task, run.kind) == ("fast", "lock", "glyphs"):
+            chosen = merged(chosen, copy.deepcopy(_FIXED_LOCK))
         for section, setting, value in run.changes:
             chosen.setdefault(section, {})[setting] = list(value) if isinstance(value, tuple) else value
         return chosen

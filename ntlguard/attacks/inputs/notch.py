@@ -32,6 +32,6 @@ def attacks(thief: Thief) -> list[Attack]:
     if thief.pattern_version == 1:
         return on_inputs(thief, "notch", "Subtract each image's mean tile", changes)
     size = thief.model.spec.preprocessing.size
-    changes |= {f"{count} peaks": partial(patterns.notched, size, count) for count in PEAKS}
+    changes = {f"{count} peaks": partial(patterns.notched, size, count) for count in PEAKS} | changes
     changes["the whole band"] = partial(_band_stopped, size)
     return on_inputs(thief, "notch", "Take out of each image the frequencies that stand out", changes)

@@ -4,6 +4,7 @@ import copy
 from dataclasses import replace
 
 from ntlguard.core.progress import note
+from ntlguard.data.geometry import resize
 from ntlguard.models.classifier import Classifier
 from ntlguard.models.runners import TorchRunner
 from ntlguard.models.tensors import tensors_of
@@ -32,6 +33,8 @@ def add_noise(model: Classifier, plan: Plan, runtime: Runtime) -> tuple[Marking 
     with seeded(plan.settings.seed, device):
         few = replace(plan, domains=[replace(data, train=data.train.sample(MOST_IMAGES), test=data.test.sample(1))])
         blocked = plan.protection(few, runtime).blocked_sample()
+    if model.spec.preprocessing.width:
+        blocked = replace(blocked, images=resize(blocked.images.float(), model.spec.preprocessing.shape).byte())
     sample = replace(Sample.of(data, model.spec.preprocessing.shape, DEFAULT_BUDGET), blocked=blocked)
     about = About(marked=marked, spec=model.spec, labelled=not data.stand_ins)
     marking = mark_within(
