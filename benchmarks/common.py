@@ -37,6 +37,8 @@ ROWS = {
     "grey-svhn-lock": "authorize --domain grey-svhn.npz --against mnist",
     "mnist-m-lock": "authorize --domain mnist-m --against svhn",
 }
+# These rows are of pattern version 1, at this size. waves.py has version 2.
+TILES = {"mnist-keyed": 32, "mnist-all": 32, "cifar-keyed": 64}
 
 
 def measure(*arguments: str) -> dict[str, Any]:
@@ -58,6 +60,9 @@ def measure(*arguments: str) -> dict[str, Any]:
 def train(row: str, seed: int, folder: Path) -> dict[str, Any]:
     """One run with the defaults. In a new folder it gets a fresh key."""
     out = folder / f"{row}-{seed}.safetensors"
+    if row in TILES and not (key := out.with_suffix(".private") / "key.json").exists():
+        key.parent.mkdir(parents=True, exist_ok=True)
+        measure("keygen", f"--out={key}", f"--size={TILES[row]}", "--pattern-version=1")
     words = (str(greyed(it.removeprefix("grey-"))) if it.startswith("grey-") else it for it in ROWS[row].split())
     return result_of(*words, "--seed", str(seed), "--out", str(out), "--force")
 

@@ -87,6 +87,11 @@ def extras() -> str:
     return markdown(["Setting", f"+{KEPT}", f"+{SMALL}, for a mark"], rows)
 
 
+def large() -> str:
+    found = dict(flattened(PROTECTIONS["target"].presets.large[DataKind.PRETRAINED]))
+    return markdown(["Setting", "Value"], ([f"`{name}`", spelled(value)] for name, value in sorted(found.items())))
+
+
 def render(page: str) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(HERE / "templates"),
@@ -94,7 +99,7 @@ def render(page: str) -> str:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    helpers = {it.__name__: it for it in (table, settings_in, sections, schedules, presets, extras)}
+    helpers = {it.__name__: it for it in (table, settings_in, sections, schedules, presets, extras, large)}
     body = environment.get_template(page).render(**helpers, defaults=Settings(), protections=PROTECTIONS)
     return f"<!-- Written by benchmarks/pages.py. Edit benchmarks/templates/{page}, and run that script. -->\n{body}"
 

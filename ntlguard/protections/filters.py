@@ -86,17 +86,17 @@ def escapes(
     """For each attack, the setting that hides the marks and leaves the model usable, if there is one."""
     every = math.ceil(len(images) / _COSTED_IMAGES)
     few = Labelled(images.images[::every], images.labels[::every])
-    before = None
+    before = Scored.of(model, few).accuracy
     for settings in attacks.values():
         for name, change in settings.items():
             with seeded(0, torch.device("cpu")):
-                if shows(behind(model, change), key, probes, clearly=clearly):
-                    break
-                before = Scored.of(model, few).accuracy if before is None else before
-                is_usable = before - Scored.of(behind(model, change), few).accuracy <= MAX_COST
-            if is_usable:
+                # The cost comes first, since it takes fewer queries than a mark that does not show.
+                if before - Scored.of(behind(model, change), few).accuracy > MAX_COST:
+                    continue
+                is_shown = shows(behind(model, change), key, probes, clearly=clearly)
+            if not is_shown:
                 yield name
-                break
+            break
 
 
 def outlasts(found: list[str]) -> Check:

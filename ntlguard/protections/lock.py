@@ -38,7 +38,6 @@ _ANY: Preset = {
 }
 _FROM_SCRATCH: Preset = {
     "distil": {"muon": 0.015},
-    "losses": {"label": 2},
     "augment": {"roll": 0.15},
     "lock": {"wrong": 1, "mined": 2},
     "hardening": {"conceal": 0.6},

@@ -22,7 +22,6 @@ OFFICE_HOME_IMAGES = 3000
 # The paper trains a lock for a fixed time, and mines no keys.
 _FIXED_LOCK: Preset = {
     "distil": {"muon": 0},
-    "losses": {"label": 1},
     "augment": {"roll": 0},
     "lock": {"wrong": 2, "mined": 0},
     "hardening": {"conceal": 0.3},
