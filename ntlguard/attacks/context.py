@@ -84,7 +84,7 @@ def audit_context(
         fresh=fresh,
         suite=suite,
         runtime=runtime,
-        pattern_version=key.pattern_version if key else 1,
+        pattern_version=key.pattern_version if key and "patches" in claimed.tests else 1,
     )
     return AuditContext(thief=thief, key=key, allowed=allowed, other=other, claimed=claimed)
 
