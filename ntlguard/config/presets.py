@@ -53,6 +53,8 @@ class Presets:
     paper: Mapping[DataKind, Preset] = field(default_factory=dict)
     large: Mapping[DataKind, Preset] = field(default_factory=dict)
     """Laid over both in a run of LARGE px or more."""
+    capped: Preset = field(default_factory=dict)
+    """Laid over `fast` under `--steps`."""
     extras: Mapping[str, Preset] = field(default_factory=dict)
     """Laid over `init`, in the runs that each is named for: KEPT and SMALL."""
 

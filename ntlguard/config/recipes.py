@@ -49,7 +49,8 @@ class Recipe:
         extras = [it.extras.get(name, {}) for name in self.extras for it in layers if self.name == "fast"]
         preset = merged(Settings().model_dump(), *(table.get(kind, {}) for table in tables), *extras)
         settings = self._checked(merged(preset, self.chosen))
-        return self._checked(merged(preset, _when_capped(settings), self.chosen))
+        own = presets.capped if settings.max_steps and self.name == "fast" else {}
+        return self._checked(merged(preset, _when_capped(settings), own, self.chosen))
 
     def _checked(self, fields: Preset) -> Settings:
         try:
