@@ -112,7 +112,12 @@ def test_hardening_begins_at_its_step_on_every_task(task, source, target):
 @pytest.mark.parametrize("task", PROTECTIONS)
 def test_steps_scale_hardening_and_never_switch_it_off(task, data, steps):
     full, capped = settings_of(task, data), settings_of(task, data, max_steps=steps)
-    assert (capped.distil, capped.augment) == (full.distil, full.augment)
+    if task == "lock":
+        assert (capped.distil.muon, capped.augment.roll, capped.lock.mined) == (0, 0, 0)
+    but = {"distil": {"muon"}, "augment": {"roll"}} if task == "lock" else None
+    assert capped.model_dump(include={"distil", "augment"}, exclude=but) == full.model_dump(
+        include={"distil", "augment"}, exclude=but
+    )
     assert capped.hardening.model_copy(update={"start": full.hardening.start}) == full.hardening
     if full.hardening.start is None:
         assert capped.hardening.start is None

@@ -65,8 +65,13 @@ class Lock(Protection):
     presets = Presets(
         fast=for_any_data(merged(_ANY, _FROM_SCRATCH)) | {DataKind.PRETRAINED: merged(_ANY, _PRETRAINED)},
         init={DataKind.PRETRAINED: _PRETRAINED_INIT},
-        # With Muon, a short run leaves the class in the lowest score.
-        capped={"distil": {"muon": 0}, "hardening": {"conceal": 0.3}},
+        # A capped run gets no further rounds, which mend what the rest of _FROM_SCRATCH may leave in the lowest score.
+        capped={
+            "distil": {"muon": 0},
+            "augment": {"roll": 0},
+            "lock": {"wrong": 2, "mined": 0},
+            "hardening": {"conceal": 0.3},
+        },
     )
     result_type = AuthorizeResult
     source_flag = "--domain"
