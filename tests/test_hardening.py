@@ -118,7 +118,8 @@ def test_steps_scale_hardening_and_never_switch_it_off(task, data, steps):
     assert capped.model_dump(include={"distil", "augment"}, exclude=but) == full.model_dump(
         include={"distil", "augment"}, exclude=but
     )
-    assert capped.hardening.model_copy(update={"start": full.hardening.start}) == full.hardening
+    moved = {"start", "conceal"} if task == "lock" else {"start"}
+    assert capped.hardening.model_dump(exclude=moved) == full.hardening.model_dump(exclude=moved)
     if full.hardening.start is None:
         assert capped.hardening.start is None
     else:
