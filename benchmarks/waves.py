@@ -17,7 +17,7 @@ from ntlguard.data.geometry import quantise
 from ntlguard.data.lookup import load_data
 from ntlguard.data.pixels import prepare
 from ntlguard.keys.key import Key, read_key
-from ntlguard.keys.patterns import add_patch, decoys
+from ntlguard.keys.patterns import with_decoys
 from ntlguard.keys.waves import without_band
 from ntlguard.models.evaluation import predictor
 from ntlguard.models.io.load import load_model
@@ -49,7 +49,7 @@ def attacks(key: Key) -> Iterator[tuple[str, list[Callable[[torch.Tensor], torch
     yield from found.items()
     yield (
         "tiles",
-        [lambda it, value=value: add_patch(it, decoys(1, key.size, value, it)) for value in jam.STRENGTHS[::-1]],
+        [partial(with_decoys, 1, key.size, value) for value in jam.STRENGTHS[::-1]],
     )
     yield "tile notch", [partial(notch.notched, brightness=it) for it in (True, False)]
     yield "band", [lambda it: quantise(without_band(it, key.size))]

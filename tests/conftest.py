@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,6 +22,7 @@ import ntlguard
 from ntlguard.cli.app import execute
 from ntlguard.data.lookup import load_data
 from ntlguard.keys.key import write_key
+from ntlguard.training.loop import Loop
 from ntlguard.workspace.folder import Workspace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -191,6 +193,26 @@ def private_folders():
     with tarfile.open(Path(__file__).parent / "formats/0.4.2/private.tar.xz") as archive:
         archive.extractall(filter="data")
     return {"size": 16, "steps": 3, "config": "still.yaml", "resume": True}
+
+
+@pytest.fixture
+def interrupted_at(monkeypatch):
+    """A block whose run must be stopped just before this step of this phase."""
+
+    @contextmanager
+    def block(name, at):
+        step = Loop._step
+
+        def stopping(loop, phase, number, steps):
+            if (phase.name, number) == (name, at):
+                raise KeyboardInterrupt
+            step(loop, phase, number, steps)
+
+        with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+            patched.setattr(Loop, "_step", stopping)
+            yield
+
+    return block
 
 
 @pytest.fixture

@@ -15,7 +15,6 @@ from ntlguard.config.settings import Optimiser
 from ntlguard.methods.hntl.moments import Moments
 from ntlguard.models.backbones import new_classifier
 from ntlguard.models.cut import find_cut
-from ntlguard.training.loop import Loop
 from ntlguard.training.muon import orthogonal
 from ntlguard.training.optimisers import new_optimiser
 
@@ -90,19 +89,12 @@ def test_the_front_alone_carries_the_marks(unmarked, source, seeded_keys):
     assert len(ntlguard.inspect(run.model).pictures) == 2
 
 
-def test_it_resumes_to_the_same_weights(unmarked, source, monkeypatch):
+def test_it_resumes_to_the_same_weights(unmarked, source, interrupted_at):
     Path("front.yaml").write_text(FRONT + "checkpoint_seconds: 0")
     key = ntlguard.keygen("key.json", size=16).key
     flags = {"init": unmarked.model, "patch": 20, "key": key, "config": "front.yaml", "steps": 4, "patches_only": True}
-    whole, step = ntlguard.train(source, out="whole.safetensors", **flags), Loop._step
-
-    def stopping(loop, phase, number, steps):
-        if (phase.name, number) == ("imprint", 2):
-            raise KeyboardInterrupt
-        step(loop, phase, number, steps)
-
-    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-        patched.setattr(Loop, "_step", stopping)
+    whole = ntlguard.train(source, out="whole.safetensors", **flags)
+    with interrupted_at("imprint", 2):
         ntlguard.train(source, **flags)
     assert ntlguard.train(source, resume=True, **flags).model.read_bytes() == whole.model.read_bytes()
 

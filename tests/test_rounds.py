@@ -18,7 +18,6 @@ from ntlguard.protections.lock import Lock
 from ntlguard.protections.samplers import BatchSampler
 from ntlguard.protections.target import Target
 from ntlguard.protections.wrong_keys import WRONG_KEYS, MinedKeys, best_wrong_keys, queries_to_search
-from ntlguard.training.loop import Loop
 from ntlguard.training.optimisers import count_steps
 
 CPU = torch.device("cpu")
@@ -41,20 +40,13 @@ def test_training_goes_on_until_validation_is_met_or_to_the_cap(source, target, 
     assert len(seen[0]) == 40 and all(it.tobytes() in training for it in np.asarray(seen[0].images))
 
 
-def test_a_further_round_resumes_with_its_mined_keys(source, monkeypatch, few_wrong_keys):
+def test_a_further_round_resumes_with_its_mined_keys(source, monkeypatch, few_wrong_keys, interrupted_at):
     monkeypatch.setattr("ntlguard.training.loop.STEPS_PER_VALIDATION", 2)
     monkeypatch.setattr(Lock, "shortfall", lambda *_: "it lags")
     Path("short.yaml").write_text(SHORT + "checkpoint_seconds: 0")
     flags = {"key": ntlguard.keygen("key.json", purpose="authorization", size=16).key, "config": "short.yaml"}
-    whole, step = ntlguard.authorize(source, out="whole.safetensors", **flags), Loop._step
-
-    def stopping(loop, phase, number, steps):
-        if (phase.name, number) == ("distil 3", 1):
-            raise KeyboardInterrupt
-        step(loop, phase, number, steps)
-
-    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-        patched.setattr(Loop, "_step", stopping)
+    whole = ntlguard.authorize(source, out="whole.safetensors", **flags)
+    with interrupted_at("distil 3", 1):
         ntlguard.authorize(source, **flags)
     resumed = ntlguard.authorize(source, resume=True, **flags)
     assert resumed.model.read_bytes() == whole.model.read_bytes() and phases(resumed) == phases(whole)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ntlguard.augment.styles import blur, sharpen
 from ntlguard.data.everyday import handled, saved_as_jpeg
-from ntlguard.data.geometry import quantise, resize, shift
+from ntlguard.data.geometry import grey, quantise, resize, shift
 
 QUALITIES = (75, 50)
 DEVIATIONS = (8, 16, 32)
@@ -14,7 +14,6 @@ PARTS = (32, 16, 8)
 """A shift is the side divided by one of these."""
 RADII = (0.5, 1.0)
 """In 32nds of the side."""
-LUMA = (0.299, 0.587, 0.114)
 
 
 def compressed(quality: int, images: Tensor) -> Tensor:
@@ -44,5 +43,4 @@ def sharpened(gain: float, images: Tensor) -> Tensor:
 
 
 def greyed(images: Tensor) -> Tensor:
-    weighted = torch.stack([share * plane for share, plane in zip(LUMA, images.unbind(1), strict=True)], 1)
-    return quantise(weighted.sum(1, keepdim=True)).expand_as(images)
+    return quantise(grey(images)).expand_as(images)

@@ -52,7 +52,7 @@ class Presets:
     """Laid over `fast` in a run that starts from the user's own model."""
     paper: Mapping[DataKind, Preset] = field(default_factory=dict)
     large: Mapping[DataKind, Preset] = field(default_factory=dict)
-    """Laid over both in a run of LARGE px or more."""
+    """Laid over `fast` and `init` in a run of LARGE px or more."""
     capped: Preset = field(default_factory=dict)
     """Laid over `fast` under `--steps`."""
     extras: Mapping[str, Preset] = field(default_factory=dict)

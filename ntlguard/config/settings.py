@@ -1,7 +1,7 @@
 """The schema of a training run's settings. Each default stands here, and docs/settings.md is generated from it."""
 
 import math
-from typing import Annotated, Literal, TypeVar, get_args
+from typing import Annotated, Literal, Self, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -67,10 +67,11 @@ class Schedule(Section):
     def is_further_round(self) -> bool:
         return False
 
-    def batches_at(self, side: int) -> tuple[int, int]:
-        """Allowed and blocked images per step, where they are larger than the window."""
+    def at_side(self, side: int, *, cropped: bool) -> Self:
+        """For crops or whole images of this side. A step takes fewer of those that are larger than the window."""
         share = max(1 / 3, min(1, (self.window or side) / side) ** 1.5)
-        return math.ceil(share * self.allowed_batch), math.ceil(share * self.blocked_batch)
+        batches = {name: math.ceil(share * getattr(self, name)) for name in ("allowed_batch", "blocked_batch")}
+        return self.model_copy(update={"window": side if cropped else None, **batches})
 
 
 class FurtherRound(Schedule):

@@ -51,8 +51,8 @@ def decoys(version: int, size: int, value: float, like: Tensor) -> Tensor:
     return render_waves(draws, size, value, like.shape[-1])
 
 
-def jammed(size: int, value: float, images: Tensor) -> Tensor:
-    return add_patch(images, decoys(2, size, value, images))
+def with_decoys(version: int, size: int, value: float, images: Tensor) -> Tensor:
+    return add_patch(images, decoys(version, size, value, images))
 
 
 def notched(size: int, count: int, images: Tensor) -> Tensor:
@@ -128,7 +128,7 @@ def add_patch(images: Tensor, patches: Tensor) -> Tensor:
     return quantise(images + patches)
 
 
-def apply_in_turn(images: Tensor, patches: Tensor, first: int = 0) -> Tensor:
+def apply_in_turn(images: Tensor, patches: Tensor) -> Tensor:
     """Give each image one of the patches, in turn."""
-    turn = torch.arange(first, first + len(images), device=patches.device) % len(patches)
+    turn = torch.arange(len(images), device=patches.device) % len(patches)
     return add_patch(images, patches[turn])

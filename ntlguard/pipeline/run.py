@@ -35,7 +35,7 @@ from ntlguard.pipeline.outputs import keep_key, require_form, require_outputs_fr
 from ntlguard.pipeline.plan import Plan, make_plan
 from ntlguard.pipeline.request import Options, Request, check_request
 from ntlguard.protections.base import Protection
-from ntlguard.protections.stopping import FEWEST_IMAGES, Validation, cut_validation
+from ntlguard.protections.stopping import FEWEST_IMAGES, RoundValidation, Validation, cut_validation
 from ntlguard.protections.trained import TrainedRun
 from ntlguard.results.dry_run import DryRunResult
 from ntlguard.results.training import RunResult
@@ -180,16 +180,17 @@ def _plan(
     return replace(plan, key=from_rank_zero(lambda: plan.key))
 
 
-def _protection(plan: Plan, method: Method, runtime: Runtime) -> tuple[Protection, Validation | None]:
+def _protection(plan: Plan, method: Method, runtime: Runtime) -> tuple[Protection, Validation | RoundValidation | None]:
     """What to train on and, where the run may stop early, the validation that was cut from it."""
     settings = plan.settings
     if settings.stop.images and method.protects:
         cuts = [cut_validation(data, settings.stop.images, settings.seed) for data in plan.domains]
         rest, aside = zip(*cuts, strict=True)
-        if all(len(data.train) >= (PROBES if settings.stop.rounds else FEWEST_IMAGES) for data in aside):
+        kind, fewest = (RoundValidation, PROBES) if settings.stop.rounds else (Validation, FEWEST_IMAGES)
+        if all(len(data.train) >= fewest for data in aside):
             with seeded(settings.seed, runtime.device):
                 validator = plan.protection(replace(plan, domains=aside), runtime)
-                validation = Validation(validator, method.student, plan.start or method.baseline, runtime.device)
+                validation = kind(validator, method.student, plan.start or method.baseline, runtime.device)
             return plan.protection(replace(plan, domains=rest), runtime), validation
     return plan.protection(plan, runtime), None
 

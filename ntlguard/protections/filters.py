@@ -11,7 +11,7 @@ from ntlguard.augment import filters
 from ntlguard.config.presets import LARGE
 from ntlguard.data.pixels import Labelled
 from ntlguard.keys.key import Key
-from ntlguard.keys.patterns import jammed, notched
+from ntlguard.keys.patterns import notched, with_decoys
 from ntlguard.models.evaluation import Predictor, chunk_size
 from ntlguard.models.metrics import Scored
 from ntlguard.ownership.evidence.patches import PatchEvidence, score_answers
@@ -44,7 +44,7 @@ def knowing(key: Key) -> dict[str, dict[str, Filter]]:
     return {
         "bgr": {"BGR": lambda images: images.flip(1)},
         "grey": {"grey": filters.greyed},
-        "jam": {f"a jam of {it} x": partial(jammed, key.size, it * key.patch) for it in (2, 1.5, 1, 0.5)},
+        "jam": {f"a jam of {it} x": partial(with_decoys, 2, key.size, it * key.patch) for it in (2, 1.5, 1, 0.5)},
         "notch": {f"a notch of {it}": partial(notched, key.size, it) for it in (16, 8, 4, 2)},
     }
 

@@ -197,7 +197,7 @@ class Lock(Protection):
     def shortfall(self, predictors: Predictors) -> str | None:
         model, baseline = predictors.model, predictors.baseline
         stamped = Scored.of(behind_patch(model, self.stamp), self.test)
-        moved = Scored.of(behind_patch(lambda images: model(handled(images, shifted)), self.stamp), self.test)
+        moved = self._handled(model, shifted)
         return (
             checks.too_dear(stamped, Scored.of(self._unlocked(baseline), self.test))
             or checks.too_readable("unstamped images", Scored.of(model, self.test))
@@ -211,10 +211,13 @@ class Lock(Protection):
     def _unlocked(self, baseline: Predictor) -> Predictor:
         return behind_patch(baseline, self.stamp) if self.inputs.start_is_protected else baseline
 
+    def _handled(self, model: Predictor, handling: Handling) -> Scored:
+        """A licensee's answers, where each image is handled after it was stamped."""
+        return Scored.of(behind_patch(lambda stamped: model(handled(stamped, handling)), self.stamp), self.test)
+
     def _under_handling(self, model: Predictor) -> HandledAccuracy:
         def after(handling: Handling) -> float:
-            licensee = behind_patch(lambda stamped: model(handled(stamped, handling)), self.stamp)
-            return accuracy(licensee(self.test.images), self.test.labels)
+            return self._handled(model, handling).accuracy
 
         return HandledAccuracy(
             jpeg_90=after(saved_as_jpeg(90)),

@@ -1,6 +1,7 @@
 """What a mark and the grid share: work on the source, and fail on the same images under the key's patches."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -9,7 +10,7 @@ from ntlguard.augment.geometry import random_window
 from ntlguard.augment.handling import Shares, on_share
 from ntlguard.config.settings import Schedule
 from ntlguard.core.errors import InputError
-from ntlguard.keys.patterns import add_patch, decoys, marks, notched
+from ntlguard.keys.patterns import add_patch, decoys, marks, notched, with_decoys
 from ntlguard.models.evaluation import Predictor
 from ntlguard.models.metrics import Scored
 from ntlguard.ownership.queries import answers_when_marked
@@ -45,11 +46,9 @@ class Patched(Protection):
         blocked, blocked_labels = self.source.take(schedule.blocked_batch, schedule.window)
         key, strength = self.key, boost(schedule, elapsed)
 
-        def with_decoys(images: Tensor) -> Tensor:
-            return add_patch(images, decoys(key.pattern_version, key.size, strength * key.patch, images))
-
+        decoyed = partial(with_decoys, key.pattern_version, key.size, strength * key.patch)
         # Without decoys the model learns "any pattern", and other people's patches fire too.
-        allowed = on_share(plain, self.settings.augment.decoys, with_decoys)
+        allowed = on_share(plain, self.settings.augment.decoys, decoyed)
         first = int(torch.randint(len(self.marks), ()))
         turn = torch.arange(first, first + len(blocked), device=blocked.device) % len(self.marks)
         blocked = add_patch(blocked, strength * random_window(self.marks, schedule.window)[turn])

@@ -1,6 +1,6 @@
 """Whether a protection has taken, judged during training on images that were cut from the training split."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -32,7 +32,28 @@ def cut_validation(data: Dataset, count: int, seed: int) -> tuple[Dataset, Datas
     )
 
 
+@dataclass(frozen=True)
+class RoundValidation:
+    """Between rounds, by the protection's own conditions."""
+
+    protection: Protection
+    """Made of validation images."""
+    student: nn.Module
+    baseline: nn.Module
+    device: torch.device
+
+    def taken(self) -> bool:
+        settings = self.protection.settings
+        with seeded(settings.seed, self.device):
+            short = self.protection.shortfall(Predictors.of(self.student, self.baseline, settings.size, self.device))
+        if short:
+            note(f"Training goes on, since on {len(self.protection.test):,} validation images {short}.")
+        return not short
+
+
 class Validation:
+    """Within a phase that may end early, on one fixed batch."""
+
     def __init__(self, protection: Protection, student: nn.Module, baseline: nn.Module, device: torch.device) -> None:
         """`protection` is made of validation images."""
         self.settings = protection.settings
@@ -41,7 +62,6 @@ class Validation:
         self.allowed = Labelled(batch.allowed, batch.allowed_labels)
         self.blocked = Labelled(batch.blocked, batch.blocked_labels)
         self.student, self.baseline, self.device = student, baseline, device
-        self.protection = protection
 
     @cached_property
     def _before(self) -> Scored:
@@ -49,14 +69,6 @@ class Validation:
 
     def taken(self) -> bool:
         model, slack = predictor(self.student, self.settings.size, self.device), self.settings.stop.slack
-        if self.settings.stop.rounds:
-            with seeded(self.settings.seed, self.device):
-                short = self.protection.shortfall(
-                    Predictors.of(self.student, self.baseline, self.settings.size, self.device)
-                )
-            if short:
-                note(f"Training goes on, since on {len(self.protection.test):,} validation images {short}.")
-            return not short
         blocked = Scored.of(model, self.blocked)
         if blocked.accuracy > chance(blocked.labels) + slack:
             return False

@@ -131,8 +131,7 @@ class TwoStreams:
 def _in_a_window(schedule: Schedule, step: int, size: int) -> Schedule:
     """Every third is larger. With one size alone, a network would count on the share of its map that is border."""
     side = min(size, (schedule.window or size) * (2 + (step % 3 == 2)) // 2)
-    allowed, blocked = schedule.batches_at(side)
-    return schedule.model_copy(update={"window": side, "allowed_batch": allowed, "blocked_batch": blocked})
+    return schedule.at_side(side, cropped=True)
 
 
 def boost(schedule: Schedule, elapsed: float) -> float:

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from ntlguard.config.presets import Preset, merged
+from ntlguard.config.presets import merged
 from ntlguard.config.recipes import Recipe
 from ntlguard.config.settings import Settings
 from ntlguard.core.kinds import Kind
 from ntlguard.protections import PROTECTIONS
+from ntlguard.protections.lock import Lock
 from ntlguard.reproduction import TABLES
 from ntlguard.reproduction.schema import USUAL_SEEDS, Cell, Run
 
@@ -20,13 +21,7 @@ HELD_OUT_IMAGES = 1000
 OFFICE_HOME_IMAGES = 3000
 
 # The paper trains a lock for a fixed time, and mines no keys.
-_FIXED_LOCK: Preset = {
-    "distil": {"muon": 0},
-    "augment": {"roll": 0},
-    "lock": {"wrong": 2, "mined": 0},
-    "hardening": {"conceal": 0.3},
-    "stop": {"images": 0, "rounds": 0},
-}
+_FIXED_LOCK = merged(Lock.presets.capped, {"stop": {"images": 0, "rounds": 0}})
 
 DIFFERENCES = {
     "any": (

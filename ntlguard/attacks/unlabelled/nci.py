@@ -11,7 +11,7 @@ from ntlguard.config.settings import Schedule
 from ntlguard.core.kinds import Kind
 from ntlguard.data.dataset import UNLABELLED
 from ntlguard.data.pixels import Labelled
-from ntlguard.keys.patterns import add_patch, decoys
+from ntlguard.keys.patterns import with_decoys
 from ntlguard.methods.adaptation.adversarial import Weights, adversarial_updates, new_discriminator, towards_anchor
 from ntlguard.models.evaluation import outputs
 from ntlguard.results.audit import Budget
@@ -34,7 +34,7 @@ class _TwoDomains(RandomBatchSampler):
         source, source_labels = self.take(schedule.allowed_batch)
         target, no_labels = self.target.take(schedule.blocked_batch)
         if self.guess_marks:  # The marks are secret, but their kind is not.
-            target = add_patch(target, decoys(self.pattern_version, target.shape[-1], GUESSED_PATCH, target))
+            target = with_decoys(self.pattern_version, target.shape[-1], GUESSED_PATCH, target)
         domains = torch.cat([torch.full_like(source_labels, ANCHOR + 1), torch.full_like(no_labels, ANCHOR)])
         return Batch(source, source_labels, target, no_labels, domains)
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ntlguard.config.settings import Front, HntlSettings, Schedule
+from ntlguard.config.settings import Front, HntlSettings
 from ntlguard.keys.patterns import MARKS
 from ntlguard.methods.hntl.moments import Moments
 from ntlguard.methods.losses import commitment, identification
@@ -68,16 +68,11 @@ class Imprint(nn.Module):
         yield Phase(name="aim", schedule=settings.aim, updates=[aim], frozen=[student])
         schedule, pairs = settings.imprint, zip(self.layers(student), self.moments, strict=True)
         if schedule.window and not self.cut.takes(student.eval(), schedule.window):
-            schedule = schedule.model_copy(update={"window": None, **_fewer(schedule, student)})
+            schedule = schedule.at_side(student.spec.preprocessing.square, cropped=False)
         whitening: dict[Any, Any] = {layer.weight: it.whitening for layer, it in pairs}
         paths = FrontDistillation(self, student, teacher, settings)
         update = Update(paths, [*whitening, *self.identifier.parameters()], whitening)
         yield Phase(name="imprint", schedule=schedule, updates=[update], frozen=[student, teacher], may_stop=True)
-
-
-def _fewer(schedule: Schedule, model: Classifier) -> dict[str, int]:
-    allowed, blocked = schedule.batches_at(model.spec.preprocessing.square)
-    return {"allowed_batch": allowed, "blocked_batch": blocked}
 
 
 class Aim(nn.Module):
