@@ -11,7 +11,8 @@ from ntlguard.core.errors import InputError, brief
 from ntlguard.core.files import read_start
 from ntlguard.core.limits import MAX_HEADER_BYTES, MAX_MODEL_BYTES
 from ntlguard.data.classes import listing
-from ntlguard.models.io.pickles import Checkpoint, HoldsCode
+from ntlguard.models.io.pickles import Checkpoint
+from ntlguard.models.io.unpickle import HoldsCode
 
 GET_AGAIN = "Copy or download it again."
 SAVE_ALONE = "Save the weights alone, with torch.save(model.state_dict(), ...)."
@@ -94,12 +95,12 @@ def _require_readable(path: Path) -> None:
 
 
 def _unpacked_size(path: Path, start: bytes) -> int:
-    if not (is_pickle(start) and zipfile.is_zipfile(path)):
-        return 0
     try:
+        if not (is_pickle(start) and zipfile.is_zipfile(path)):
+            return 0
         with zipfile.ZipFile(path) as archive:
             return sum(member.file_size for member in archive.infolist())
-    except zipfile.BadZipFile as error:
+    except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError) as error:
         raise damaged(path, error) from error
 
 

@@ -94,7 +94,7 @@ def query_name(image: Tensor, key: Key | None) -> str:
 
 
 def is_bundle(path: Path) -> bool:
-    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+    with suppress(OSError, ValueError, NotImplementedError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
         return MANIFEST in archive.namelist()
     with suppress(OSError), path.open("rb") as file:  # One that is cut short still starts with its README.
         return file.read(30 + len(README))[30:] == README.encode()
