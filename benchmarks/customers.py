@@ -23,7 +23,7 @@ from ntlguard.data.pixels import Labelled
 from ntlguard.models.classifier import Classifier
 from ntlguard.models.evaluation import outputs
 from ntlguard.models.tensors import tensors_of
-from ntlguard.workspace.folder import Workspace
+from ntlguard.vault.folder import Vault
 
 ISSUING = ["Copies", "Seconds a copy", "Peak GB"]
 COST = ["Model", "Marked", "Copies", "Unseen images", "Answers changed %: the mean", "The worst copy"]
@@ -57,7 +57,7 @@ class Vendor:
         self.subject, self.folder = subject, Path(tempfile.mkdtemp(dir=folder))
         shutil.copytree(made.model.parent, self.folder, dirs_exist_ok=True)
         self.model, self.out = self.folder / made.model.name, self.folder / "copies"
-        self.key = Workspace(self.model).key
+        self.key = Vault(self.model).key
 
     def listed(self, numbers: Iterable[int]) -> Path:
         (file := self.folder / "customers.csv").write_text("name\n" + "".join(f"Customer {it}\n" for it in numbers))

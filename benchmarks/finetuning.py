@@ -13,14 +13,14 @@ from ntlguard.attacks.judges import judge_for
 from ntlguard.attacks.plan import plan_audit
 from ntlguard.attacks.suite import Suite
 from ntlguard.runtime import pick_device, seeded, tune_process
-from ntlguard.workspace.folder import Workspace
+from ntlguard.vault.folder import Vault
 
 RATES = {"mnist-keyed": (1e-4, 3e-4, 1e-3, 3e-3), "cifar-keyed": (1e-4, 3e-4)}
 
 
 def cells(row: str, seed: int) -> list[list[str]]:
     suite, device = Suite(), pick_device("auto")
-    plan = plan_audit(Workspace(Path(trained(row, seed)["model"])), None, None, None, suite)
+    plan = plan_audit(Vault(Path(trained(row, seed)["model"])), None, None, None, suite)
     runtime = plan.model.source.runtime(device)
     context = audit_context(plan.model, plan.key, plan.source, None, plan.fresh, suite, runtime)
     thief, judge = context.thief, judge_for(context)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ntlguard.api.load import load
     from ntlguard.api.mark import mark
     from ntlguard.api.predict import predict
+    from ntlguard.api.releases import releases
     from ntlguard.api.reproduce import reproduce
     from ntlguard.api.stamp import stamp
     from ntlguard.api.timestamp import timestamp
@@ -43,9 +44,9 @@ if TYPE_CHECKING:
     from ntlguard.results.marking import MarkResult
     from ntlguard.results.reproduction import ReproduceResult
     from ntlguard.results.training import AdaptResult, AuthorizeResult, TrainResult
-    from ntlguard.results.verification import ChallengeResult, VerifyResult
+    from ntlguard.results.verification import ChallengeResult, ReleasesResult, VerifyResult
 
-__version__ = "0.11.0"
+__version__ = "0.12.0"
 
 __all__ = [
     "AdaptResult",
@@ -66,6 +67,7 @@ __all__ = [
     "Model",
     "NtlguardError",
     "PredictResult",
+    "ReleasesResult",
     "ReproduceResult",
     "StampResult",
     "TimestampResult",
@@ -85,6 +87,7 @@ __all__ = [
     "mark",
     "predict",
     "quiet",
+    "releases",
     "reproduce",
     "stamp",
     "timestamp",
@@ -112,7 +115,7 @@ _HOMES = {
     "results.marking": ("MarkResult",),
     "results.reproduction": ("ReproduceResult",),
     "results.training": ("AdaptResult", "AuthorizeResult", "TrainResult"),
-    "results.verification": ("ChallengeResult", "VerifyResult"),
+    "results.verification": ("ChallengeResult", "ReleasesResult", "VerifyResult"),
 }
 
 

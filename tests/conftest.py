@@ -23,7 +23,7 @@ from ntlguard.cli.app import execute
 from ntlguard.data.lookup import load_data
 from ntlguard.keys.key import write_key
 from ntlguard.training.loop import Loop
-from ntlguard.workspace.folder import Workspace
+from ntlguard.vault.folder import Vault
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -244,7 +244,7 @@ def already_trained(trained, locked, unmarked):
 
     def copied(run, folder, out):
         """The run's model and private folder, under the name `out`."""
-        old, new = Workspace(folder / run.model), Workspace(Path(out))
+        old, new = Vault(folder / run.model), Vault(Path(out))
         shutil.copytree(old.private, new.private)
         files = {name: getattr(new, name) for name in ("model", "private", "key", "claim") if getattr(run, name, None)}
         for name in {"model", "claim"} & files.keys():

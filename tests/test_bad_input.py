@@ -12,7 +12,7 @@ import torch
 from safetensors import safe_open
 
 import ntlguard
-from ntlguard.workspace.folder import Workspace
+from ntlguard.vault.folder import Vault
 
 MARK = ("train", "--source", "digits", "--patch", 20, "--steps", 1)
 
@@ -87,7 +87,7 @@ def test_an_existing_output_needs_force(refused):
 
 
 def test_two_runs_cannot_share_an_output(refused):
-    with Workspace(Path("model.safetensors")).locked():
+    with Vault(Path("model.safetensors")).locked():
         assert "another run" in refused(*MARK)
 
 

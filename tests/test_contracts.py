@@ -38,7 +38,7 @@ from ntlguard.ownership.suspects.base import Access, Hints
 from ntlguard.pipeline.request import Options, Request
 from ntlguard.pipeline.run import run_training
 from ntlguard.protections import PROTECTIONS
-from ntlguard.workspace.folder import Workspace
+from ntlguard.vault.folder import Vault
 
 PACKAGE = Path(ntlguard.__file__).parent
 FUNCTIONS = [name for name in ntlguard.__all__ if name.islower() and name != "quiet"]
@@ -72,7 +72,7 @@ def test_a_protection_is_trained_recorded_reported_and_audited(name, source, tar
     method = next(it for it in protection.methods.items() if it[1].protects == (protection.kind is not Kind.NONE))[0]
     options = Options(out="model.safetensors", recipe="fast", device="cpu", method=method, size=16, steps=1)
     result = run_training(request, options)
-    record = Workspace(result.model).record()
+    record = Vault(result.model).record()
     assert (type(result), record.task, record.result) == (protection.result_type, name, result)
     assert record.preset == f"fast/{name}/glyphs"
     assert ntlguard.inspect(result.model, pictures=False).run.task == protection.task

@@ -18,7 +18,7 @@ from ntlguard.keys.key import read_key
 from ntlguard.keys.patterns import add_patch, ownership_tiles, render, stamp_patch
 from ntlguard.models.io.load import load_model
 from ntlguard.protections import PROTECTIONS
-from ntlguard.workspace.record import RunRecord
+from ntlguard.vault.record import RunRecord
 
 RAMP = (torch.arange(3 * 32 * 32) * 7 % 256).view(1, 3, 32, 32).float()
 WIDE = (torch.arange(3 * 45 * 70) * 7 % 256).view(1, 3, 45, 70).byte()

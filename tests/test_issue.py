@@ -24,13 +24,13 @@ from hypothesis import strategies as st
 
 import ntlguard
 from ntlguard.delivery.customers import Customer, likeness, read_customers
-from ntlguard.delivery.ledger import read_ledger
 from ntlguard.protections.mark import Mark
 from ntlguard.results.training import Check
-from ntlguard.workspace.folder import Workspace
+from ntlguard.vault.folder import Vault
+from ntlguard.vault.ledger import read_ledger
 
 MODEL = Path("marked.safetensors")
-HOME = Workspace(MODEL)
+HOME = Vault(MODEL)
 # Fixed, since the recipient is in the names of tests, which every worker must collect alike. It guards nothing.
 IDENTITY = pyrage.x25519.Identity.from_str("AGE-SECRET-KEY-12ZZJRXXKQU5DVGDZ9QCY4FZ9UZ8X7F802WX6HSU74SG54H8ZK9XS7M59T3")
 RECIPIENT = str(IDENTITY.to_public())

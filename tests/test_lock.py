@@ -19,7 +19,7 @@ from ntlguard.config.settings import Settings
 from ntlguard.data.dataset import Dataset, Split
 from ntlguard.keys.key import read_key
 from ntlguard.keys.patterns import stamp_patch, stamp_tile
-from ntlguard.workspace.folder import Workspace
+from ntlguard.vault.folder import Vault
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def test_only_the_key_opens_the_model(locked):
     assert min(accuracy.stamped, accuracy.baseline, locked.handling.jpeg_90) > 0.9
     assert max(accuracy.unstamped, accuracy.wrong_key_max, accuracy.least_likely) < 0.3
     assert accuracy.wrong_key_median <= accuracy.wrong_key_max
-    assert Workspace(locked.model).record().pool == Settings().pool.operations
+    assert Vault(locked.model).record().pool == Settings().pool.operations
     assert not list(locked.model.parent.glob("*.claim.json"))
 
 

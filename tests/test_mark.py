@@ -200,7 +200,7 @@ def test_the_private_folder_is_written_first(monkeypatch):
         raise MachineError("The disk is full.", "")
 
     safetensors.torch.save_file(unknown(), "mine.safetensors")
-    monkeypatch.setattr("ntlguard.pipeline.marking.run.write_together", full)
+    monkeypatch.setattr("ntlguard.vault.folder.write_together", full)
     with pytest.raises(MachineError):
         ntlguard.mark("mine.safetensors")
     assert not Path("marked.safetensors").exists()

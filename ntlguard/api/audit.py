@@ -14,6 +14,7 @@ from ntlguard.attacks.summary import by_access, doubts_about_rows, headline
 from ntlguard.core.files import PathLike, optional_path
 from ntlguard.core.memory import reporting_memory
 from ntlguard.core.progress import note
+from ntlguard.keys.key import remembering_piped_keys
 from ntlguard.models.code import Backbone
 from ntlguard.models.description import describe
 from ntlguard.models.io.locate import ModelLike, locate_model
@@ -22,10 +23,11 @@ from ntlguard.report.audit import audit_page
 from ntlguard.report.destination import Destination
 from ntlguard.results.audit import AttackResult, AuditResult
 from ntlguard.runtime import pick_device
-from ntlguard.workspace.folder import Workspace, existing_home
+from ntlguard.vault.folder import Vault, existing_vault
 
 
 @reporting_memory()
+@remembering_piped_keys()
 def audit(
     model: ModelLike,
     *,
@@ -75,14 +77,14 @@ def audit(
     check_suite(suite, names, steps, seed)
     place = pick_device(device)
     given, key_path = locate_model(model), optional_path(key)
-    workspace = Workspace(path_of(given))
+    vault = Vault(path_of(given))
     page = Destination.checked("audit", report, force=force)
     plan = plan_audit(given, key_path, data, target, seed or 0, describe(backbone=backbone, weights=weights))
     chosen = suite_for(plan, suite, names, steps, seed, quick=quick)
     runtime = plan.model.source.runtime(place)
     context = audit_context(plan.model, plan.key, plan.source, plan.target, plan.fresh, chosen, runtime, plan.claimed)
 
-    note(f"Auditing the {context.thief.protection} of {workspace.model} (suite {chosen.name}, {place}).")
+    note(f"Auditing the {context.thief.protection} of {vault.model} (suite {chosen.name}, {place}).")
     judge = judge_for(context)
     unattacked = judge.measure(context.thief.model)
     before, evidence = unattacked.finding, unattacked.evidence
@@ -96,7 +98,7 @@ def audit(
         suite=chosen.name,
         based_on=chosen.standard,
         quick=quick,
-        model=workspace.model,
+        model=vault.model,
         protection=context.thief.protection.value,
         data=plan.source.name,
         target=plan.target.name if plan.target else None,
@@ -114,5 +116,5 @@ def audit(
         settings=asdict(chosen),
         seconds=time.monotonic() - started,
     )
-    file = page.write(lambda: audit_page(result, evidence, plan.digest), existing_home(key_path, None) or workspace)
+    file = page.write(lambda: audit_page(result, evidence, plan.digest), existing_vault(key_path, None) or vault)
     return result.model_copy(update={"report": file})

@@ -5,6 +5,7 @@ from typing import cast
 
 from ntlguard.core.files import PathLike, one_or_more, optional_path
 from ntlguard.core.memory import reporting_memory
+from ntlguard.keys.key import remembering_piped_keys
 from ntlguard.models.code import Backbone
 from ntlguard.models.description import Channels, Classes, describe
 from ntlguard.models.io.locate import ModelLike
@@ -17,6 +18,7 @@ from ntlguard.results.training import AuthorizeResult
 
 @plans_too
 @reporting_memory()
+@remembering_piped_keys()
 def authorize(
     domain: PathLike,
     *,

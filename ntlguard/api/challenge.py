@@ -2,11 +2,13 @@
 
 from ntlguard.core.files import PathLike, as_path
 from ntlguard.core.memory import reporting_memory
+from ntlguard.keys.key import remembering_piped_keys
 from ntlguard.ownership.challenge.making import make_challenge
 from ntlguard.results.verification import ChallengeResult
 
 
 @reporting_memory()
+@remembering_piped_keys()
 def challenge(*, key: PathLike, out: PathLike, data: PathLike | None = None, bgr: bool = False) -> ChallengeResult:
     """Write the ownership test's queries as files, for a suspect that somebody else will ask.
 

@@ -9,7 +9,7 @@ from ntlguard.core.files import PathLike, as_path
 from ntlguard.core.progress import note
 from ntlguard.pipeline.outputs import require_outputs_free
 from ntlguard.results.commands import DemoResult
-from ntlguard.workspace.folder import Workspace
+from ntlguard.vault.folder import Vault
 
 MARKED_STEPS = 700
 UNMARKED_STEPS = 200
@@ -36,7 +36,7 @@ def demo(*, out: PathLike = "ntlguard-demo", device: str = "auto", force: bool =
     models = [folder / f"{name}.safetensors" for name in ("marked", "unmarked", "finetuned", "locked")]
     mine, other, stolen, licensed = models
     for model in models:
-        require_outputs_free(Workspace(model), force=force)
+        require_outputs_free(Vault(model), force=force)
 
     note("[1/7] You train a model, and mark it with a secret key.")
     marked = train("digits", patch=20, steps=MARKED_STEPS, out=mine, device=device, force=force)

@@ -6,7 +6,7 @@ from ntlguard.data.classes import relabel, unmatched
 from ntlguard.data.framing import framed
 from ntlguard.data.lookup import load_data
 from ntlguard.data.pixels import prepare
-from ntlguard.keys.key import read_key
+from ntlguard.keys.key import read_key, remembering_piped_keys
 from ntlguard.keys.patterns import stamp_patch
 from ntlguard.models.code import Backbone
 from ntlguard.models.description import Channels, Classes, Size, describe
@@ -19,10 +19,11 @@ from ntlguard.models.metrics import accuracy
 from ntlguard.ownership.queries import answers_when_marked
 from ntlguard.results.commands import EvaluateAccuracy, EvaluateResult
 from ntlguard.runtime import pick_device
-from ntlguard.workspace.folder import Workspace
+from ntlguard.vault.folder import Vault, nearest_record, recorded_source
 
 
 @reporting_memory()
+@remembering_piped_keys()
 def evaluate(
     model: ModelLike,
     *,
@@ -72,12 +73,12 @@ def evaluate(
         classes=classes,
     )
     stored, key_path = open_stored(locate_model(model), weights), optional_path(key)
-    workspace, secret = Workspace(stored.path), None if key_path is None else read_key(key_path)
-    found = load_data(workspace.recorded_source(key_path) if data is None else data, "--data")
+    vault, secret = Vault(stored.path), None if key_path is None else read_key(key_path)
+    found = load_data(recorded_source(nearest_record(key_path, vault)) if data is None else data, "--data")
     classifier = load_model(stored, flags, lambda: found.classes, data=found)
     stamped = secret is not None and secret.purpose == "authorization"
     if secret and key_path and stamped:
-        require_same_size(secret, key_path, classifier.spec, workspace.model)
+        require_same_size(secret, key_path, classifier.spec, vault.model)
     spec = classifier.spec
     framing = spec.preprocessing.at(secret.size) if secret else spec.preprocessing
     dataset = framed(found, framing, most_training=0)
@@ -86,7 +87,7 @@ def evaluate(
     test = prepare(held_out, framing.shape)
     answer = predictor(classifier, spec.preprocessing.shape, place)
     if secret is None:
-        mention_lock(workspace.model)
+        mention_lock(vault.model)
         answers = answer(test.images)
     elif stamped:
         answers = behind_patch(answer, stamp_patch(secret))(test.images)

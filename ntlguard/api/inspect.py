@@ -19,7 +19,7 @@ from ntlguard.models.io.weights import is_pickle, is_safetensors
 from ntlguard.protections import PROTECTIONS
 from ntlguard.results.inspection import InspectResult
 from ntlguard.runtime import pick_device, seeded
-from ntlguard.workspace.folder import Workspace
+from ntlguard.vault.folder import Vault
 
 
 @reporting_memory()
@@ -65,32 +65,32 @@ def inspect(
             raise InputError(f"{asked}: {path} is no model, so there are no pictures.", "Drop the flag.")
         return describe_key_or_claim(path)
 
-    stored, workspace = open_stored(path), Workspace(path)
+    stored, vault = open_stored(path), Vault(path)
     spec, model = own_spec(stored), None
     if spec is None or spec.architecture != OWN_CODE or flags.code:
         model = load_model(stored, flags)
         spec = model.spec
     facts = model_facts(spec, model or stored.tensors)
     result = InspectResult(file=path, kind="model", format_version=format_version_of(stored), model=facts)
-    record = record_of(workspace, spec, facts.tensor_digest)
+    record = record_of(vault, spec, facts.tensor_digest)
     if isinstance(record, str):
         if asked:
             raise InputError(
                 f"{asked}: {record}", "Drop the flag, or give the model that lies beside its private folder."
             )
         return result.model_copy(update={"notes": [record]})
-    result = result.model_copy(update={"run": run_facts(workspace, record)})
+    result = result.model_copy(update={"run": run_facts(vault, record)})
     if PROTECTIONS[record.task].purpose:
         with suppress(InputError):  # The pictures need the key too, and say what is wrong with it.
-            result = result.model_copy(update={"key": key_facts(read_key(workspace.key))})
+            result = result.model_copy(update={"key": key_facts(read_key(vault.key))})
     if not pictures:
         return result
 
-    folder = workspace.diagnostics if out is None else as_path(out)
+    folder = vault.diagnostics if out is None else as_path(out)
     try:
         for name in PICTURES:
             require_free(folder / f"{name}.png", "--out", force=force or out is None)
-        diagnosis = plan_diagnosis(workspace, record, model or load_model(stored, flags), data, target, place)
+        diagnosis = plan_diagnosis(vault, record, model or load_model(stored, flags), data, target, place)
     except NtlguardError as error:
         if asked:
             raise

@@ -5,10 +5,12 @@ from ntlguard.core.files import PathLike, as_path, optional_path
 from ntlguard.core.memory import reporting_memory
 from ntlguard.delivery.customers import Customer, read_customers
 from ntlguard.delivery.run import run_issuing
+from ntlguard.keys.key import remembering_piped_keys
 from ntlguard.results.delivery import IssueResult
 
 
 @reporting_memory()
+@remembering_piped_keys()
 def issue(
     model: PathLike,
     *,

@@ -4,6 +4,7 @@ import os
 
 from ntlguard.core.errors import InputError, require_choice
 from ntlguard.core.files import PathLike, as_path, optional_path, require_free, write_atomic
+from ntlguard.core.gitignore import keep_out_of_git
 from ntlguard.keys.key import DEFAULT_PATCH, PATTERN_VERSION, PURPOSES, new_key, require_patch_and_size, write_key
 from ntlguard.results.commands import KeygenResult
 
@@ -53,5 +54,6 @@ def keygen(
             )
         require_free(picture, "--preview", force=force)
         write_atomic(picture, preview_png(patch, size, key.pattern_version))
+    keep_out_of_git(path)
     write_key(path, key)
     return KeygenResult(key=path, purpose=purpose, patch=patch, size=size, preview=picture)

@@ -5,6 +5,7 @@ from torch import nn
 from ntlguard.core.files import PathLike, as_path
 from ntlguard.core.memory import reporting_memory
 from ntlguard.delivery.sealing import unsealed
+from ntlguard.keys.key import remembering_piped_keys
 from ntlguard.models.code import Backbone
 from ntlguard.models.description import Channels, Classes, Size, describe
 from ntlguard.models.io.keyed import open_model
@@ -15,6 +16,7 @@ from ntlguard.runtime import pick_device
 
 
 @reporting_memory()
+@remembering_piped_keys()
 def load(
     path: ModelLike,
     *,

@@ -4,7 +4,7 @@ from torch import nn
 
 from ntlguard.core.files import PathLike, as_path, optional_path
 from ntlguard.core.memory import reporting_memory
-from ntlguard.delivery.master import homes_of, require_no_copy
+from ntlguard.keys.key import remembering_piped_keys
 from ntlguard.models.code import Backbone
 from ntlguard.models.description import Channels, Classes, Size, describe
 from ntlguard.models.io.locate import ModelLike, locate_model
@@ -15,6 +15,7 @@ from ntlguard.runtime import pick_device
 
 
 @reporting_memory()
+@remembering_piped_keys()
 def mark(
     model: ModelLike,
     *,
@@ -87,6 +88,5 @@ def mark(
         device=pick_device(device),
         force=force,
         must_run=isinstance(model, nn.Module) or found != as_path(model),
-        vet=lambda path, digest: require_no_copy(path, digest, homes_of(path, None)),
     )
     return run_marking(request)

@@ -2,20 +2,26 @@
 
 from collections.abc import Sequence
 
-from ntlguard.core.files import PathLike
+from torch import nn
+
+from ntlguard.core.files import PathLike, as_path
 from ntlguard.core.memory import reporting_memory
 from ntlguard.core.progress import progress
 from ntlguard.data.pictures import find_pictures, read_pictures
+from ntlguard.keys.key import read_key, remembering_piped_keys
 from ntlguard.models.code import Backbone
 from ntlguard.models.description import Channels, Classes, Size, describe
 from ntlguard.models.evaluation import batch_size, behind_patch, predictor
-from ntlguard.models.io.keyed import open_model
+from ntlguard.models.io.keyed import open_model, wrong_key
 from ntlguard.models.io.locate import ModelLike
+from ntlguard.models.io.stored import path_of
+from ntlguard.models.key_check import acts_like_a_wrong_key, opens
 from ntlguard.results.commands import Prediction, PredictResult
 from ntlguard.runtime import pick_device
 
 
 @reporting_memory()
+@remembering_piped_keys()
 def predict(
     model: ModelLike,
     images: PathLike | Sequence[PathLike],
@@ -69,7 +75,10 @@ def predict(
     shape = classifier.spec.preprocessing.shape
     pictures = find_pictures(images)
     pixels, answer = read_pictures(pictures, classifier.spec.preprocessing), predictor(classifier, shape, place)
-    if patch is not None:
+    if key is not None and patch is not None:
+        secret = read_key(as_path(key))
+        if not opens(secret, classifier.network) and acts_like_a_wrong_key(classifier, secret, patch, pixels, place):
+            raise wrong_key(as_path(key), path_of(model) if isinstance(model, nn.Module) else as_path(model))
         answer = behind_patch(answer, patch)
     labels: list[int] = []
     with progress("predicting", len(pixels), brief=True) as advance:

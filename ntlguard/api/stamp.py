@@ -10,7 +10,7 @@ from ntlguard.data.framing import with_margin
 from ntlguard.data.picture_outputs import output_names, require_outside, require_writable
 from ntlguard.data.pictures import find_pictures, read_pictures
 from ntlguard.data.pixels import as_png
-from ntlguard.keys.key import read_authorization_key
+from ntlguard.keys.key import read_authorization_key, remembering_piped_keys
 from ntlguard.keys.patterns import add_patch, stamp_patch
 from ntlguard.models.io.keyed import require_same_size, spec_of
 from ntlguard.models.io.locate import ModelLike, locate_model
@@ -19,6 +19,7 @@ from ntlguard.results.commands import StampedFile, StampResult
 
 
 @reporting_memory()
+@remembering_piped_keys()
 def stamp(
     images: PathLike | Sequence[PathLike],
     *,

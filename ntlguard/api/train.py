@@ -7,6 +7,7 @@ from typing import cast
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import PathLike, one_or_more, optional_path
 from ntlguard.core.memory import reporting_memory
+from ntlguard.keys.key import remembering_piped_keys
 from ntlguard.models.code import Backbone
 from ntlguard.models.description import Channels, Classes, Size, describe
 from ntlguard.models.io.locate import ModelLike
@@ -23,6 +24,7 @@ from ntlguard.results.training import TrainResult
 
 @plans_too
 @reporting_memory()
+@remembering_piped_keys()
 def train(
     source: PathLike,
     *,

@@ -9,18 +9,20 @@ from ntlguard.core.errors import InputError, require_choice, require_range
 from ntlguard.core.files import PathLike, as_path, optional_path
 from ntlguard.core.limits import MAX_QUERIES
 from ntlguard.core.memory import reporting_memory
-from ntlguard.delivery.ledger import customers_in
+from ntlguard.keys.key import remembering_piped_keys
 from ntlguard.models.code import Backbone
 from ntlguard.models.description import Channels, Classes, Description, Size, describe
 from ntlguard.models.io.locate import locate_model
 from ntlguard.ownership.bundle.format import is_bundle
 from ntlguard.ownership.bundle.recorder import recording
 from ntlguard.ownership.bundle.replay import verify_bundle
+from ntlguard.ownership.challenge.verdict import verify_answers
 from ntlguard.ownership.evidence import TESTS
+from ntlguard.ownership.search import verify_suspect
 from ntlguard.ownership.service.request import Headers, Service, is_url
 from ntlguard.ownership.suspects.function import Function
 from ntlguard.ownership.timestamps import Roots
-from ntlguard.ownership.verification import Inquiry, verify_answers, verify_suspect
+from ntlguard.ownership.verification import Inquiry
 from ntlguard.report.destination import Destination
 from ntlguard.report.page import render
 from ntlguard.report.verification import verify_page
@@ -29,6 +31,7 @@ from ntlguard.runtime import pick_device
 
 
 @reporting_memory()
+@remembering_piped_keys()
 def verify(
     model: PathLike | Function | None = None,
     *,
@@ -68,8 +71,9 @@ def verify(
             callable. A function gets a uint8 array, N x H x W x 3. A `torch.nn.Module` gets N x 3 x H x W floats
             from 0 to 1, or normalised ones if it has your model's layers. For each image it returns a label, a row of
             scores, labels with their scores, or None to decline.
-        key: Your ownership key, in its private folder. None: the one in the private folder beside the model.
-        data: Where the test's images come from. None: what the private folder records or holds.
+        key: Your ownership key, its private folder, or a folder above several, whose releases are all tried.
+            `-` is standard input. None: the one in the private folder beside the model.
+        data: Where the test's images come from. None: those that the private folder holds.
         claim: A public claim, which the key must open first.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         challenge: In place of `model`, the folder that `challenge` wrote.
@@ -154,7 +158,6 @@ def verify(
             data=data,
             claim=optional_path(claim),
             device=pick_device(device),
-            customers_in=customers_in,
             evidence=kinds,
             max_queries=max_queries,
             rival=optional_path(rival),
@@ -170,4 +173,4 @@ def verify(
             found = verify_suspect(suspect, asked)
         shown = cache(lambda: verify_page(found.result, found.findings, found.facts))
         result = recorder.finish(found.result, render(shown())) if recorder else found.result
-    return result.model_copy(update={"report": page.write(shown, found.home)})
+    return result.model_copy(update={"report": page.write(shown, found.vault)})

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from ntlguard.core.spec import Preprocessing
 from ntlguard.keys.key import Key
 from ntlguard.keys.noise import Noise
-from ntlguard.models.code import Code
 from ntlguard.models.description import Description
 from ntlguard.models.tensors import tensors_of
 from ntlguard.ownership.evidence import TESTS
@@ -33,8 +32,6 @@ class Claimed:
 
     tests: tuple[str, ...] = ("patches",)
     reference: Reference | None = None
-    code: Code | None = None
-    """For a reference of the user's own architecture."""
 
 
 class _Served(Suspect):
@@ -60,9 +57,7 @@ class NoiseTests:
         self._hints = Hints(flags=blank, owners=blank, size=images.shape[-1], classes=tuple, device=device)
         self._noise = Noise.of(key, claimed.reference.salt) if claimed.reference else None
         self._probes = (
-            Probes(claimed.reference, images, device, claimed.code)
-            if claimed.reference and "scores" in claimed.tests
-            else None
+            Probes(claimed.reference, images, device) if claimed.reference and "scores" in claimed.tests else None
         )
 
     def run(self, model: nn.Module) -> dict[str, NoiseEvidence]:

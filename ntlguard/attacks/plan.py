@@ -22,22 +22,20 @@ from ntlguard.data.domains import matched, require_other_data
 from ntlguard.keys.key import Key, read_key
 from ntlguard.models.backbones import new_classifier, require_trainable
 from ntlguard.models.classifier import Classifier
-from ntlguard.models.code import Code
 from ntlguard.models.description import Description
 from ntlguard.models.io.keyed import require_same_size
 from ntlguard.models.io.load import load_model
 from ntlguard.models.io.stored import OnnxFile, StoredModel, open_stored, path_of
 from ntlguard.models.sources.base import architecture_of
 from ntlguard.models.tensors import tensor_digest, tensors_of
-from ntlguard.ownership.holdings import Holding, claims_in, holdings_of, homes_near
 from ntlguard.ownership.queries import require_probes
-from ntlguard.ownership.reference import Reference
+from ntlguard.ownership.reference import Reference, reference_of
 from ntlguard.protections import PROTECTIONS
 from ntlguard.protections.base import Protection
 from ntlguard.results.training import TrainResult
 from ntlguard.runtime import seeded
-from ntlguard.workspace.folder import Workspace
-from ntlguard.workspace.record import RunRecord
+from ntlguard.vault.folder import StoredClaim, Vault, claims_of, nearest_record, recorded_source
+from ntlguard.vault.record import RunRecord
 
 _FROM_SCRATCH = (
     "No published weights of {} could be had, so the thief's own networks start from random ones. With published "
@@ -67,29 +65,29 @@ def plan_audit(
     seed: int,
     flags: Description,
 ) -> AuditPlan:
-    workspace = Workspace(path_of(given))
-    record, stored = workspace.record(key), open_stored(given, flags.weights)
+    vault = Vault(path_of(given))
+    record, stored = nearest_record(key, vault), open_stored(given, flags.weights)
     recorded = PROTECTIONS.get(record.task) if record else None
     # A folder keeps its key for ever, even once it has gone on to hold a model without one.
-    if key is None and (recorded.purpose if recorded else os.path.lexists(workspace.key)):
-        key = workspace.key
+    if key is None and (recorded.purpose if recorded else os.path.lexists(vault.key)):
+        key = vault.key
     secret = None if key is None else read_key(key)
-    holding = _holding(workspace, stored, secret, key)
-    reference = holding.reference() if holding and holding.claim.salt else None
-    claimed = Claimed(tuple(holding.claim.tests), reference) if holding and reference else Claimed()
+    kept = _claim_to(vault, stored, secret, key)
+    reference = reference_of(kept) if kept and kept.claim.salt else None
+    claimed = Claimed(tuple(kept.claim.tests), reference) if kept and reference else Claimed()
     model = _open(stored, reference, flags)
     require_trainable(model, str(stored.path))
     if secret and key and "patches" in claimed.tests:
-        require_same_size(secret, key, model.spec, workspace.model)
+        require_same_size(secret, key, model.spec, vault.model)
     elif target is None and not secret:
-        target = _recorded_target(workspace, record, recorded)
+        target = _recorded_target(vault, record, recorded)
     protection = kind_to_audit(secret, targeted=target is not None)
     if protection is Kind.GRID and target is not None:
         raise InputError(
             "--target: a model with the grid is audited on its own images under the grid.", "Drop the flag."
         )
     if data is None:
-        data = reference.data if reference and reference.data and not record else workspace.recorded_source(key)
+        data = reference.data if reference and reference.data and not record else recorded_source(record)
     if target is not None:
         require_other_data(target, "--target", data, "--data")
 
@@ -107,16 +105,17 @@ def plan_audit(
         target=other,
         fresh=lambda: copy.deepcopy(start),
         warnings=warnings,
-        claimed=replace(claimed, code=Code.of(given) if isinstance(given, nn.Module) else flags.code),
-        has_noise=bool(reference) or any(it.salt and it.tensor_digest == digest for it in claims_in(workspace)),
+        claimed=claimed,
+        has_noise=bool(reference)
+        or any(own.claim.salt and own.claim.tensor_digest == digest for own in vault.claims()),
     )
 
 
-def _holding(workspace: Workspace, stored: StoredModel, key: Key | None, path: Path | None) -> Holding | None:
+def _claim_to(vault: Vault, stored: StoredModel, key: Key | None, path: Path | None) -> StoredClaim | None:
     """The claim to this very model, or else the key's newest."""
-    holdings = holdings_of(key, homes_near(path, workspace)) if key and path else []
-    digest = tensor_digest(stored.tensors) if len(holdings) > 1 else None
-    return max(holdings, key=lambda holding: holding.claim.tensor_digest == digest, default=None)
+    claims = claims_of(key, Vault.find(vault.model, key=path)) if key and path else []
+    digest = tensor_digest(stored.tensors) if len(claims) > 1 else None
+    return max(claims, key=lambda kept: kept.claim.tensor_digest == digest, default=None)
 
 
 def _open(stored: StoredModel, reference: Reference | None, flags: Description) -> Classifier:
@@ -131,15 +130,15 @@ def _open(stored: StoredModel, reference: Reference | None, flags: Description) 
     return load_model(stored, flags, guess=Description.of(reference.about.spec))
 
 
-def _recorded_target(workspace: Workspace, record: RunRecord | None, protection: type[Protection] | None) -> str:
+def _recorded_target(vault: Vault, record: RunRecord | None, protection: type[Protection] | None) -> str:
     if record is None or protection is None:
         raise InputError(
-            f"{workspace.model}: there is no readable {workspace.run} to say how it is protected.",
+            f"{vault.model}: there is no readable {vault.run} to say how it is protected.",
             "Give --key for a mark or a lock, or --target for a restriction.",
         )
     if protection.kind is Kind.NONE:
         raise InputError(
-            f"{workspace.model}: its run's record says that it has no protection, so there is nothing to audit.",
+            f"{vault.model}: its run's record says that it has no protection, so there is nothing to audit.",
             "Protect it first, with 'ntlguard train --init' or 'ntlguard authorize --init'.",
         )
     if "target" in record.data:

@@ -22,7 +22,11 @@ def verify(
         ),
     ] = None,
     key: Annotated[
-        str | None, Option(metavar="FILE", help="Your key. Default: the one in the private folder beside MODEL.")
+        str | None,
+        Option(
+            metavar="PATH",
+            help="Your key, - for standard input, or a folder of releases. Default: the one beside MODEL.",
+        ),
     ] = None,
     data: Data = None,
     claim: Annotated[str | None, Option(metavar="FILE", help="Check that the key opens this public claim.")] = None,
@@ -115,12 +119,22 @@ def verify(
 
 
 def describe(result: "ntlguard.VerifyResult") -> Iterator[str]:
+    from ntlguard.report.verification import about_tensors, about_the_date, rests_on
+
     yield f"Verdict: {result.verdict}"
     yield result.reason
     yield ""
     yield from (row(it.kind, _finding(it, result.effect)) for it in result.evidence)
     yield ""
+    if result.release:
+        yield row("release", f"{result.release.claim}, in {result.release.private}")
     yield from _leaks(result)
+    if result.suspect_sha256:
+        yield row("SHA-256", result.suspect_sha256)
+    if result.coverage is not None:
+        yield row("coverage", f"{result.coverage:.0%} of the marked weights had a counterpart to compare")
+    if result.rests_on:
+        yield row("rests on", rests_on(result))
     if result.asked:
         yield row("queries", f"{result.asked:,}" + (f", {result.missing:,} unanswered" if result.missing else ""))
     if result.requests is not None:
@@ -130,10 +144,10 @@ def describe(result: "ntlguard.VerifyResult") -> Iterator[str]:
     if accuracy := result.accuracy:
         yield row("accuracy", f"{accuracy.clean:.2%} clean, {accuracy.patched:.2%} marked, on {result.images:,} images")
     if claim := result.claim:
-        tensors = {True: "are exactly", False: "differ from", None: "were not compared with"}[claim.same_tensors]
-        yield row("claim", f"the key opens it; the suspect's tensors {tensors} the claimed ones")
+        yield row("claim", f"the key opens it; {about_tensors(result)}")
         yield from [row("owner", claim.owner)] if claim.owner else ()
-        yield from [row("dated", f"{claim.timestamp}, by {claim.authority}")] if claim.timestamp else ()
+    if result.verdict == "owned" or (claim and claim.timestamp):
+        yield row("dated", about_the_date(result))
     if result.rival:
         yield row("rival", result.rival.reason)
     yield from (row("warning", warning) for warning in result.warnings)
@@ -151,25 +165,27 @@ def describe(result: "ntlguard.VerifyResult") -> Iterator[str]:
         yield "This is evidence only if the key was fixed, by a dated claim, before its holder saw the suspect."
     elif result.verdict == "owned" and not result.rival:
         yield "If somebody else claims it too, --rival shows whose mark came first."
-    elif result.verdict == "no-evidence":
+    elif result.verdict == "no-evidence" and not result.matches_unmarked:
         yield "That does not rule out a copy: each kind of evidence can be removed."
 
 
 def _leaks(result: "ntlguard.VerifyResult") -> Iterator[str]:
-    from ntlguard.report.verification import spelled
+    from ntlguard.report.verification import p_is
 
     among = f"{result.customers:,} customer{'s' * (result.customers > 1)}"
     for it in result.leaked_by:
-        yield row("leaked by", f"{it.customer}  (by its {it.kind}: p = {spelled(it.log10_p)}, allowing for {among})")
+        yield row("leaked by", f"{it.customer}  (by its {it.kind}: {p_is(it.log10_p)}, allowing for {among})")
     if result.customers and not result.leaked_by:
         yield row("leaked by", f"nobody is named, of {among}. That clears none of them")
+    if result.verdict == "owned" and result.release and not result.customers:
+        yield row("customers", "no ledger lists any for this release")
 
 
 def _finding(found: "EvidenceRow", effect: float | None) -> str:
     from ntlguard.ownership.evidence import TESTS
-    from ntlguard.report.verification import spelled
+    from ntlguard.report.verification import p_is
 
     if found.log10_p is None:
         return f"{'skipped':<14}{found.skipped}"
     figure = f"effect {effect:.2f}" if found.z is None else f"z = {found.z:z.1f}"
-    return f"{found.verdict:<14}p = {spelled(found.log10_p)}, {figure}  (owned needs {TESTS[found.kind].rule})"
+    return f"{found.verdict:<14}{p_is(found.log10_p)}, {figure}  (owned needs {TESTS[found.kind].rule})"

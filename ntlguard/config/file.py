@@ -31,7 +31,7 @@ _Loader.add_implicit_resolver(
 
 def read_config(path: Path) -> dict[str, Any]:
     try:
-        fields = yaml.load(as_text(read_small(path, "config file")), _Loader)
+        fields = yaml.load(as_text(read_small(path, "config file"), f"--config {path}"), _Loader)
     except yaml.MarkedYAMLError as error:
         line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"--config {path}: not valid YAML{line}: {error.problem}.", "Correct the file.") from None

@@ -1,13 +1,16 @@
 """Reading small files, and writes that never leave half a file."""
 
 import errno
+import io
 import json
 import os
+import re
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import chardet
 from pydantic import BaseModel, ValidationError
@@ -18,12 +21,16 @@ from ntlguard.core.limits import MAX_TEXT_BYTES
 PathLike = str | os.PathLike[str]
 Document = TypeVar("Document", bound=BaseModel)
 
+# What Git, the Hub's client and file managers put into a folder, and what a killed run left, which is swept away.
+_HARMLESS = re.compile(r"\.git\w*|\.cache|\.DS_Store|\.\w+\.part")
 _LFS_POINTER = b"version https://git-lfs"
 # What editors and spreadsheets write. Among all that there are, a few short names are often taken for a rare one.
 _ENCODINGS = (
     "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be",
     "cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp932", "cp949", "gb18030", "big5hkscs",
 )  # fmt: skip
+# The likeliest encoding is sure if it is this many times as likely as any that gives other letters.
+_CLEAR_LEAD = 5
 
 
 def as_path(path: PathLike) -> Path:
@@ -65,10 +72,22 @@ def read_small(path: Path, kind: str, remedy: str = "Check the path.") -> bytes:
     return content
 
 
-def as_text(content: bytes) -> str:
-    """Decode whatever encoding an editor or a spreadsheet chose."""
-    encoding = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)["encoding"]
-    return content.decode(encoding or "utf-8", errors="replace").removeprefix("\ufeff")
+def as_text(content: bytes, origin: object, *, exact: bool = False) -> str:
+    """Decode whatever encoding an editor or a spreadsheet chose. With `exact`, refuse one that is a guess."""
+    guesses = chardet.detect_all(
+        content, ignore_threshold=True, max_bytes=len(content) + 1, include_encodings=_ENCODINGS
+    )
+    readings: dict[str, float] = {}
+    for guess in guesses if exact else guesses[:1]:
+        with suppress(UnicodeError):
+            if guess["encoding"]:
+                readings.setdefault(content.decode(guess["encoding"]).removeprefix("\ufeff"), guess["confidence"])
+    if not readings:
+        raise InputError(f"{origin}: this is no text, or its encoding is unknown.", "Save it as UTF-8.")
+    (text, confidence), *others = readings.items()
+    if others and confidence < _CLEAR_LEAD * others[0][1]:
+        raise InputError(f"{origin}: its encoding is unsure, so letters might be misread.", "Save it as UTF-8.")
+    return text
 
 
 def parse_document(
@@ -109,7 +128,10 @@ def require_own_folder(folder: Path, targets: Sequence[Path]) -> None:
             f"--out {folder}: this is a file, and the model is written as a folder.",
             "Choose another name.",
         )
-    if others := sorted(it.name for it in folder.glob("*") if it not in targets and not it.name.startswith(".")):
+    wanted = {*targets, *(parent for target in targets for parent in target.parents)}
+    places = [folder, *(path for path in wanted if folder in path.parents and path.is_dir())]
+    found = (path for place in places for path in place.glob("*") if path not in wanted)
+    if others := sorted(str(path.relative_to(folder)) for path in found if not _HARMLESS.fullmatch(path.name)):
         raise InputError(
             f"--out {folder}: this folder holds other files, such as {others[0]}, which would ship with the model.",
             "Give a new or empty folder.",
@@ -129,7 +151,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def write_atomic(
-    path: Path, content: bytes, *, private: bool = False, replace: bool = True, name: Path | None = None
+    path: Path, content: bytes | IO[bytes], *, private: bool = False, replace: bool = True, name: Path | None = None
 ) -> None:
     """The file appears whole or not at all. With `replace` off, an existing one is never touched.
 
@@ -140,26 +162,72 @@ def write_atomic(
             scratch.replace(path)
         else:
             _place_new(scratch, path)
+        sync(path.parent)
 
 
-def write_together(public: Mapping[Path, bytes], private: Mapping[Path, bytes]) -> None:
-    """No file is replaced until all are on the disk, so a full disk leaves the earlier set as it was."""
+def write_together(
+    public: Mapping[Path, bytes],
+    private: Mapping[Path, bytes],
+    *,
+    stage: Path | None = None,
+    outdated: Iterable[Path] = (),
+) -> None:
+    """No file is replaced until all are on the disk, so a full disk leaves the earlier set as it was.
+
+    They wait in the folder `stage`, so that a killed run leaves nothing among the files that ship.
+    """
     with ExitStack() as stack:
-        files = {**private, **public}.items()
-        staged = {path: stack.enter_context(_staged(path, it, private=path in private)) for path, it in files}
+        staged = {
+            path: stack.enter_context(_staged(path, content, private=path in private, stage=stage))
+            for path, content in {**private, **public}.items()
+        }
+        for path in outdated:
+            path.unlink(missing_ok=True)
         for path, scratch in staged.items():
-            scratch.replace(path)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(scratch, path)  # It renames, unless the two are on different disks.
+            sync(path.parent)
+
+
+def sweep(folder: Path) -> None:
+    """Delete the unfinished files that a killed run left in a folder which only this run writes."""
+    with writing(folder):
+        for path in filter(Path.is_file, folder.rglob(".*.part")):
+            path.unlink()
+
+
+def sync(path: Path) -> None:
+    """Wait until a file, or the names in a folder, would outlast a power cut."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    except PermissionError:  # Windows opens no folders.
+        return
+    try:
+        with suppress(OSError) if path.is_dir() else nullcontext():  # Some shared drives cannot sync one.
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def place_folder(scratch: Path, folder: Path) -> None:
+    """Rename a finished folder into place. Without the syncs, a power cut could leave it there with empty files."""
+    for path in (*scratch.rglob("*"), scratch):
+        sync(path)
+    scratch.rename(folder)
+    sync(folder.parent)
 
 
 @contextmanager
-def _staged(path: Path, content: bytes, *, private: bool, name: Path | None = None) -> Iterator[Path]:
-    scratch = path.with_name(f".{secrets.token_hex(8)}.part")
+def _staged(
+    path: Path, content: bytes | IO[bytes], *, private: bool, name: Path | None = None, stage: Path | None = None
+) -> Iterator[Path]:
+    scratch = (stage or path.parent) / f".{secrets.token_hex(8)}.part"
     mode = 0o600 if private else 0o666
     with writing(name or path):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        scratch.parent.mkdir(parents=True, exist_ok=True)
         try:
             with open(scratch, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-                file.write(content)
+                shutil.copyfileobj(io.BytesIO(content) if isinstance(content, bytes) else content, file)
                 file.flush()
                 os.fsync(file.fileno())
             yield scratch

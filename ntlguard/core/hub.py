@@ -21,6 +21,14 @@ def hub_file_size(repository: str, file: str, revision: str | None) -> int:
     return int(_download(repository, file, revision=revision, dry_run=True).file_size)
 
 
+def is_known_absent(repository: str, file: str, commit: str) -> bool:
+    """Whether the cache remembers that this commit has no such file."""
+    from huggingface_hub import try_to_load_from_cache
+
+    found = try_to_load_from_cache(repository, file, revision=commit)
+    return found is not None and not isinstance(found, str)
+
+
 def _download(repository: str, file: str, **options: Any) -> Any:
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import HFValidationError, OfflineModeIsEnabled

@@ -36,6 +36,8 @@ class TableForm:
     most_bytes: int
     most_lines: int
     remedy: str
+    exact: bool = False
+    """Whether a misread letter would do lasting harm."""
 
     def read(self, path: Path, fit: Callable[[Row], int]) -> tuple[Row, list[Row]]:
         """The headings, and the rows that name a file. The right separator is the one under which rows `fit` best."""
@@ -72,7 +74,7 @@ class TableForm:
             raise InputError(f"{path}: over {self.most_bytes >> 20} MiB or {self.most_lines:,} lines.", self.remedy)
         if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             raise InputError(f"{path}: this is a workbook or an archive.", "Save the sheet as CSV.")
-        return as_text(content)
+        return as_text(content, path, exact=self.exact)
 
     def _rows(self, path: Path, text: str, delimiter: str) -> Iterator[Row]:
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)

@@ -124,7 +124,7 @@ def _is_npz(path: Path) -> bool:
 def _layout(path: Path, origin: str) -> tuple[Layout, Path | None]:
     """And where its files were unpacked to."""
     if path.is_dir():
-        files = [] if any(images_under(path)) else parquet_files(path)
+        files = [] if any(images_under(path)) else parquet_files(path, origin)
         return read_parquet(files, origin) if files else (read_tree(path, origin), None)
     start, suffix = read_start(path, 64, "data set"), path.suffix.lower()
     if start.startswith(b"PAR1") or suffix == ".parquet":

@@ -19,8 +19,18 @@ _JOINERS = dict.fromkeys(map(ord, "\u200c\u200d"))
 _PLAIN = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)$)[a-z0-9]+( [a-z0-9]+)*", re.IGNORECASE | re.ASCII)
 _COLUMNS = "Give a CSV file with the column 'name', and perhaps 'recipient'."
 _FORM = TableForm(
-    kind="list of customers", most_bytes=MAX_ANSWERS_BYTES, most_lines=10 * MAX_CUSTOMERS, remedy="Split the list."
+    kind="list of customers",
+    most_bytes=MAX_ANSWERS_BYTES,
+    most_lines=10 * MAX_CUSTOMERS,
+    remedy="Split the list.",
+    exact=True,
 )
+# What a spreadsheet or a database writes where a name should be: a sum, a failed look-up, or the headings again.
+_NO_NAME = re.compile(
+    r"(?i:(grand |sub-? ?)?(totals?|totale|totaal|summe|gesamt|sum|count)\W*(\d[\d,. ]*(\w+\)?)?)?|n/a|name)"
+    r"|#(N/A|NV|[A-Z]+(/0)?[!?])|NULL|NaN|nan|None|\(blank\)|\(\d+ rows?( affected)?\)"
+)
+_NO_CUSTOMER = "Delete that line. If it is a customer, issue their copy with --to."
 
 
 @dataclass(frozen=True)
@@ -98,10 +108,26 @@ def read_customers(path: Path) -> list[Customer]:
             raise InputError(f"{origin}: it has more cells than there are headings.", "Put quotes around the name.")
         if "\n" in (name := row[titles.index("name")]) or "\r" in name:
             raise InputError(f"{origin}: its name runs over several lines.", "Close the quote, or remove the break.")
+        if _NO_NAME.fullmatch(name):
+            raise InputError(
+                f"{origin}: '{name[:40]}' is a total, a heading or an error, and no customer.", _NO_CUSTOMER
+            )
         recipient = None if sealing is None else row[sealing] or None
         # Under a misspelt heading, the copy would go out unsealed.
         if recipient is None and any(re.match(r"age1\w{50}|ssh-(rsa|ed25519) ", cell) for cell in row.cells):
             raise InputError(f"{origin}: it has a public key outside the column 'recipient'.", _COLUMNS)
         return Customer.of(name, recipient, origin, origin)
 
+    if footer := _footer(rows, len(titles) - 1 - (sealing is not None)):
+        raise InputError(f"{path}, line {footer.line}: this looks like a note below the list.", _NO_CUSTOMER)
     return list(map(customer, rows))
+
+
+def _footer(rows: Sequence[Row], other_columns: int) -> Row | None:
+    """The first of the last rows that have one cell, if they are set apart from rows that all have more."""
+    filled = [sum(map(bool, row.cells)) for row in rows]
+    first = filled.index(1) if 1 in filled else 0
+    if not first or max(filled[first:]) > 1:
+        return None
+    is_apart = rows[first].line > rows[first - 1].line + 1
+    return rows[first] if is_apart or (other_columns and len(rows[first].cells) == 1) else None

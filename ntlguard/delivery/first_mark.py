@@ -17,31 +17,31 @@ from ntlguard.models.tensors import tensor_digest
 from ntlguard.pipeline.marking.plan import MarkRequest
 from ntlguard.pipeline.marking.run import run_marking
 from ntlguard.runtime import pick_device
-from ntlguard.workspace.folder import Workspace
+from ntlguard.vault.folder import Vault
 
 _BY_HAND = "Run 'ntlguard mark' on it, with --data and a --budget that suit it, and issue from the result."
 
 
-def mark_first(stored: StoredModel, digest: str, home: Workspace) -> tuple[Master, list[str]]:
-    """And warnings."""
-    inner, warnings = Workspace(home.inner.model.with_suffix("".join(stored.suffixes[:1]))), []
-    with writing(home.private):
+def mark_first(stored: StoredModel, digest: str, vault: Vault) -> tuple[Master, list[str]]:
+    """Return the marked model, and warnings."""
+    inner, warnings = Vault(vault.inner.model.with_suffix("".join(stored.suffixes[:1]))), []
+    with writing(vault.private):
         lock = FileLock(inner.model.with_suffix(".lock")).acquire()
     with lock:
         if (master := _marked_from(inner, digest)) is None:
-            warnings = _mark(stored, home, inner)
+            warnings = _mark(stored, vault, inner)
             master = _marked_from(inner, digest)
     assert master is not None
     return master, warnings
 
 
-def _mark(stored: StoredModel, home: Workspace, inner: Workspace) -> list[str]:
-    key = read_key(home.key) if home.key.exists() else None
+def _mark(stored: StoredModel, vault: Vault, inner: Vault) -> list[str]:
+    key = read_key(vault.key) if vault.key.exists() else None
     note(f"{stored.path} has no noise of yours yet, so it is marked first, as {inner.model}.")
     request = MarkRequest(
         model=stored.path,
-        data=_recorded_data(home),
-        key=home.key if key and (key.purpose, key.pattern) == ("ownership", "keyed") else None,
+        data=_recorded_data(vault),
+        key=vault.key if key and (key.purpose, key.pattern) == ("ownership", "keyed") else None,
         lock_key=None,
         owner=None,
         budget=None,
@@ -50,7 +50,7 @@ def _mark(stored: StoredModel, home: Workspace, inner: Workspace) -> list[str]:
         device=pick_device("auto"),
         force=True,
         must_run=False,
-        home=home,
+        trained_in=vault,
     )
     try:
         made = run_marking(request)
@@ -62,7 +62,7 @@ def _mark(stored: StoredModel, home: Workspace, inner: Workspace) -> list[str]:
     return made.warnings
 
 
-def _marked_from(inner: Workspace, digest: str) -> Master | None:
+def _marked_from(inner: Vault, digest: str) -> Master | None:
     with suppress(InputError):
         marked = open_stored(inner.model)
         master = find_master(marked, tensor_digest(marked.tensors), [inner])
@@ -70,9 +70,9 @@ def _marked_from(inner: Workspace, digest: str) -> Master | None:
     return None
 
 
-def _recorded_data(home: Workspace) -> str | None:
+def _recorded_data(vault: Vault) -> str | None:
     """None where it cannot be read, or the model cannot run without the user's code."""
-    record = home.record()
+    record = vault.record()
     with suppress(NtlguardError):
         if record and not (record.model and record.model.architecture == OWN_CODE):
             return load_with_any_labels(record.data["source"].name, "--data").name

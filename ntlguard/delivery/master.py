@@ -8,17 +8,17 @@ import torch
 from torch import Tensor
 
 from ntlguard.core.errors import InputError
-from ntlguard.delivery.ledger import read_ledger
 from ntlguard.keys.claim import Claim
 from ntlguard.keys.key import read_key
 from ntlguard.keys.noise import Noise
 from ntlguard.models.io.stored import StoredModel
 from ntlguard.models.io.weights import Tensors
+from ntlguard.models.tensors import with_twins
 from ntlguard.ownership.evidence.scores import HEAD, ScoresEvidence
-from ntlguard.ownership.holdings import claims_in
-from ntlguard.ownership.marking.embed import faintest_strength, noised, unit_noise
+from ntlguard.ownership.evidence.weights import unit_noise
+from ntlguard.ownership.marking.embed import faintest_strength, noised
 from ntlguard.ownership.reference import Reference, read_reference
-from ntlguard.workspace.folder import Workspace
+from ntlguard.vault.folder import Vault
 
 _DIGITS = 3
 
@@ -27,19 +27,26 @@ _DIGITS = 3
 class Master:
     stored: StoredModel
     claim: Claim
-    home: Workspace
+    vault: Vault
+    given_key: Path | None = None
+
+    @property
+    def key_path(self) -> Path:
+        """The vault's own, unless that is kept elsewhere."""
+        given = self.given_key
+        return given if given and not given.is_dir() and not self.vault.key.exists() else self.vault.key
 
     @cached_property
     def reference(self) -> Reference:
         assert self.claim.salt is not None
-        return read_reference(self.home.reference(self.claim.salt), self.claim.salt)
+        return read_reference(self.vault.reference(self.claim.salt), self.claim.salt)
 
     @cached_property
     def noise(self) -> Noise:
         """The owner's."""
-        key = read_key(self.home.key)
+        key = read_key(self.key_path)
         if not self.claim.is_opened_by(key):
-            raise InputError(f"{self.home.key}: this key did not mark {self.stored.path}.", "Restore the one that did.")
+            raise InputError(f"{self.key_path}: this key did not mark {self.stored.path}.", "Restore the one that did.")
         return Noise.of(key, self.reference.salt)
 
     @cached_property
@@ -48,12 +55,11 @@ class Master:
         reference, tensors = self.reference, self.stored.tensors
         if reference.tilt is None or "scores" not in self.claim.tests:
             return None
+        marked = {twin for name in reference.about.marked for twin in reference.twins[name]}
         shape = len(reference.tilt.components), len(reference.tilt.directions)
         fitting = (name for name, it in tensors.items() if it.ndim > 1 and it.flatten(1).shape == shape)
         return next(
-            name
-            for name in fitting
-            if name not in reference.about.marked and not torch.equal(tensors[name], reference.tensors[name])
+            name for name in fitting if name not in marked and not torch.equal(tensors[name], reference.tensors[name])
         )
 
     def strengths(self) -> dict[str, float]:
@@ -77,7 +83,7 @@ class Master:
             # In double precision, so that the copy is the same on any machine.
             change = (tilt.directions.double() @ self._tilting(noise) @ tilt.components.double().T).T
             changes[self.head] = (head.double() + strengths["scores"] * change.reshape(head.shape)).to(head.dtype)
-        return changes
+        return with_twins(changes, self.stored.tensors)
 
     def _added(self, name: str) -> Tensor:
         return self.stored.tensors[name].double() - self.reference.tensors[name].double()
@@ -87,27 +93,7 @@ class Master:
         return noise.draw(ScoresEvidence.kind, HEAD, *self.reference.tilt.shape).double()
 
 
-def homes_of(model: Path, key: Path | None) -> list[Workspace]:
-    """The private folders that may know this model: the key's, or else its own and those near it."""
-    if key is None:
-        near = (it for folder in (model.parent, Path()) for it in sorted(folder.glob("*.private")))
-        homes = [Workspace(model), *map(Workspace.of_private, near)]
-    elif not key.exists():
-        raise InputError(f"--key {key}: no such file or folder.", "Give the model's private folder, or the key in it.")
-    else:
-        homes = [Workspace.of_private(key if key.is_dir() else key.parent), Workspace(model)]
-    return [it for home in homes for it in (home, home.inner) if it.private.is_dir()]
-
-
-def find_master(stored: StoredModel, digest: str, homes: list[Workspace]) -> Master | None:
-    claims = ((claim, home) for home in homes for claim in claims_in(home))
-    return next((Master(stored, it, home) for it, home in claims if it.tensor_digest == digest and it.salt), None)
-
-
-def require_no_copy(model: Path, digest: str, homes: list[Workspace]) -> None:
-    for entry in (it for home in homes for it in read_ledger(home) if it.tensor_digest == digest):
-        raise InputError(
-            f"{model}: this is the copy of the customer '{entry.customer}', who would be blamed for every copy "
-            "that is made from it.",
-            "Give the marked model that it was issued from.",
-        )
+def find_master(stored: StoredModel, digest: str, vaults: list[Vault], key: Path | None = None) -> Master | None:
+    claims = (kept for vault in vaults for kept in vault.claims())
+    found = (kept for kept in claims if kept.claim.tensor_digest == digest and kept.claim.salt)
+    return next((Master(stored, kept.claim, kept.vault, key) for kept in found), None)

@@ -1,21 +1,19 @@
 """The folder that copies are written to. A copy appears whole or not at all, and only after its line in the ledger."""
 
-import hashlib
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from ntlguard.core.digests import Content, digest_at
 from ntlguard.core.errors import InputError
-from ntlguard.core.files import require_free, require_own_folder, write_atomic, writing
+from ntlguard.core.files import place_folder, require_free, require_own_folder, sync, write_atomic, writing
+from ntlguard.core.gitignore import keep_out_of_git
 from ntlguard.delivery.customers import Customer
-from ntlguard.delivery.ledger import Entry
 from ntlguard.delivery.master import Master
-
-Content = bytes | Mapping[str, bytes]
-"""Of a file, or of a folder by its files' names."""
+from ntlguard.vault.ledger import Entry
 
 
 @dataclass(frozen=True)
@@ -46,6 +44,13 @@ class Outbox:
         for file in files:
             require_free(file, "--out", force=force)
 
+    def keep_out_of_git(self, customers: Iterable[Customer], entries: Iterable[Entry]) -> None:
+        """List the whole folder, or each copy if anything else lies in there."""
+        places = list(map(self.place_of, customers))
+        copies, folder = {place.name for place in places} | {entry.file for entry in entries}, self.folder.resolve()
+        is_shared = any(path.name not in copies for path in folder.glob("[!.]*"))
+        keep_out_of_git(*places if is_shared or Path.cwd().resolve().is_relative_to(folder) else [folder])
+
     @contextmanager
     def staging(self) -> Iterator[None]:
         """Only under the ledger's lock, since it clears what a killed run has left."""
@@ -64,7 +69,11 @@ class Outbox:
         with writing(place):
             if place.is_dir():
                 place.rename(earlier)
-            staged.replace(place)
+            if staged.is_dir():
+                place_folder(staged, place)
+            else:
+                staged.replace(place)
+                sync(place.parent)
         shutil.rmtree(earlier, ignore_errors=True)
 
     @property
@@ -78,23 +87,3 @@ def require_outbox(folder: Path, model: Path) -> None:
     for place in (folder.resolve(), *folder.resolve().parents):
         if place == model.resolve() or (place.suffix == ".private" and (place / "key.json").exists()):
             raise InputError(f"--out {folder}: it lies in {place}, which no customer may get.", "Choose another place.")
-
-
-def digest_of(content: Content) -> str:
-    if isinstance(content, bytes):
-        return hashlib.sha256(content).hexdigest()
-    return _of_listing({name: digest_of(data) for name, data in content.items()})
-
-
-def digest_at(place: Path) -> str | None:
-    """None where nothing can be read."""
-    with suppress(OSError):
-        if place.is_dir():
-            return _of_listing({it.name: digest_at(it) for it in place.iterdir() if not it.name.startswith(".")})
-        with place.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    return None
-
-
-def _of_listing(digests: Mapping[str, str | None]) -> str:
-    return digest_of(os.fsencode("".join(f"{digest}  {name}\n" for name, digest in sorted(digests.items()))))

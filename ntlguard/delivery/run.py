@@ -6,19 +6,22 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
+from ntlguard.core.digests import Content, digest_of
 from ntlguard.core.errors import InputError
-from ntlguard.core.progress import progress, quiet
+from ntlguard.core.progress import progress
 from ntlguard.delivery.customers import Customer, require_distinct
 from ntlguard.delivery.first_mark import mark_first
-from ntlguard.delivery.ledger import Entry, Ledger, open_ledger
-from ntlguard.delivery.master import Master, find_master, homes_of, require_no_copy
-from ntlguard.delivery.outbox import Content, Outbox, digest_of, require_outbox
+from ntlguard.delivery.master import Master, find_master
+from ntlguard.delivery.outbox import Outbox, require_outbox
 from ntlguard.delivery.sealing import as_tar, seal
+from ntlguard.keys.key import is_piped, read_key
+from ntlguard.keys.leaks import require_no_key
 from ntlguard.models.io.stored import StoredModel, open_stored
 from ntlguard.models.tensors import tensor_digest
-from ntlguard.ownership.holdings import keep_claim
+from ntlguard.ownership.copies import require_no_customers_copy
 from ntlguard.results.delivery import IssuedCopy, IssueResult
-from ntlguard.workspace.folder import Workspace
+from ntlguard.vault.folder import Vault, keys_of
+from ntlguard.vault.ledger import Entry, Ledger, lost_ledger, open_ledger
 
 # The owner's tilt and the customer's share the entries of the scores test, and z is at most the root of their number.
 _SHORT_TILT = 256
@@ -30,9 +33,15 @@ def run_issuing(
     started = time.monotonic()
     require_distinct(customers, ())
     require_outbox(out, model)
-    master, warnings = _master(open_stored(model, weights), homes_of(model, key))
+    if key and not key.exists() and not is_piped(key):
+        raise InputError(f"--key {key}: no such file or folder.", "Give the model's private folder, or the key in it.")
+    vaults = Vault.find(model, key=key)
+    master, warnings = _master(open_stored(model, weights), vaults, key)
+    if lost := lost_ledger(master.vault):
+        raise InputError(lost, f"To go on without its customers, delete {master.vault.issued}.")
+    require_no_key(master.stored.files({}, model), [read_key(master.key_path), *keys_of(vaults)])
     outbox, copies = Outbox(out, master), []
-    with open_ledger(master.home) as ledger:
+    with open_ledger(master.vault) as ledger:
         require_distinct(customers, (entry.customer for entry in ledger.entries))
         earlier = defaultdict[str, list[Entry]](list)
         for entry in ledger.entries:
@@ -40,9 +49,11 @@ def run_issuing(
         there = {it.name: outbox.holds(it, earlier[it.name]) for it in customers}
         for customer in (it for it in customers if not there[it.name]):
             outbox.require_free(customer, force=force)
-        warnings += master.stored.require_writable(master.reference.about.marked, outbox.unsealed(customers[0]))
+        changed = (*master.reference.about.marked, *filter(None, [master.head]))
+        warnings += master.stored.require_writable(changed, outbox.unsealed(customers[0]))
         # The ledger's, so that a later release gives the same copy too.
         strengths = next((entries[0].strengths for entries in earlier.values() if entries), None) or master.strengths()
+        outbox.keep_out_of_git(customers, ledger.entries)
         with outbox.staging(), progress("issuing", len(customers), brief=True) as advance:
             for customer in customers:
                 entry = there[customer.name] or _issue(customer, outbox, strengths, ledger, earlier[customer.name])
@@ -60,9 +71,9 @@ def run_issuing(
     return IssueResult(
         copies=copies,
         evidence=list(strengths),
-        key=master.home.key,
-        claim=master.home.claim if master.home.claim.exists() else keep_claim(master.home, master.claim),
-        ledger=master.home.ledger,
+        key=master.key_path,
+        claim=master.vault.claim if master.vault.public_claim() == master.claim else master.vault.store(master.claim),
+        ledger=master.vault.ledger,
         warnings=[*warnings, *_doubts(master)],
         seconds=time.monotonic() - started,
     )
@@ -73,9 +84,12 @@ def _issue(
 ) -> Entry:
     master, plain = outbox.master, outbox.unsealed(customer)
     changes = master.changes_for(customer.name, strengths)
-    with quiet():  # Or it would say for each copy which of a folder's files stay behind.
-        files = {path.name: data for path, data in master.stored.files(changes, plain).items()}
-    content: Content = files[plain.name] if master.stored.suffixes else files
+    files = master.stored.files(changes, plain)
+    content: Content = (
+        files[plain]
+        if master.stored.suffixes
+        else {path.relative_to(plain).as_posix(): data for path, data in files.items()}
+    )
     if customer.recipient:
         content = seal(content if isinstance(content, bytes) else as_tar(plain.name, content), customer.recipient)
     entry = Entry(
@@ -95,17 +109,15 @@ def _issue(
     return entry
 
 
-def _master(stored: StoredModel, homes: list[Workspace]) -> tuple[Master, list[str]]:
-    """And warnings."""
+def _master(stored: StoredModel, vaults: list[Vault], key: Path | None) -> tuple[Master, list[str]]:
+    """Return the model to issue from, and warnings."""
     digest = tensor_digest(stored.tensors)
-    if master := find_master(stored, digest, homes):
+    if master := find_master(stored, digest, vaults, key):
         return master, []
-    require_no_copy(stored.path, digest, homes)
-    own = Workspace(stored.path).private
-    for home in homes:
-        # The records of early releases have no digest, so they speak only for the model beside them.
-        if (record := home.record()) and record.tensor_digest in (digest, None if home.private == own else digest):
-            return mark_first(stored, digest, home)
+    require_no_customers_copy(stored.path, stored.tensors, vaults)
+    for vault in vaults:
+        if vault.record_for(stored.path, digest):
+            return mark_first(stored, digest, vault)
     raise InputError(
         f"{stored.path}: no private folder near it has marked this very model. It is unmarked, was changed or exported "
         "since, or is a customer's copy, from which none may be issued.",

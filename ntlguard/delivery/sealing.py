@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import tarfile
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -20,6 +21,9 @@ from ntlguard.models.io.weights import GET_AGAIN, is_sealed, require_model_size
 SECRET_KEY = "AGE-SECRET-KEY-"
 _PRIVATE_SSH = "PRIVATE KEY-----"
 _HOW = "Give the customer's public key: 'age1...' as age-keygen prints it, or a line 'ssh-ed25519 ...'."
+_BY_HAND = "Or issue the copy unsealed, and encrypt it with age itself."
+# A plain age key has 62 characters. A longer prefix names a post-quantum key, or a plugin's.
+_OTHER_KINDS = re.compile(r"(?!\w{60,64}$)age1[a-z][a-z0-9-]{0,20}(?=1\w{20})|(sk-|ecdsa-|ssh-dss)\S*")
 _TAR = slice(257, 262)
 
 
@@ -29,6 +33,9 @@ def read_recipient(given: str, origin: str) -> str:
     if SECRET_KEY in text.upper() or _PRIVATE_SSH in text:
         raise InputError(f"{origin}: this is a secret key, which only the customer should hold.", _HOW)
     text = " ".join(text.split()[:2]) if text.startswith("ssh-") else text.lower()  # Less an SSH key's comment.
+    if other := _OTHER_KINDS.match(text):
+        kind = "a post-quantum age key" if text.startswith("age1pq1") else f"a key of the kind '{other[0][:30]}'"
+        raise InputError(f"{origin}: the recipient is {kind}, for which ntlguard cannot seal.", f"{_HOW} {_BY_HAND}")
     try:
         seal(b"", text)
     except (KeyboardInterrupt, MemoryError):
@@ -63,7 +70,8 @@ def unsealed(path: Path, identity: PathLike, weights: str | None) -> Iterator[Mo
         return
     try:
         with tarfile.open(fileobj=io.BytesIO(content), mode="r:") as archive:
-            members = (it for it in archive if it.isfile() and not it.issparse())
+            # A subfolder holds other modules, whose files have the same names as the model's.
+            members = (it for it in archive if it.isfile() and not it.issparse() and len(Path(it.name).parts) <= 2)
             files = {Path(it.name).name: (archive.extractfile(it) or io.BytesIO()).read() for it in members}
     except tarfile.TarError as error:
         raise InputError(f"{path}: the folder inside it is damaged ({brief(error)}).", GET_AGAIN) from error
@@ -100,7 +108,7 @@ def _identities(given: PathLike) -> list[Any]:
     if SECRET_KEY not in text.upper() and _PRIVATE_SSH not in text:
         if not os.path.isfile(as_path(text)):  # It may be a part of the secret, so it is not quoted.
             raise InputError("identity: this is no secret key, and there is no such file.", remedy)
-        text = as_text(read_small(as_path(text), "identity", remedy))
+        text = as_text(read_small(as_path(text), "identity", remedy), "identity")
     lines = [line for it in text.splitlines() if (line := it.strip()) and not line.startswith("#")]
     try:
         if _PRIVATE_SSH in text:

@@ -16,8 +16,8 @@ from ntlguard.models.tensors import tensor_digest, tensors_of
 from ntlguard.protections import PROTECTIONS
 from ntlguard.results.inspection import ClaimFacts, InspectResult, KeyFacts, ModelFacts, RunFacts
 from ntlguard.results.training import AdaptResult
-from ntlguard.workspace.folder import Workspace
-from ntlguard.workspace.record import RunRecord
+from ntlguard.vault.folder import Vault
+from ntlguard.vault.record import RunRecord
 
 
 def describe_key_or_claim(path: Path) -> InspectResult:
@@ -55,18 +55,18 @@ def model_facts(spec: ModelSpec, model: Classifier | Tensors) -> ModelFacts:
     )
 
 
-def record_of(workspace: Workspace, spec: ModelSpec, digest: str) -> RunRecord | str:
+def record_of(vault: Vault, spec: ModelSpec, digest: str) -> RunRecord | str:
     """The record of this model's run, or why there is none."""
-    record = workspace.record()
+    record = vault.record()
     if record is None or record.task not in PROTECTIONS:
-        return f"There is no readable {workspace.run}, and a model file alone never says whether it is protected."
-    return record if record.is_of(spec, digest) else f"{workspace.run} is the record of another model."
+        return f"There is no {vault.run}, and a model file alone never says whether it is protected."
+    return record if record.is_of(spec, digest) else f"{vault.run} is the record of another model."
 
 
-def run_facts(workspace: Workspace, record: RunRecord) -> RunFacts:
+def run_facts(vault: Vault, record: RunRecord) -> RunFacts:
     result = record.result
     return RunFacts(
-        private=workspace.private,
+        private=vault.private,
         finished=record.finished,
         task=PROTECTIONS[record.task].task,
         method=result.method,

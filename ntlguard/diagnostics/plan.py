@@ -14,12 +14,12 @@ from ntlguard.models.io.keyed import require_same_size
 from ntlguard.protections import PROTECTIONS
 from ntlguard.protections.target import Target
 from ntlguard.protections.unprotected import Unprotected
-from ntlguard.workspace.folder import Workspace
-from ntlguard.workspace.record import RunRecord
+from ntlguard.vault.folder import Vault
+from ntlguard.vault.record import RunRecord
 
 
 def plan_diagnosis(
-    workspace: Workspace,
+    vault: Vault,
     record: RunRecord,
     model: Classifier,
     data: PathLike | None,
@@ -28,7 +28,7 @@ def plan_diagnosis(
 ) -> Diagnosis:
     def domain(given: PathLike | None, role: str, flag: str) -> Dataset:
         if given is None and role not in record.data:
-            raise InputError(f"{flag}: not given, and {workspace.run} names no {role}.", "Give it.")
+            raise InputError(f"{flag}: not given, and {vault.run} names no {role}.", "Give it.")
         found = matched(
             record.data[role].name if given is None else given, flag, model.spec.classes, model.spec.preprocessing
         )
@@ -39,9 +39,9 @@ def plan_diagnosis(
         return found
 
     protection = PROTECTIONS[record.task]
-    key = read_key(workspace.key) if protection.purpose else None
+    key = read_key(vault.key) if protection.purpose else None
     if key:
-        require_same_size(key, workspace.key, model.spec, workspace.model)
+        require_same_size(key, vault.key, model.spec, vault.model)
         if target is not None:
             raise InputError("--target: this model's blocked stream is made with its key.", "Drop the flag.")
     if target is not None:
@@ -56,6 +56,6 @@ def plan_diagnosis(
         source=domain(data, "source", "--data"),
         target=domain(target, "target", "--target") if protection.takes_target else None,
         pool=list(record.pool) if record.pool else None,
-        stage1=workspace.stage1,
+        stage1=vault.stage1,
         device=device,
     )

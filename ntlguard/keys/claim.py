@@ -12,7 +12,7 @@ from ntlguard.core.errors import InputError
 from ntlguard.core.files import canonical_json, json_bytes, parse_document, read_small
 from ntlguard.keys.key import Key
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_OWNER_LENGTH = 200
 
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
@@ -21,12 +21,13 @@ Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 class Claim(BaseModel):
     model_config = ConfigDict(frozen=True, strict=True)
 
-    format_version: Literal[1, 2]
+    format_version: Literal[1, 2, 3]
+    """Version 3 adds no field. It says that every bundle and challenge of this claim is authenticated."""
     test_version: Literal[1, 2]
     """Of the patch test. Version 2 also reads scores."""
     tensor_digest: Sha256
     salt: Sha256 | None = None
-    """The digest of the reference. It and the next two came with format version 2."""
+    """The digest of the reference. It and the next two belong to test version 2."""
     tests: list[str] = ["patches"]
     owner: str | None = None
     commitment: Sha256
@@ -34,12 +35,16 @@ class Claim(BaseModel):
     @model_validator(mode="after")
     def _fits_its_version(self) -> Self:
         given = self.model_fields_set & {"salt", "tests", "owner"}
-        if self.test_version != self.format_version or (given if self.format_version == 1 else self.salt is None):
+        if self.format_version not in (self.test_version, 3) or (given if self.test_version == 1 else not self.salt):
             raise ValueError("its fields are not those of its format version")
         return self
 
     def fields(self) -> dict[str, Any]:
         return self.model_dump(exclude_unset=True)
+
+    @property
+    def needs_mac(self) -> bool:
+        return self.format_version >= 3
 
     def is_opened_by(self, key: Key) -> bool:
         return _commitment(key, self.fields()) == self.commitment
@@ -57,9 +62,9 @@ def _commitment(key: Key, fields: dict[str, Any]) -> str:
 def make_claim(
     key: Key, tensor_digest: str, salt: str | None = None, tests: Sequence[str] = (), owner: str | None = None
 ) -> Claim:
-    """Without a salt there are only patches to claim, which version 1 holds."""
+    """Without a salt there are only patches to claim, which test version 1 holds."""
     version = 1 if salt is None else 2
-    fields: dict[str, Any] = {"format_version": version, "test_version": version, "tensor_digest": tensor_digest}
+    fields: dict[str, Any] = {"format_version": FORMAT_VERSION, "test_version": version, "tensor_digest": tensor_digest}
     if salt is not None:
         fields |= {"salt": salt, "tests": list(tests), "owner": owner}
     return Claim.model_validate({**fields, "commitment": _commitment(key, fields)})
@@ -74,8 +79,7 @@ def token_beside(claim: Path) -> Path:
     return claim.with_suffix(".tsr")
 
 
-def read_claim(path: Path) -> Claim:
-    remedy = "Give the .claim.json file that was written beside the model."
+def read_claim(path: Path, remedy: str = "Give the .claim.json file that was written beside the model.") -> Claim:
     text = read_small(path, "claim", remedy)
     return parse_document(text, Claim, path=path, kind="claim", newest=FORMAT_VERSION, remedy=remedy)
 

@@ -1,7 +1,13 @@
 """The key file."""
 
 import hashlib
+import os
 import secrets
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Literal, Self, get_args
 
@@ -9,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, m
 
 from ntlguard.core.errors import InputError, require_range
 from ntlguard.core.files import canonical_json, json_bytes, parse_document, read_small, write_atomic
-from ntlguard.core.limits import MAX_SIZE, MIN_SIZE
+from ntlguard.core.limits import MAX_SIZE, MAX_TEXT_BYTES, MIN_SIZE
 
 FORMAT_VERSION = 1
 SECRET_BYTES = 32
@@ -23,6 +29,8 @@ PURPOSES: tuple[str, ...] = get_args(Purpose)
 PATTERNS: tuple[str, ...] = get_args(Pattern)
 
 _RESTORE = "Restore it from your backup, or give the right file with --key."
+STANDARD_INPUT = Path("-")
+_piped: ContextVar[dict[Path, "Key"]] = ContextVar("piped keys")
 
 
 class Key(BaseModel):
@@ -91,7 +99,40 @@ def write_key(path: Path, key: Key) -> None:
 
 
 def read_key(path: Path) -> Key:
-    return parse_key(read_small(path, "key", _RESTORE), path)
+    if not is_piped(path):
+        return parse_key(read_small(path, "key", _RESTORE), path)
+    piped = _piped.get({})
+    if path not in piped:
+        piped[path] = parse_key(_drained(path), path)
+    return piped[path]
+
+
+def is_piped(path: Path) -> bool:
+    """Whether a key comes from standard input or from a pipe, and so lies in no private folder."""
+    return path == STANDARD_INPUT or (os.path.exists(path) and stat.S_ISFIFO(os.stat(path).st_mode))
+
+
+@contextmanager
+def remembering_piped_keys() -> Iterator[None]:
+    """A pipe can be read only once, and a command may need its key several times."""
+    token = _piped.set({})
+    try:
+        yield
+    finally:
+        _piped.reset(token)
+
+
+def _drained(path: Path) -> bytes:
+    if path == STANDARD_INPUT and (sys.stdin is None or sys.stdin.isatty()):
+        raise InputError("--key -: nothing is piped to standard input.", "Pipe the key's file in, or give its path.")
+    try:
+        with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb") as pipe:
+            content = pipe.read(MAX_TEXT_BYTES)
+    except OSError as error:
+        raise InputError(f"{path}: the key cannot be read ({error.strerror}).", "Check the pipe.") from error
+    if not content.strip():
+        raise InputError(f"--key {path}: the pipe is empty.", "Check the command that should print the key.")
+    return content
 
 
 def parse_key(text: bytes, path: Path) -> Key:

@@ -166,7 +166,9 @@ def _class_names(given: Classes) -> tuple[str, ...]:
     elif isinstance(given, str | os.PathLike):
         path = as_path(given)
         origin += f" {path}"
-        text = as_text(read_small(path, "list of classes", "Give names with commas, or a file with one on each line."))
+        text = as_text(
+            read_small(path, "list of classes", "Give names with commas, or a file with one on each line."), path
+        )
         listed = _from_json(text)
         if listed is None and (
             path.suffix.lower() == ".json" or text.lstrip().startswith(("{", '["', "['", "[\n", "[\r"))

@@ -18,6 +18,7 @@ from ntlguard.models.io.fitting import fit_to
 from ntlguard.models.io.onnx_graph import OnnxGraph
 from ntlguard.models.io.onnx_session import OnnxSession
 from ntlguard.models.io.weights import Tensors
+from ntlguard.models.tensors import with_twins
 from ntlguard.runtime import fp32_products
 
 ONNX = "onnx"
@@ -57,7 +58,7 @@ class TorchRunner(Runner):
         self._loaded: object = None
 
     def with_changes(self, changes: Mapping[str, Tensor]) -> Callable[[Tensor], Outputs]:
-        state = fit_to(self._model.network, {**self.tensors, **changes}).tensors
+        state = fit_to(self._model.network, {**self.tensors, **with_twins(changes, self.tensors)}).tensors
 
         @torch.no_grad()
         @fp32_products(self._device)
@@ -78,7 +79,7 @@ class OnnxRunner(Runner):
         self.spec, self.tensors, self.head, self.graph, self._path = spec, tensors, graph.head, graph, path
 
     def with_changes(self, changes: Mapping[str, Tensor]) -> Callable[[Tensor], Outputs]:
-        state = {**{name: self.tensors[name] for name in self.graph.layer_names}, **changes}
+        state = {**{name: self.tensors[name] for name in self.graph.layer_names}, **with_twins(changes, self.tensors)}
         session = OnnxSession(self._path, self.graph.serialise(state, show_features=True))
         outputs, preprocessing = len(self.tensors[str(self.head)]), self.spec.preprocessing
 

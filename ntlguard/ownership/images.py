@@ -31,8 +31,10 @@ class TestImages:
 
     __test__ = False
 
-    def __init__(self, data: PathLike | None, recorded: Callable[[], str], kept: Reference | None, size: int) -> None:
-        """`size` is the key's. `kept` is a reference that has images."""
+    def __init__(
+        self, data: PathLike | None, recorded: Callable[[], str] | None, kept: Reference | None, size: int
+    ) -> None:
+        """`size` is the key's. `kept` is a reference that has images. Without `recorded`, only those are taken."""
         self._data, self._recorded, self._kept, self.size = data, recorded, kept, size
         self._framed: Dataset | None = None
         self.name = KEPT
@@ -41,16 +43,30 @@ class TestImages:
         """What the tests have taken, by its use, for a bundle."""
         self.names: dict[str, tuple[str, ...]] = {}
         """The classes of their labels, likewise."""
+        self.unsalted = False
+        """Whether a test has taken any that no salt covers."""
+
+    @cached_property
+    def for_probes(self) -> "TestImages":
+        """Without `--data`, the reference's. The run's own data, which its owner could swap, only measures accuracy."""
+        kept = self._kept
+        if self._data is None and self._recorded and kept and kept.images and len(kept.images) >= PROBES:
+            return TestImages(None, None, kept, self.size)
+        return self
 
     @cached_property
     def found(self) -> Dataset | Folder:
-        if self._data is not None or self._kept is None:
-            found = load_with_any_labels(self._recorded() if self._data is None else self._data, "--data")
+        if self._data is not None:
+            found = load_with_any_labels(self._data, "--data")
+        elif self._kept is None:
+            assert self._recorded is not None
+            found = load_with_any_labels(self._recorded(), "--data")
         else:
             found = self._of_reference()
             with suppress(NtlguardError):
                 # The model's own answers are better than labels that are absent, or are not its classes.
-                found = load_data(self._recorded(), "--data") if self._kept.about.labelled else found
+                if self._kept.about.labelled and self._recorded:
+                    found = load_data(self._recorded(), "--data")
         self.name = found.name
         return found
 
@@ -76,7 +92,7 @@ class TestImages:
         assert reference.about.spec is not None
         if self._data is None:
             return None
-        framing = reference.about.spec.preprocessing
+        framing, self.unsalted = reference.about.spec.preprocessing, True
         data = framed(self.found, framing, most_training=most)
         test = data.test.sample(most)
         splits = test, data.train.sample(most - len(test))
@@ -104,8 +120,13 @@ class TestImages:
         return held_out if len(held_out) <= suspect.most_images else held_out.round_robin(suspect.most_images)
 
     def probes(self, suspect: Suspect) -> Labelled:
-        self.shown["probes"] = probes_of(self.held_out(suspect), self.size, f"--data {self.name}")
+        source = self.for_probes
+        self.shown["probes"] = probes_of(source.held_out(suspect), self.size, f"--data {source.name}")
+        self.unsalted |= source.name != KEPT
         return self.shown["probes"]
+
+    def probe_classes(self, suspect: Suspect) -> tuple[str, ...]:
+        return self.names.setdefault("probes", self.for_probes.dataset(suspect).classes)
 
     def judged(self, suspect: Suspect) -> Labelled | None:
         """For the accuracies: as many as the suspect may still be shown twice. None where there are none."""
@@ -117,7 +138,7 @@ class TestImages:
         return self.shown.get("judged")
 
     def label_classes(self, suspect: Suspect) -> tuple[str, ...]:
-        """Of the probes and the judged images."""
+        """Of the judged images."""
         return self.names.setdefault("labels", self.dataset(suspect).classes)
 
     def sample(self, suspect: Suspect) -> Labelled | None:
@@ -134,7 +155,8 @@ class TestImages:
         return self.names.setdefault("sample", self._to_sample(suspect).classes)
 
     def _to_sample(self, suspect: Suspect) -> Dataset:
-        return self._of_reference() if self._kept and self.found.classes == NO_CLASSES else self.dataset(suspect)
+        source = self.for_probes
+        return self._of_reference() if self._kept and source.found.classes == NO_CLASSES else source.dataset(suspect)
 
 
 def with_enough_probes(data: Dataset) -> Split:

@@ -19,6 +19,7 @@ from ntlguard.ownership.evidence.combine import (
 )
 from ntlguard.ownership.evidence.correlation import NoiseEvidence
 from ntlguard.ownership.evidence.patches import PatchEvidence
+from ntlguard.ownership.evidence.weights import WeightsEvidence
 from ntlguard.ownership.feeding import plausible_formats
 from ntlguard.ownership.owner import GRID_IS_PUBLIC, Owner
 from ntlguard.ownership.queries import Answers, answers_when_marked
@@ -26,6 +27,8 @@ from ntlguard.ownership.reading import label_reader
 from ntlguard.ownership.replies import MISSING
 from ntlguard.ownership.suspects.base import InputFormat
 from ntlguard.results.verification import EvidenceRow, VerifyAccuracy, VerifyResult
+
+_UNMARKED = "The suspect has the very weights that your model had before its noise was added."
 
 Accuracies = tuple[Scored, Scored]
 """On clean images, and under the marks."""
@@ -44,7 +47,7 @@ def tested(case: Case, owner: Owner) -> tuple[Findings, VerifyResult]:
     if isinstance(patches, PatchEvidence) and patches.failure:
         warnings.append(f"The suspect stopped answering, but the proof stands. {why_it_failed(patches.failure)}")
     if isinstance(patches, PatchEvidence) and patches.fed_as and patches.answers and images.labelled:
-        meanings = positions(suspect.classes, images.label_classes(suspect))
+        meanings = positions(suspect.classes, images.probe_classes(suspect))
         accuracies = on_probes(patches.answers, images.probes(suspect).labels, meanings)
         try:
             accuracies = accuracies if suspect.metered or patches.failure else _accuracies(case, patches.fed_as)
@@ -87,9 +90,13 @@ def result_of(findings: Findings, accuracies: Accuracies | None) -> VerifyResult
     verdict, reason = decide_all(found, does_the_task=does_the_task)
     patches = next((it for it in found if isinstance(it, PatchEvidence)), None)
     asked = next((it for it in reversed(found) if it.queries), None)
+    weights = next((evidence for evidence in found if isinstance(evidence, WeightsEvidence)), None)
+    is_unmarked = bool(weights and weights.is_unmarked)
     return VerifyResult(
         verdict=verdict,
-        reason=reason,
+        reason=f"{_UNMARKED} {reason}" if is_unmarked else reason,
+        coverage=weights.coverage if weights else None,
+        matches_unmarked=is_unmarked,
         p_value=min((it.p_value for it in found), default=None),
         effect=patches.effect if patches else None,
         queries=asked.queries if asked else 0,

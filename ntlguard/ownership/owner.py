@@ -10,17 +10,16 @@ from torch import nn
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import PathLike
 from ntlguard.keys.claim import Claim, open_claim
-from ntlguard.keys.key import Key, read_key, read_ownership_key
+from ntlguard.keys.key import Key, is_piped, read_key, read_ownership_key
 from ntlguard.models.description import Description
 from ntlguard.models.io.fitting import fit_to
 from ntlguard.models.runners import ONNX
 from ntlguard.ownership.evidence import TESTS
-from ntlguard.ownership.holdings import Holding, holdings_of, homes_near, references_of
 from ntlguard.ownership.images import TestImages
-from ntlguard.ownership.reference import Reference
+from ntlguard.ownership.reference import Reference, read_reference
 from ntlguard.ownership.suspects.base import Suspect
-from ntlguard.workspace.folder import Workspace
-from ntlguard.workspace.record import RunRecord
+from ntlguard.vault.folder import StoredClaim, Vault, claims_of, nearest_record, recorded_source
+from ntlguard.vault.record import RunRecord
 
 GRID_IS_PUBLIC = "The grid is public, so a reaction to it proves nothing about who owns a model."
 LOCKS_ARE_EVALUATED = (
@@ -39,15 +38,17 @@ _NOT_ADDED = {
 class Owner:
     key: Key
     key_path: Path
-    home: Workspace
-    """Where the run's record is looked for, if none lies beside the key."""
-    homes: list[Workspace]
+    vaults: list[Vault]
     """The private folders that were searched."""
     record: RunRecord | None
     claim: Claim | None
     """The public one, if it was given."""
     claims: list[Claim]
+    kept: list[StoredClaim]
+    """Every claim in those folders that the key opens, whether it is tested or not."""
     references: list[Reference]
+    lost: list[str]
+    """Why a release that should be tested is not."""
     skipped: dict[str, str]
     """The kinds of evidence that are not tested, whatever the suspect, and why."""
 
@@ -55,6 +56,11 @@ class Owner:
     def reads_scores(self) -> bool:
         """A claim of version 1 commits to a patch test that reads labels alone."""
         return any(claim.test_version > 1 for claim in self.claims)
+
+    @property
+    def issuing(self) -> list[Vault]:
+        """The vaults of the releases that are tested, whose ledgers list their customers."""
+        return [vault for vault in self.vaults if any(vault.reference(own.salt).exists() for own in self.references)]
 
     @property
     def model(self) -> Description:
@@ -68,7 +74,7 @@ class Owner:
 
     def images(self, data: PathLike | None) -> TestImages:
         kept = next((it for it in self.references if it.images), None)
-        return TestImages(data, lambda: self.home.recorded_source(self.key_path), kept, self.key.size)
+        return TestImages(data, lambda: recorded_source(self.record), kept, self.key.size)
 
     def has_the_layers_of(self, module: nn.Module) -> bool:
         """Whether it is the bare network that was marked, or one like it, which expects normalised images."""
@@ -80,79 +86,106 @@ class Owner:
         digests = [claim.tensor_digest for claim in self.claims if claim.salt]
         digests += [self.record.tensor_digest] if self.record and self.record.tensor_digest else []
         described = self.model
-        return suspect.digest in digests and bool(described.size) and suspect.preprocessing == described.preprocessing()
+        return (
+            bool(described.size)
+            and suspect.preprocessing == described.preprocessing()
+            and any(map(suspect.has_digest, digests))
+        )
 
 
 def open_owner(
-    path: Path | None,
-    beside: Workspace | None,
+    path: Path,
+    beside: Vault | None,
     claim: Path | None,
     chosen: Sequence[str],
     only: Sequence[Claim] | None = None,
+    more: Sequence[Vault] = (),
 ) -> Owner:
-    """`beside` is the suspect's own workspace, if it is a file. `chosen` is `--evidence`. `only` is a bundle's."""
-    path = key_path(path, beside)
+    """`beside` is the suspect's own vault, if it is a file. `chosen` is `--evidence`. `only` limits the claims."""
     key = read_ownership_key(path, LOCKS_ARE_EVALUATED)
     public = None if claim is None else open_claim(claim, key)
-    homes = homes_near(path, beside, Workspace.of_claim(claim) if claim else None)
-    holdings = holdings_of(key, homes)
-    claims = list(only) if only is not None else [public] if public else [it.claim for it in holdings]
-    holdings = [holding for it in claims if (holding := _holding(it, holdings, homes))]
-    claimed = {kind for it in claims for kind in it.tests} if claims else {"patches"}
+    near = Vault.find(beside.model if beside else None, key=path, claim=claim)
+    vaults = near + [vault for vault in more if all(not vault.private.samefile(own.private) for own in near)]
+    kept = claims_of(key, vaults)
+    claims = list(only) if only is not None else [public] if public else [stored.claim for stored in kept]
+    claimed = {kind for tested in claims for kind in tested.tests} if claims else {"patches"}
     skipped = {kind: _NOT_ADDED[kind] if claims else _NO_FOLDER for kind in TESTS if kind not in claimed}
-    if not holdings:
+    is_needed = bool(set(chosen or TESTS) & claimed - {"patches"}) and key.pattern != "grid"
+    references, lost = _references(claims, kept, vaults, claim)
+    if not references:
         skipped |= dict.fromkeys(claimed - {"patches"}, _NO_FOLDER)
+    if lost and is_needed and not references and (kept or set(chosen or TESTS) <= skipped.keys()):
+        raise lost[0]
     if key.pattern == "grid":
         skipped = dict.fromkeys(TESTS, GRID_IS_PUBLIC)
     elif set(chosen or TESTS) <= skipped.keys():
         kind = chosen[0] if chosen else "weights"
         raise InputError(f"--key {path}: the evidence '{kind}' cannot be tested with this key.", skipped[kind])
     skipped = {kind: "--evidence leaves it out." for kind in TESTS if chosen and kind not in chosen} | skipped
-    home = beside or Workspace.of_key(path)
     return Owner(
         key=key,
         key_path=path,
-        home=home,
-        homes=homes,
-        record=home.record(path),
+        vaults=vaults,
+        record=nearest_record(path, beside) or (kept[0].vault.record() if kept else None),
         claim=public,
         claims=claims,
-        references=_references(holdings, needed=not {"weights", "scores"} <= skipped.keys()),
+        kept=kept,
+        references=references,
+        lost=[str(error) for error in lost if is_needed],
         skipped=skipped,
     )
 
 
-def _holding(claim: Claim, holdings: list[Holding], homes: list[Workspace]) -> Holding | None:
-    kept = (Holding(claim, home) for home in homes if claim.salt and home.reference(claim.salt).exists())
-    return next((it for it in holdings if it.claim == claim), None) or next(kept, None)
+def _references(
+    claims: Sequence[Claim], kept: Sequence[StoredClaim], vaults: Sequence[Vault], file: Path | None
+) -> tuple[list[Reference], list[InputError]]:
+    """Those that can be read, and what is wrong with the others."""
+    found, lost = [], []
+    for salt in dict.fromkeys(claim.salt for claim in claims if claim.salt):
+        own = [stored.vault for stored in kept if stored.claim.salt == salt]
+        places = [vault.reference(salt) for vault in (*own, *vaults)]
+        try:
+            if not (place := next(filter(Path.exists, places), places[0] if own else None)):
+                raise InputError(
+                    f"{file or 'The claim'}: no private folder near the key has its reference.", _NO_FOLDER
+                )
+            found.append(read_reference(place, salt))
+        except InputError as error:
+            lost.append(error)
+    return found, lost
 
 
-def _references(holdings: list[Holding], *, needed: bool) -> list[Reference]:
-    try:
-        return references_of(holdings)
-    except InputError:
-        if needed:
-            raise
-        return []
-
-
-def key_path(given: Path | None, beside: Workspace | None) -> Path:
-    if given:
-        return _owning(Workspace.of_private(given).key if given.is_dir() else given)
-    if beside is None:
-        raise InputError("key: not given.", "Give the key of the model that you marked.")
-    if not os.path.lexists(path := _owning(beside.key)):
-        raise InputError(
-            f"--key: not given, and there is no {beside.key} beside the model.",
-            "Give the key of the model that you marked, as in --key model.private/key.json.",
-        )
-    return path
+def keys_to_try(given: Path | None, beside: Vault | None) -> tuple[list[Path], list[Vault]]:
+    """One key's file, or for a folder above several vaults each key that can prove ownership, and those vaults."""
+    if given is None:
+        if beside is None:
+            raise InputError("key: not given.", "Give the key of the model that you marked.")
+        if not os.path.lexists(path := _owning(beside.key)):
+            raise InputError(
+                f"--key: not given, and there is no {beside.key} beside the model.",
+                "Give the key of the model that you marked, as in --key model.private/key.json.",
+            )
+        return [path], []
+    if is_piped(given) or not given.is_dir():
+        return [_owning(given)], []
+    own, vaults = Vault.of_private(given), Vault.under(given)
+    if all(vault.private.resolve() in (own.private.resolve(), own.inner.private.resolve()) for vault in vaults):
+        if not vaults and not os.path.lexists(own.key):
+            raise InputError(f"--key {given}: there is no key or private folder in it.", "Check the path.")
+        return [_owning(own.key)], []
+    found: dict[Key, Path] = {}
+    for vault in (vault for vault in (*vaults, own) if os.path.lexists(vault.key)):
+        if ((key := read_key(vault.key)).purpose, key.pattern) == ("ownership", "keyed"):
+            found.setdefault(key, vault.key)
+    if not found:
+        raise InputError(f"--key {given}: no private folder in it has an ownership key.", "Check the path.")
+    return list(found.values()), vaults
 
 
 def _owning(path: Path) -> Path:
     """A locked model's own key proves nothing. If copies were issued, its folder holds a second one that does."""
-    home = Workspace.of_key(path)
-    if path != home.key or not home.inner.key.is_file():
+    vault = Vault.of_key(path)
+    if path != vault.key or not vault.inner.key.is_file():
         return path
     own = read_key(path) if os.path.lexists(path) else None
-    return path if own and (own.purpose, own.pattern) == ("ownership", "keyed") else home.inner.key
+    return path if own and (own.purpose, own.pattern) == ("ownership", "keyed") else vault.inner.key

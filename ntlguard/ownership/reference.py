@@ -6,7 +6,7 @@ Its digest is the noise's salt. So none of it can be made up once the noise is k
 import hashlib
 import json
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -21,17 +21,18 @@ from ntlguard.core.errors import InputError
 from ntlguard.core.files import canonical_json, parse_document
 from ntlguard.core.spec import ModelSpec
 from ntlguard.data.pixels import Labelled
-from ntlguard.models.code import Code
+from ntlguard.models.code import OWN_CODE
 from ntlguard.models.description import Description
 from ntlguard.models.io.load import build_with
 from ntlguard.models.io.onnx_graph import OnnxGraph
 from ntlguard.models.io.weights import Tensors
 from ntlguard.models.runners import OnnxRunner, Outputs, Runner, TorchRunner
-from ntlguard.models.tensors import saveable, tensor_digest
+from ntlguard.models.tensors import saveable, tensor_digest, twins_in
 from ntlguard.ownership.blends import Blends
 from ntlguard.ownership.tilt import Tilt
+from ntlguard.vault.folder import StoredClaim
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _METADATA_KEY = "ntlguard-reference"
 _MODEL = "model/"
 _BLENDS = ("blends", "blend_features", "blend_logits")
@@ -39,13 +40,16 @@ _RESTORE = "Restore the private folder from your backup. Without the reference, 
 
 
 class About(BaseModel, frozen=True):
-    format_version: Literal[1, 2] = 2
+    format_version: Literal[1, 2, 3] = 3
     marked: tuple[str, ...]
     """The tensors that take the `weights` noise."""
     spec: ModelSpec | None = None
     """None for an architecture that is unknown."""
     labelled: bool = False
     """False where the model's own answers stand in for their labels."""
+    budget: float | None = None
+    searched: str | None = None
+    """The digest of the images and the logits on which the strength was chosen. Both are None without data."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,11 +94,22 @@ class Reference:
         metadata = {_METADATA_KEY: canonical_json(self.about.model_dump()), "data": json.dumps(self.data)}
         return safetensors.torch.save(saveable(self._parts()), metadata)
 
-    def runner(self, device: torch.device, code: Code | None = None) -> Runner:
+    @cached_property
+    def twins(self) -> dict[str, list[str]]:
+        return twins_in(self.tensors)
+
+    @property
+    def is_code(self) -> bool:
+        """Whether only the claimant's code could run it. Code can read anything, so no salt covers it."""
+        return self.about.spec is not None and self.about.spec.architecture == OWN_CODE
+
+    def runner(self, device: torch.device) -> Runner:
         assert self.about.spec is not None
+        if self.is_code:
+            raise InputError("The reference is of a py: architecture, and no test runs it by its owner's code.")
         if self.graph:
             return OnnxRunner(self.about.spec, self.tensors, OnnxGraph.parse(self.graph), Path("The reference"))
-        said = replace(Description.of(self.about.spec), code=code)
+        said = Description.of(self.about.spec)
         return TorchRunner(
             build_with(self.tensors, said, tuple, Path("The reference"), spare=True)[0], self.tensors, device
         )
@@ -126,6 +141,11 @@ def read_reference(path: Path, salt: str) -> Reference:
     )
     vars(reference)["salt"] = salt  # As the file spells it, whatever fields a later release adds.
     return reference
+
+
+def reference_of(stored: StoredClaim) -> Reference:
+    assert stored.claim.salt is not None
+    return read_reference(stored.vault.reference(stored.claim.salt), stored.claim.salt)
 
 
 def _salt(about: str, parts: Tensors) -> str:

@@ -11,10 +11,9 @@ from pathlib import Path
 from ntlguard.core.errors import InputError
 from ntlguard.keys.key import Key, read_ownership_key
 from ntlguard.ownership.evidence.weights import WeightsEvidence, weigh
-from ntlguard.ownership.holdings import holdings_of, references_of
-from ntlguard.ownership.reference import Reference
+from ntlguard.ownership.reference import Reference, reference_of
 from ntlguard.results.verification import Precedence, RivalCheck
-from ntlguard.workspace.folder import Workspace
+from ntlguard.vault.folder import Vault
 
 _REASONS: dict[Precedence, str] = {
     "yours": "Your mark came first: it is in the model that the rival started from, and theirs is not in yours.",
@@ -35,13 +34,14 @@ class Claimant:
 
 
 def open_rival(private: Path, own: Key) -> Claimant:
-    home = Workspace.of_private(private if private.is_dir() else private.parent)
-    if not os.path.exists(private) or not os.path.isfile(home.key):
+    vault = Vault.of_private(private if private.is_dir() else private.parent)
+    if not os.path.exists(private) or not os.path.isfile(vault.key):
         raise InputError(f"--rival {private}: this is no private folder.", "Give the one that holds their key.json.")
-    key = read_ownership_key(home.key)
+    key = read_ownership_key(vault.key)
     if key.secret == own.secret:
         raise InputError(f"--rival {private}: it holds your own key.", "Give the other claimant's private folder.")
-    return Claimant(key, references_of(holdings_of(key, [home])))
+    by_salt = {stored.claim.salt: stored for stored in vault.claims(key) if stored.claim.salt}
+    return Claimant(key, list(map(reference_of, by_salt.values())))
 
 
 def compare(you: Claimant, rival: Claimant, private: Path) -> RivalCheck:

@@ -25,6 +25,7 @@ from ntlguard.core.files import as_text, read_small
 from ntlguard.core.limits import MAX_REPLY_BYTES
 from ntlguard.core.progress import muted
 from ntlguard.keys.claim import Claim, claim_bytes, read_claim, token_beside
+from ntlguard.ownership.pss import is_pss, verify_pss
 from ntlguard.ownership.service.request import Address, is_url
 
 _SECONDS = 30
@@ -72,8 +73,16 @@ class Token:
 
     def require_signed(self, content: bytes, roots: "Roots") -> None:
         try:
-            VerifierBuilder(roots=roots.certificates).build().verify_message(self.response, content)
+            if is_pss(self.content) and self.dates(content):
+                verify_pss(self.content, roots.certificates)
+            else:
+                VerifierBuilder(roots=roots.certificates).build().verify_message(self.response, content)
         except Exception as error:  # A damaged certificate may raise anything.
+            if all(root.subject != root.issuer for root in roots.certificates):
+                raise InputError(
+                    f"--tsa-root {roots.path}: this is no root, since another certificate has signed it.",
+                    "Give the authority's self-signed root. It may have the same name as this cross-signed one.",
+                ) from error
             raise InputError(
                 f"{self.name}: the timestamp is not signed by an authority under --tsa-root {roots.path}, or was "
                 "altered.",
@@ -101,8 +110,8 @@ class Roots:
         with suppress(ValueError):
             return cls(path, [x509.load_der_x509_certificate(content)])
         try:
-            return cls(path, x509.load_pem_x509_certificates(as_text(content).encode()))
-        except ValueError:
+            return cls(path, x509.load_pem_x509_certificates(as_text(content, path).encode()))
+        except (ValueError, InputError):
             raise InputError(f"--tsa-root {path}: this is no certificate.", remedy) from None
 
 
@@ -129,6 +138,13 @@ class DatedClaim:
         claim, file, remedy = read_claim(path), token_beside(path), "Restore it from your backup, or move it away."
         token = Token.parse(read_small(file, "timestamp"), str(file), remedy) if os.path.lexists(file) else None
         return cls.of(claim, read_small(path, "claim"), token)
+
+
+def stated_time(claim: Path) -> str | None:
+    """What the timestamp beside this claim says, unchecked. None if it has none that is its own."""
+    with suppress(InputError):
+        return token.time if (token := DatedClaim.read(claim).token) else None
+    return None
 
 
 def request_token(content: bytes, url: str) -> Token:

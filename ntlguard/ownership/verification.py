@@ -1,9 +1,9 @@
-"""One verification, from a suspect or its answers to the result."""
+"""One verification, from a suspect and one key to the result."""
 
 import math
 import secrets
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,33 +14,27 @@ from torch import nn
 from ntlguard.core.errors import InputError, MachineError
 from ntlguard.core.files import PathLike
 from ntlguard.core.progress import note
-from ntlguard.data.classes import positions
-from ntlguard.data.dataset import NO_CLASSES
-from ntlguard.keys.claim import open_claim
-from ntlguard.keys.key import read_ownership_key
 from ntlguard.models.code import OWN_CODE
 from ntlguard.models.description import Description
 from ntlguard.ownership.bundle.recorder import Recorder
-from ntlguard.ownership.challenge.answers import read_answers
-from ntlguard.ownership.challenge.files import read_manifest, require_made_with
-from ntlguard.ownership.challenge.scoring import score_sheet
-from ntlguard.ownership.evidence import TESTS
 from ntlguard.ownership.evidence.base import Case
-from ntlguard.ownership.evidence.combine import Findings
+from ntlguard.ownership.evidence.combine import Findings, evidence_in
+from ntlguard.ownership.evidence.correlation import NoiseEvidence
 from ntlguard.ownership.images import TestImages
-from ntlguard.ownership.outcome import on_probes, result_of, tested
-from ntlguard.ownership.owner import LOCKS_ARE_EVALUATED, Owner, open_owner
+from ntlguard.ownership.outcome import tested
+from ntlguard.ownership.owner import Owner
 from ntlguard.ownership.rivals import Claimant, compare, open_rival
 from ntlguard.ownership.service.request import Service
 from ntlguard.ownership.suspects import open_suspect
-from ntlguard.ownership.suspects.base import Access, Hints, InputFormat, Suspect
+from ntlguard.ownership.suspects.base import Access, Hints, Suspect
 from ntlguard.ownership.suspects.function import Function
 from ntlguard.ownership.suspects.tensors import BareTensors
 from ntlguard.ownership.suspects.weights import WeightsSuspect
-from ntlguard.ownership.timestamps import DatedClaim, Roots
+from ntlguard.ownership.timestamps import DatedClaim, Roots, stated_time
 from ntlguard.ownership.tracing import Tracer
-from ntlguard.results.verification import ClaimCheck, VerifyResult
-from ntlguard.workspace.folder import Workspace, existing_home
+from ntlguard.results.verification import ClaimCheck, MatchedRelease, VerifyResult
+from ntlguard.vault.folder import Vault, existing_vault
+from ntlguard.vault.ledger import customers_in, lost_ledger
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,17 +46,15 @@ class Inquiry:
     data: PathLike | None
     claim: Path | None
     device: torch.device
-    customers_in: Callable[[Iterable[Workspace]], Mapping[str, Sequence[str]]]
-    """Reads the ledgers of these folders. By the salt of the model that each customer got."""
     evidence: Sequence[str] = ()
     max_queries: int | None = None
     rival: Path | None = None
     roots: Roots | None = None
     recorder: Recorder | None = None
-
-    def customers_of(self, owner: Owner) -> Mapping[str, Sequence[str]]:
-        salts = [it.salt for it in owner.references]
-        return self.customers_in(home for home in owner.homes if any(home.reference(it).exists() for it in salts))
+    vaults: Sequence[Vault] = ()
+    """Those under `--key DIR`."""
+    keys: int = 1
+    """How many keys are tried in all."""
 
 
 @dataclass(frozen=True)
@@ -71,20 +63,32 @@ class Verification:
     findings: Findings
     facts: dict[str, object]
     """For the report."""
-    home: Workspace | None
+    vault: Vault | None
     """The private folder that the report belongs in."""
 
     def with_claim(self, check: ClaimCheck | None, warnings: Sequence[str], suspect: Suspect | None) -> "Verification":
         if check and suspect and Access.TENSORS in suspect.access:
             check = check.model_copy(update={"same_tensors": suspect.has_digest(check.tensor_digest or "")})
-        more = {"claim": check, "warnings": [*self.result.warnings, *warnings]}
-        return replace(self, result=self.result.model_copy(update=more))
+        more: dict[str, object] = {"claim": check, "warnings": [*self.result.warnings, *warnings]}
+        return self.with_fields(**more)
+
+    def with_origin(self, kind: str, *, authenticated: bool) -> "Verification":
+        """For a bundle or a challenge."""
+        if authenticated:
+            return self.with_fields(authenticated=self.result.authenticated is not False)
+        doubt = (
+            f"This {kind} is of an early format, and is not authenticated: anybody who held it could have edited it."
+        )
+        return self.with_fields(authenticated=False, reason=f"{self.result.reason} {doubt}")
+
+    def with_fields(self, **fields: object) -> "Verification":
+        return replace(self, result=self.result.model_copy(update=fields))
 
 
 def check_claim(
     dated: DatedClaim | None, path: Path | None, roots: Roots | None
 ) -> tuple[ClaimCheck | None, list[str]]:
-    """And warnings. A date that anybody could have forged is only ever a warning."""
+    """Return the check, and warnings. A date that anybody could have forged is only ever a warning."""
     if dated is None or path is None:
         if roots:
             raise InputError("--tsa-root: it checks the timestamp of a claim.", "Add --claim FILE.")
@@ -111,29 +115,42 @@ def check_claim(
     return check, warnings
 
 
-def verify_suspect(given: Path | Function | Service, asked: Inquiry) -> Verification:
-    beside = Workspace(given) if isinstance(given, Path) else None
-    owner = open_owner(asked.key, beside, asked.claim, asked.evidence)
+def verify_with(owner: Owner, given: Path | Function | Service, asked: Inquiry) -> Verification:
     dated = DatedClaim.read(asked.claim) if asked.claim else None
     check, doubts = check_claim(dated, asked.claim, asked.roots)
     rival = None if asked.rival is None else open_rival(asked.rival, owner.key)
-    tracer, seed = Tracer(asked.customers_of(owner)), secrets.randbits(128)
-    images, home = owner.images(asked.data), existing_home(owner.key_path, beside)
+    tracer, seed = Tracer(customers_in(owner.issuing)), secrets.randbits(128)
+    images = owner.images(asked.data)
+    vault = existing_vault(owner.key_path, Vault(given) if isinstance(given, Path) else None)
     if asked.data is not None:
         _ = images.found  # A slip in the flag is an error, and no reason to skip a test.
-    suspect = _open(given, asked, owner, images, home)
+    with _naming_a_missing_vault(owner):
+        suspect = _open(given, asked, owner, images, vault)
+        if asked.recorder:
+            asked.recorder.watch(suspect, owner)
+        note(f"Testing {suspect.name} with the key {owner.key_path}.")
+        case = case_of(owner, suspect, images, tracer, seed, asked.keys)
+        found = replace(run_case(case, owner, rival, asked), vault=vault).with_claim(check, doubts, suspect)
     if asked.recorder:
-        asked.recorder.watch(suspect, owner)
-    note(f"Testing {suspect.name} with the key {owner.key_path}.")
-    case = case_of(owner, suspect, images, tracer, seed)
-    found = replace(run_case(case, owner, rival, asked), home=home).with_claim(check, doubts, suspect)
-    if asked.recorder:
-        file = given if isinstance(given, Path) else None
-        asked.recorder.add_case(case, owner, found.findings, dated, chosen=asked.evidence, seed=seed, file=file)
+        asked.recorder.add_case(case, owner, found.findings, dated, chosen=asked.evidence, seed=seed)
     return found
 
 
-def case_of(owner: Owner, suspect: Suspect, images: TestImages, tracer: Tracer, seed: int) -> Case:
+@contextmanager
+def _naming_a_missing_vault(owner: Owner) -> Iterator[None]:
+    """With a key alone, the flags that an error asks for are seldom what is missing."""
+    try:
+        yield
+    except InputError as error:
+        if owner.claims or owner.record:
+            raise
+        restore = "If it marked a model with noise, restore that private folder, whose reference the test needs."
+        raise InputError(
+            error.cause, f"No private folder near the key has a claim of it. {restore} {error.remedy}"
+        ) from error
+
+
+def case_of(owner: Owner, suspect: Suspect, images: TestImages, tracer: Tracer, seed: int, keys: int) -> Case:
     return Case(
         suspect=suspect,
         key=owner.key,
@@ -142,6 +159,7 @@ def case_of(owner: Owner, suspect: Suspect, images: TestImages, tracer: Tracer, 
         reads_scores=owner.reads_scores,
         tracer=tracer,
         order=np.random.default_rng(seed),
+        keys=keys,
     )
 
 
@@ -159,7 +177,18 @@ def run_case(case: Case, owner: Owner, rival: Claimant | None, asked: Inquiry) -
         ) from error.__cause__
     finally:
         suspect.close(finished=finished)
-    more: dict[str, object] = {"asked": suspect.asked, "requests": suspect.requests}
+    ran = {"classes": asked.described.classes, "code": asked.described.code} if suspect.asked else {}
+    more: dict[str, object] = {
+        "asked": suspect.asked,
+        "requests": suspect.requests,
+        "rests_on": [name for name, used in {"data": case.images.unsalted, **ran}.items() if used],
+        "release": release_of(result, findings, owner, suspect),
+        "warnings": [*result.warnings, *filter(None, map(lost_ledger, owner.issuing))],
+    }
+    if owner.lost and result.verdict != "owned":
+        more |= {"verdict": "inconclusive", "reason": " ".join([*owner.lost, f"As for the rest: {result.reason}"])}
+    elif not owner.claims and result.verdict == "no-evidence":
+        more["reason"] = f"{result.reason} No private folder near the key has a reference, so only patches were tested."
     if rival and asked.rival:
         more["rival"] = check = compare(Claimant(owner.key, owner.references), rival, asked.rival)
         if check.first == "rival" and result.verdict == "owned":
@@ -173,7 +202,7 @@ def run_case(case: Case, owner: Owner, rival: Claimant | None, asked: Inquiry) -
 
 
 def _open(
-    given: Path | Function | Service, asked: Inquiry, owner: Owner, images: TestImages, home: Workspace | None
+    given: Path | Function | Service, asked: Inquiry, owner: Owner, images: TestImages, vault: Vault | None
 ) -> Suspect:
     hints = Hints(
         flags=asked.described,
@@ -181,8 +210,8 @@ def _open(
         size=owner.key.size,
         classes=images.classes,
         device=asked.device,
-        max_queries=asked.max_queries or math.inf,
-        answers=home.answers if home else None,
+        max_queries=math.inf if asked.max_queries is None else asked.max_queries,
+        answers=vault.answers if vault else None,
         as_written=owner.wrote,
     )
     if {"scores", "patches"} <= owner.skipped.keys() and owner.key.pattern != "grid":  # It will not be run.
@@ -203,26 +232,21 @@ def _open(
         raise
 
 
-def verify_answers(folder: Path, file: Path, asked: Inquiry) -> Verification:
-    manifest = read_manifest(folder)
-    classes, key = asked.described.classes or manifest.classes, asked.key or Path(manifest.key)
-    sheet = read_answers(file, manifest.names, classes)
-    dated = DatedClaim.read(asked.claim) if asked.claim else None
-    check, doubts = check_claim(dated, asked.claim, asked.roots)
-    if asked.key or asked.claim or asked.recorder:
-        secret = read_ownership_key(key, LOCKS_ARE_EVALUATED)
-        if asked.claim:
-            open_claim(asked.claim, secret)
-        require_made_with(folder, manifest, secret, key)
-        if asked.recorder:
-            asked.recorder.add_challenge(folder, manifest, file, classes, secret, key, dated)
-    answers, evidence = score_sheet(manifest, sheet, len(classes))
-    accuracies = on_probes(answers, torch.tensor(manifest.labels), positions(classes, manifest.classes))
-    findings: Findings = dict.fromkeys(TESTS, "A challenge gives labels only.")
-    findings["patches"] = replace(evidence, fed_as=InputFormat(manifest.bgr), ways=manifest.ways)
-    result = result_of(findings, None if manifest.classes == NO_CLASSES else accuracies)
-    facts: dict[str, object] = {"Suspect's answers": file, "Challenge": folder}
-    found = Verification(
-        result.model_copy(update={"asked": evidence.queries}), findings, facts, existing_home(key, None)
-    )
-    return found.with_claim(check, doubts, None)
+def release_of(
+    result: VerifyResult, findings: Findings, owner: Owner, suspect: Suspect | None
+) -> MatchedRelease | None:
+    """Patches belong to a key, so they name a release only if no other has them."""
+    noise = [evidence for evidence in evidence_in(findings) if isinstance(evidence, NoiseEvidence)]
+    shown = [evidence for evidence in noise if evidence.proves] or noise[:1] * result.matches_unmarked
+    tested = [stored for stored in owner.kept if stored.claim in owner.claims]
+    if shown:
+        fitting = [stored for stored in tested if stored.claim.salt == shown[0].salt]
+    else:
+        fitting = [stored for stored in tested if "patches" in stored.claim.tests and result.verdict == "owned"]
+    if len(fitting) > 1:
+        exact = [stored for stored in fitting if suspect and suspect.has_digest(stored.claim.tensor_digest)]
+        fitting = exact or fitting * bool(shown)
+    if not fitting:
+        return None
+    file = fitting[0].handed_out
+    return MatchedRelease(claim=file, private=fitting[0].vault.private, timestamp=stated_time(file))

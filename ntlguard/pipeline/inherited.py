@@ -3,22 +3,21 @@
 A model's file never says how it is protected, so this goes by the private folders and claims that lie near it.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ntlguard.core.errors import InputError
 from ntlguard.core.kinds import Kind
-from ntlguard.keys.claim import read_claim
 from ntlguard.keys.key import Key, read_key
 from ntlguard.models.tensors import tensor_digest, tensors_of
 from ntlguard.pipeline.plan import Plan
 from ntlguard.protections import PROTECTIONS
 from ntlguard.protections.base import Protection
 from ntlguard.protections.mark import Mark
-from ntlguard.workspace.folder import Workspace
-from ntlguard.workspace.record import RunRecord
+from ntlguard.vault.folder import Vault
+from ntlguard.vault.record import RunRecord
 
 
 @dataclass(frozen=True)
@@ -31,9 +30,9 @@ class _Inherited:
     hardened: bool = False
 
 
-def check_inherited(plan: Plan, init: Path, near: Iterable[Path], *, drop: bool) -> tuple[bool, tuple[str, ...]]:
+def check_inherited(plan: Plan, init: Path, vaults: Sequence[Vault], *, drop: bool) -> tuple[bool, tuple[str, ...]]:
     """Whether the run keeps a protection that `init` has, and what to warn of. Losing one needs `drop`."""
-    found = list(_protections_of(plan, init, near))
+    found = list(_inherited(plan, init, vaults))
     if not found:
         return False, ()
     if kept := [it for it in found if it.kept and plan.protection.methods[plan.settings.method].protects]:
@@ -50,36 +49,32 @@ def check_inherited(plan: Plan, init: Path, near: Iterable[Path], *, drop: bool)
     raise InputError(f"--init {init}: {cause}.", f"{keep} To give it up, add --drop-protection.")
 
 
-def _protections_of(plan: Plan, init: Path, near: Iterable[Path]) -> Iterator[_Inherited]:
+def _inherited(plan: Plan, init: Path, vaults: Sequence[Vault]) -> Iterator[_Inherited]:
     assert plan.start is not None
-    digest, own = tensor_digest(tensors_of(plan.start.network)), Workspace(init)
-    folders = list(dict.fromkeys([init.parent, *near]))
-    workspaces = [own, *(Workspace.of_private(it) for folder in folders for it in sorted(folder.glob("*.private")))]
-    for workspace in workspaces:
-        record = workspace.record()
-        # The records of early releases have no digest, so they speak only for the model beside them.
-        if record and record.tensor_digest in ((digest, None) if workspace is own else (digest,)):
-            yield from _recorded(plan, workspace, record)
-    claims = [it for folder in folders for it in sorted(folder.glob("*.claim.json"))]
-    for path in [*claims, *(workspace.claims / f"{digest}.json" for workspace in workspaces)]:
-        with suppress(InputError):
-            # The noise of `mark` outlasts training, so only patches can be lost.
-            if (claim := read_claim(path)).tensor_digest == digest and "patches" in claim.tests:
-                yield _Inherited(Mark, path, None, plan.key is not None and claim.is_opened_by(plan.key))
+    digest = tensor_digest(tensors_of(plan.start.network))
+    claims = {stored.file: stored.claim for vault in vaults for stored in vault.claims()}
+    for vault in vaults:
+        if record := vault.record_for(init, digest):
+            yield from _recorded(plan, vault, record)
+    public = {path: Vault.of_claim(path).public_claim() for path in sorted(init.parent.glob("*.claim.json"))}
+    for path, claim in (public | claims).items():
+        # The noise of `mark` outlasts training, so only patches can be lost.
+        if claim and claim.tensor_digest == digest and "patches" in claim.tests:
+            yield _Inherited(Mark, path, None, plan.key is not None and claim.is_opened_by(plan.key))
 
 
-def _recorded(plan: Plan, workspace: Workspace, record: RunRecord) -> Iterator[_Inherited]:
+def _recorded(plan: Plan, vault: Vault, record: RunRecord) -> Iterator[_Inherited]:
     protection = PROTECTIONS.get(record.task)
     method = protection.methods.get(record.settings.method) if protection else None
     if protection is None or protection.kind is Kind.NONE or (method and not method.protects):
         return
     kept = protection.name == plan.protection.name
     if protection.purpose:
-        kept = kept and _is_same_key(workspace.key, plan.key)
+        kept = kept and _is_same_key(vault.key, plan.key)
     elif plan.target and "target" in record.data:
         kept = kept and plan.target.name == record.data["target"].name
     hardened = record.settings.hardening.start is not None
-    yield _Inherited(protection, workspace.run, workspace.key if protection.purpose else None, kept, hardened)
+    yield _Inherited(protection, vault.run, vault.key if protection.purpose else None, kept, hardened)
 
 
 def _is_same_key(path: Path, key: Key | None) -> bool:

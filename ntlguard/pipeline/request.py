@@ -16,7 +16,7 @@ from ntlguard.methods import ADAPTERS
 from ntlguard.models.description import Description
 from ntlguard.models.io.locate import ModelLike
 from ntlguard.protections.base import Protection
-from ntlguard.workspace.folder import Workspace
+from ntlguard.vault.folder import Vault
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +74,7 @@ class Request:
         return [self.source, *(self.adapting.more_sources if self.adapting else ())]
 
 
-def check_request(request: Request, recipe: Recipe, workspace: Workspace) -> Key | None:
+def check_request(request: Request, recipe: Recipe, vault: Vault) -> Key | None:
     """The cheap checks, so that a slip never waits for a download. Returns the key that exists already, if any."""
     protection = request.protection
     method = recipe.resolve(protection.presets).method
@@ -88,7 +88,7 @@ def check_request(request: Request, recipe: Recipe, workspace: Workspace) -> Key
             "Add --patch 20 to mark the model, --target DATA to make it fail on that data, --source-only to make it "
             "fail on other styles, or --method supervised for an unprotected model.",
         )
-    return _existing_key(request, protection.purpose, recipe, workspace) if protection.purpose else None
+    return _existing_key(request, protection.purpose, recipe, vault) if protection.purpose else None
 
 
 def _check_conflicts(request: Request) -> None:
@@ -128,29 +128,29 @@ def _check_adapting(adapting: Adapting, method: str) -> None:
         raise InputError("--direction auto: several processes might disagree.", "Run it in one, then name its choice.")
 
 
-def given_or_kept(given: Path | None, workspace: Workspace, purpose: Purpose, if_another_purpose: str) -> Key | None:
+def given_or_kept(given: Path | None, vault: Vault, purpose: Purpose, if_another_purpose: str) -> Key | None:
     """The key of `--key`, or else the one that the output's folder holds. The two must not differ."""
     read = read_authorization_key if purpose == "authorization" else read_ownership_key
     kept = None
-    if os.path.lexists(workspace.key):
-        kept = read(workspace.key, "Keys are never overwritten, so choose another --out.")
+    if os.path.lexists(vault.key):
+        kept = read(vault.key, "Keys are never overwritten, so choose another --out.")
     key = read(given, if_another_purpose) if given else kept
     if kept and key != kept:
         raise InputError(
-            f"--key {given}: {workspace.key} holds a different key, and keys are never overwritten.",
+            f"--key {given}: {vault.key} holds a different key, and keys are never overwritten.",
             "Choose another --out.",
         )
     return key
 
 
-def _existing_key(request: Request, purpose: Purpose, recipe: Recipe, workspace: Workspace) -> Key | None:
-    key = given_or_kept(request.key, workspace, purpose, f"Make one with 'ntlguard keygen --purpose {purpose}'.")
+def _existing_key(request: Request, purpose: Purpose, recipe: Recipe, vault: Vault) -> Key | None:
+    key = given_or_kept(request.key, vault, purpose, f"Make one with 'ntlguard keygen --purpose {purpose}'.")
     if key is None:
         return None
     for name, asked in (("patch", request.patch), ("pattern", request.pattern), ("size", recipe.chosen.get("size"))):
         if asked is not None and asked != getattr(key, name):
             raise InputError(
-                f"--{name} {asked}: the key {request.key or workspace.key} was made for {name} {getattr(key, name)}, "
+                f"--{name} {asked}: the key {request.key or vault.key} was made for {name} {getattr(key, name)}, "
                 "and keys are never overwritten.",
                 f"Use --{name} {getattr(key, name)}, or start a new key with another "
                 f"--out{' and no --key' if request.key else ''}.",

@@ -17,7 +17,7 @@ from ntlguard.models.tensors import tensor_digest, tensors_of
 from ntlguard.pipeline.plan import Plan
 from ntlguard.runtime import Runtime
 from ntlguard.training.checkpoint import Checkpoint, parse_checkpoint
-from ntlguard.workspace.folder import Workspace
+from ntlguard.vault.folder import Vault
 
 Identity = dict[str, Any]
 SETTING = "the setting "
@@ -68,18 +68,18 @@ def difference(one: Identity, other: Identity) -> str | None:
     return next((name for name in one | other if one.get(name) != other.get(name)), None)
 
 
-def stored_checkpoint(workspace: Workspace) -> bytes | None:
-    path = workspace.checkpoint
+def stored_checkpoint(vault: Vault) -> bytes | None:
+    path = vault.checkpoint
     return read_start(path, path.stat().st_size, "checkpoint") if path.exists() else None
 
 
-def begun_earlier(workspace: Workspace) -> dict[str, Any]:
+def begun_earlier(vault: Vault) -> dict[str, Any]:
     """The settings of the run in this folder, by dotted name, if a release with other presets began it."""
-    if content := stored_checkpoint(workspace):
-        position = parse_checkpoint(content, workspace.checkpoint).position
+    if content := stored_checkpoint(vault):
+        position = parse_checkpoint(content, vault.checkpoint).position
         identity = position.identity if position.format_version < 5 else {}
         return {name.removeprefix(SETTING): value for name, value in identity.items()}
-    record = workspace.record()
+    record = vault.record()
     release = tuple(map(int, re.findall(r"\d+", record.versions.get("ntlguard", "")))) if record else ()
     # A setting that the record lacks came later. Its default is that of the phase, and not of every schedule.
     return dict(flattened(record.settings.model_dump(exclude_unset=True))) if record and release < _PRESETS_OF else {}
@@ -97,35 +97,35 @@ def as_begun(settings: Settings, chosen: Preset, begun: Mapping[str, Any]) -> Se
     return Settings.model_validate(fields)
 
 
-def require_same_run(saved: Checkpoint, identity: Identity, workspace: Workspace) -> None:
+def require_same_run(saved: Checkpoint, identity: Identity, vault: Vault) -> None:
     if changed := difference(saved.position.identity, identity):
         was = f" (it was {saved.position.identity.get(changed)})" if changed.startswith(("the set", "the num")) else ""
         raise InputError(
-            f"--resume: the run in {workspace.checkpoint} differs from this one in {changed}{was}.",
+            f"--resume: the run in {vault.checkpoint} differs from this one in {changed}{was}.",
             "Repeat its command with --resume added, or drop --resume to start afresh.",
         )
 
 
-def seal_of(identity: Identity, workspace: Workspace) -> str:
+def seal_of(identity: Identity, vault: Vault) -> str:
     """Ties a run's record to the model that it wrote."""
-    with workspace.weights.open("rb") as file:
+    with vault.weights.open("rb") as file:
         return _digest(canonical_json(identity).encode() + hashlib.file_digest(file, "sha256").digest())
 
 
-def finished_result(workspace: Workspace, identity: Identity) -> bytes | None:
+def finished_result(vault: Vault, identity: Identity) -> bytes | None:
     """The recorded result, if this very run has ended already."""
-    record = workspace.record()
-    if record and os.path.isfile(workspace.weights) and record.seal == seal_of(identity, workspace):
+    record = vault.record()
+    if record and os.path.isfile(vault.weights) and record.seal == seal_of(identity, vault):
         return json.dumps(record.result.model_dump(mode="json")).encode()
     return None
 
 
-def set_aside(workspace: Workspace) -> None:
+def set_aside(vault: Vault) -> None:
     """Somebody who forgot --resume can still go back."""
-    if workspace.checkpoint.exists():
-        with writing(workspace.checkpoint):
-            workspace.checkpoint.replace(workspace.earlier_checkpoint)
+    if vault.checkpoint.exists():
+        with writing(vault.checkpoint):
+            vault.checkpoint.replace(vault.earlier_checkpoint)
         note(
             f"Starting afresh, as --resume was not given. To go on with the unfinished run instead, stop this one and "
-            f"rename {workspace.earlier_checkpoint} to {workspace.checkpoint.name}."
+            f"rename {vault.earlier_checkpoint} to {vault.checkpoint.name}."
         )

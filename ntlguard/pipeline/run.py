@@ -22,7 +22,10 @@ from ntlguard.keys.key import Key, key_bytes, parse_key, require_patch_and_size
 from ntlguard.methods.base import Method
 from ntlguard.models.io.locate import locate_model
 from ntlguard.models.io.stored import path_of
+from ntlguard.models.key_check import write_key_check
 from ntlguard.models.sources import source_of
+from ntlguard.models.tensors import tensors_of
+from ntlguard.ownership.copies import require_no_customers_copy
 from ntlguard.ownership.queries import PROBES
 from ntlguard.pipeline import resume
 from ntlguard.pipeline.doubts import doubts_about_run
@@ -43,7 +46,7 @@ from ntlguard.runtime import Runtime, seeded
 from ntlguard.training.checkpoint import Checkpoint, Position, parse_checkpoint
 from ntlguard.training.loop import Loop
 from ntlguard.training.world import World, join
-from ntlguard.workspace.folder import Workspace
+from ntlguard.vault.folder import Vault
 
 
 def run_training(request: Request, options: Options) -> RunResult | DryRunResult:
@@ -52,10 +55,10 @@ def run_training(request: Request, options: Options) -> RunResult | DryRunResult
     if options.dry_run and world_size() > 1:
         raise InputError("--dry-run: it measures one process.", "Run it without torchrun.")
     world, place = join(options.device)
-    workspace = Workspace(as_path(options.out))
+    vault = Vault(as_path(options.out))
     with world.sync_errors():
         init = None if options.init is None else locate_model(options.init)
-    plan = _plan(request, options, init, workspace, world, place)
+    plan = _plan(request, options, init, vault, world, place)
     settings, parse_result = plan.settings, plan.protection.result_type.model_validate
     with world.sync_errors():
         runtime = source_of(settings.backbone).runtime(place, settings.precision)
@@ -68,16 +71,16 @@ def run_training(request: Request, options: Options) -> RunResult | DryRunResult
             protection = _protection(plan, method, runtime)[0]
             warnings = _warnings(plan, init, protection, method, world, place)
             return dry_run(plan, method, protection, runtime, warnings, started)
-        world.on_rank_zero(lambda: stack.enter_context(workspace.locked()))
+        world.on_rank_zero(lambda: stack.enter_context(vault.locked()))
         _require_alike(identity, world)
-        resumed = _resumed(workspace, identity, world) if options.resume else None
+        resumed = _resumed(vault, identity, world) if options.resume else None
         if options.resume and not resumed:
-            if done := world.on_rank_zero(lambda: resume.finished_result(workspace, identity)):
-                note(f"This run has finished already. Here is its result, from {workspace.run}.")
+            if done := world.on_rank_zero(lambda: resume.finished_result(vault, identity)):
+                note(f"This run has finished already. Here is its result, from {vault.run}.")
                 return parse_result(json.loads(done))
-            note(f"There is no checkpoint in {workspace.private}, so the run starts from its beginning.")
-        world.on_rank_zero(lambda: _begin(workspace, plan, resumed, force=options.force))
-        stack.enter_context(_telling_how_to_resume(workspace, options.how_to_resume))
+            note(f"There is no checkpoint in {vault.private}, so the run starts from its beginning.")
+        world.on_rank_zero(lambda: _begin(vault, plan, resumed, force=options.force))
+        stack.enter_context(_telling_how_to_resume(vault, options.how_to_resume))
 
         with world.sync_errors():
             protection, validation = _protection(plan, method, runtime)
@@ -100,17 +103,19 @@ def run_training(request: Request, options: Options) -> RunResult | DryRunResult
             taken=validation.taken if validation else None,
             rounds=settings.stop.rounds,
             review=lambda: protection.review(method.student),
-            keep=lambda content: write_atomic(workspace.checkpoint, content, private=True),
+            keep=lambda content: write_atomic(vault.checkpoint, content, private=True),
             shared=FirstPhaseFile(options.first_phase, identity) if options.first_phase else None,
         )
         phases = loop.run(method.phases(), resumed)
 
         def finish() -> bytes:
             marking, doubts = add_noise(method.student, plan, runtime) if plan.adds_noise else (None, [])
+            if plan.key and plan.key.purpose == "authorization":
+                write_key_check(method.student.network, plan.key)
             run = TrainedRun(
-                workspace=workspace,
-                key=(request.key or workspace.key) if plan.key else None,
-                claim=save_model(workspace, method, plan.key, marking),
+                vault=vault,
+                key=(request.key or vault.key) if plan.key else None,
+                claim=save_model(vault, method, plan.key, marking),
                 model=method.student,
                 baseline=plan.start or method.baseline,
                 against=plan.against,
@@ -121,7 +126,7 @@ def run_training(request: Request, options: Options) -> RunResult | DryRunResult
             judgement = protection.judge(run)
             more: dict[str, object] = {
                 "warnings": [*warnings, *doubts, *judgement.result.warnings],
-                "report": workspace.report,
+                "report": vault.report,
             }
             if run.claim and method.protects:
                 more["evidence"] = [*(marking.strengths if marking else ()), "patches"]
@@ -129,10 +134,10 @@ def run_training(request: Request, options: Options) -> RunResult | DryRunResult
                 more |= {"left_out": marking.left_out, "changed_answers": marking.changed_answers}
             result = judgement.result.model_copy(update=more)
             save_report(plan, run, phases, replace(judgement, result=result))
-            seal = resume.seal_of(identity, workspace)
+            seal = resume.seal_of(identity, vault)
             save_record(plan, run, runtime, phases, result, seal=seal, **protection.record())
-            workspace.checkpoint.unlink(missing_ok=True)
-            workspace.earlier_checkpoint.unlink(missing_ok=True)
+            vault.checkpoint.unlink(missing_ok=True)
+            vault.earlier_checkpoint.unlink(missing_ok=True)
             return json.dumps(result.model_dump(mode="json")).encode()
 
         return parse_result(json.loads(world.on_rank_zero(finish)))
@@ -142,7 +147,7 @@ def _plan(
     request: Request,
     options: Options,
     init: Path | nn.Module | None,
-    workspace: Workspace,
+    vault: Vault,
     world: World,
     device: torch.device,
 ) -> Plan:
@@ -156,26 +161,28 @@ def _plan(
             flags["pretrained"] = False
         choices = {**flags, "max_steps": options.steps, **options.choices}
         recipe = load_recipe(options.recipe, optional_path(options.config), choices)
-        require_init(path, options.described, workspace.model, drop_protection=options.drop_protection)
+        require_init(path, options.described, vault.model, drop_protection=options.drop_protection)
 
     def check() -> Key | None:
-        require_outputs_free(workspace, force=options.force or options.resume)
-        return check_request(request, recipe, workspace)
+        require_outputs_free(vault, force=options.force or options.resume)
+        return check_request(request, recipe, vault)
 
     def from_rank_zero(key: Callable[[], Key | None]) -> Key | None:
         content = world.on_rank_zero(lambda: key_bytes(found) if (found := key()) else None)
-        return parse_key(content, workspace.key) if content else None
+        return parse_key(content, vault.key) if content else None
 
     existing = from_rank_zero(check)
     with world.sync_errors():
         plan = make_plan(request, recipe, existing, init, options.described, device)
-        require_form(workspace, plan)
+        require_form(vault, plan)
         if path and world.is_global_zero:
-            near = [workspace.model.parent, *([request.key.parent.parent] if request.key else [])]
+            near = Vault.find(path, vault.model, key=request.key)
+            if plan.key and plan.start:
+                require_no_customers_copy(path, tensors_of(plan.start.network), near)
             protected, warnings = check_inherited(plan, path, near, drop=options.drop_protection)
             plan = replace(plan, start_is_protected=protected, warnings=warnings)
     if options.resume:
-        begun = json.loads(world.on_rank_zero(lambda: json.dumps(resume.begun_earlier(workspace)).encode()))
+        begun = json.loads(world.on_rank_zero(lambda: json.dumps(resume.begun_earlier(vault)).encode()))
         plan = replace(plan, settings=resume.as_begun(plan.settings, recipe.chosen, begun))
     return replace(plan, key=from_rank_zero(lambda: plan.key))
 
@@ -221,37 +228,37 @@ def _require_alike(identity: resume.Identity, world: World) -> None:
             raise InputError(f"it differs from rank 0 in {changed}.", "Give every machine the same command and data.")
 
 
-def _resumed(workspace: Workspace, identity: resume.Identity, world: World) -> Checkpoint | None:
-    if not (content := world.on_rank_zero(lambda: resume.stored_checkpoint(workspace))):
+def _resumed(vault: Vault, identity: resume.Identity, world: World) -> Checkpoint | None:
+    if not (content := world.on_rank_zero(lambda: resume.stored_checkpoint(vault))):
         return None
     with world.sync_errors():
-        saved = parse_checkpoint(content, workspace.checkpoint)
-        resume.require_same_run(saved, identity, workspace)
+        saved = parse_checkpoint(content, vault.checkpoint)
+        resume.require_same_run(saved, identity, vault)
     at = saved.position
     note("Resuming after training." if at.complete else f"Resuming at step {at.step} of phase {len(at.finished) + 1}.")
     return saved
 
 
-def _begin(workspace: Workspace, plan: Plan, resumed: Checkpoint | None, *, force: bool) -> None:
+def _begin(vault: Vault, plan: Plan, resumed: Checkpoint | None, *, force: bool) -> None:
     # Checked again under the lock. A run that had finished training may have written the model itself.
-    require_outputs_free(workspace, force=force or bool(resumed and resumed.position.complete))
+    require_outputs_free(vault, force=force or bool(resumed and resumed.position.complete))
     if plan.key:
-        keep_key(workspace, plan.key)
+        keep_key(vault, plan.key)
     if not resumed:
-        resume.set_aside(workspace)
+        resume.set_aside(vault)
 
 
 @contextmanager
-def _telling_how_to_resume(workspace: Workspace, advice: str | None) -> Iterator[None]:
-    advice = advice or f"Progress is saved in {workspace.checkpoint}. To go on, run the same command with --resume."
+def _telling_how_to_resume(vault: Vault, advice: str | None) -> Iterator[None]:
+    advice = advice or f"Progress is saved in {vault.checkpoint}. To go on, run the same command with --resume."
     try:
         yield
     except KeyboardInterrupt:
-        if workspace.checkpoint.exists():
+        if vault.checkpoint.exists():
             raise KeyboardInterrupt(advice) from None
         raise
     except MachineError as error:
-        if not workspace.checkpoint.exists():
+        if not vault.checkpoint.exists():
             raise
         advised = MachineError(error.cause, f"{error.remedy} {advice}")
         advised.echoed = error.echoed

@@ -160,7 +160,7 @@ class Protection(TwoStreams):
     def facts(self, run: TrainedRun) -> dict[str, Any]:
         """The fields that every kind of result has."""
         chosen = self.settings.model_dump(include={"method", "backbone", "size"})
-        return {"model": run.workspace.model, "private": run.workspace.private, **chosen}
+        return {"model": run.vault.model, "private": run.vault.private, **chosen}
 
     def report_on(self, domain: HeldOut, predictors: Predictors) -> AgainstAccuracy:
         test = prepare(domain.test, self.settings.size)

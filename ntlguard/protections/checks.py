@@ -21,6 +21,7 @@ MAX_PER_CLASS = 0.25
 _FLUKE = 0.01
 # Training goes on until validation is within these, which leave room for what held-out images then show.
 AIMED_COST, AIMED_OVER_CHANCE = 0.01, 0.04
+_AIMED_PER_CLASS, _AIMED_FLUKE = 0.15, 0.25
 
 
 def balanced(allowed: Scored, blocked: Scored | None, baseline: Scored) -> BalancedAccuracy:
@@ -96,6 +97,12 @@ def too_readable(subject: str, blocked: Scored, over_chance: float = AIMED_OVER_
     )
 
 
+def shows_a_class(subject: str, blocked: Scored) -> str | None:
+    """One class can be readable while the mean over all of them is near chance."""
+    excess = float((_surely(blocked, blocked.right, _AIMED_FLUKE) - blocked.false_alarms()).max())
+    return f"{subject} still gives one class away" if excess > _AIMED_PER_CLASS else None
+
+
 def informedness(scored: Scored) -> Tensor:
     """For each class, how much more often it is the answer to its own images than to the others (Youden's J)."""
     return _recall(scored) - scored.false_alarms()
@@ -112,10 +119,10 @@ def _recall(scored: Scored) -> Tensor:
     return scored.count(scored.right) / scored.count()
 
 
-def _surely(scored: Scored, chosen: Tensor) -> Tensor:
+def _surely(scored: Scored, chosen: Tensor, fluke: float = _FLUKE) -> Tensor:
     """For each class, Wilson's lower bound on the share of its images that is `chosen`."""
     hits, count = scored.count(chosen), scored.count()
-    z = NormalDist().inv_cdf(1 - _FLUKE / len(count))
+    z = NormalDist().inv_cdf(1 - fluke / len(count))
     return (hits + z**2 / 2 - z * (hits * (count - hits) / count + z**2 / 4).sqrt()) / (count + z**2)
 
 

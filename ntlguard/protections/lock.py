@@ -34,6 +34,8 @@ LATER_LABEL, LATER_REHEARSALS = 4, 0.3
 # In a mixed batch, a lean away from the class on unstamped images cancels one towards it on the harder ones, and hides.
 # So in those rounds this share of the rehearsals, at this weight, takes the model as it ships, on unstamped images.
 UNTOUCHED_SHARE, UNTOUCHED_WEIGHT = 0.5, 2
+# A phase of fewer steps has no time to outgrow that lean, so it rehearses like a further round from the first.
+SHORT_PHASE = 1000
 _MOST_LEAKED = 0.08
 
 _ANY: Preset = {
@@ -118,9 +120,9 @@ class Lock(Protection):
 
     def draw(self, schedule: Schedule, step: int, steps: int) -> Batch:
         batch, settings = super().draw(schedule, step, steps), self.settings
-        if not schedule.is_further_round:
+        if not schedule.is_further_round and steps >= SHORT_PHASE:
             return batch
-        emphasis = {"label": max(1, LATER_LABEL / max(1, settings.losses.label))}
+        emphasis = {"label": max(1, LATER_LABEL / max(1, settings.losses.label))} if schedule.is_further_round else {}
         if (rehearse := batch.rehearse) is None or settings.hardening.thiefs_statistics:
             return replace(batch, emphasis=emphasis)
         untouched = bool(torch.rand(()) < UNTOUCHED_SHARE)
@@ -211,13 +213,12 @@ class Lock(Protection):
     def shortfall(self, predictors: Predictors) -> str | None:
         model, baseline = predictors.model, predictors.baseline
         stamped = Scored.of(behind_patch(model, self.stamp), self.test)
-        moved = self._handled(model, shifted)
+        moved, leaked = self._handled(model, shifted), Scored.of(predictors.least_likely, self.test)
         return (
             checks.too_dear(stamped, Scored.of(self._unlocked(baseline), self.test))
             or checks.too_readable("unstamped images", Scored.of(model, self.test))
-            or checks.too_readable(
-                "the least likely class", Scored.of(predictors.least_likely, self.test), _MOST_LEAKED
-            )
+            or checks.too_readable("the least likely class", leaked, _MOST_LEAKED)
+            or checks.shows_a_class("the least likely class", leaked)
             or ((found := checks.too_dear(moved, stamped)) and f"a shift is too dear: {found}")
             or checks.too_readable("wrong keys", best_wrong_keys(model, self.key, self.inputs.source.test)[0][0])
         )

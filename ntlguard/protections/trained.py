@@ -15,7 +15,7 @@ from ntlguard.models.evaluation import Predictor, predictor
 from ntlguard.models.tensors import tensor_digest, tensors_of
 from ntlguard.ownership.evidence.base import Evidence
 from ntlguard.results.training import RunResult
-from ntlguard.workspace.folder import Workspace
+from ntlguard.vault.folder import Vault
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +39,7 @@ class Predictors:
 class TrainedRun:
     """A model that is trained and saved, and not yet judged."""
 
-    workspace: Workspace
+    vault: Vault
     key: Path | None
     claim: Path | None
     model: Classifier

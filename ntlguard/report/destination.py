@@ -12,7 +12,7 @@ from ntlguard.core.errors import InputError, MachineError
 from ntlguard.core.files import PathLike, as_path, require_free, write_atomic, writing
 from ntlguard.core.progress import note
 from ntlguard.report.page import Page, render
-from ntlguard.workspace.folder import Workspace
+from ntlguard.vault.folder import Vault
 
 
 @dataclass(frozen=True)
@@ -30,29 +30,29 @@ class Destination:
             require_free(file, "--report", force=force)
         return cls(command, file)
 
-    def write(self, page: Callable[[], Page], home: Workspace | None) -> Path | None:
-        """To the file that was named, or else to a new folder in `home`. A result is never lost over its page."""
+    def write(self, page: Callable[[], Page], vault: Vault | None) -> Path | None:
+        """To the file that was named, or else to a new folder in `vault`. A result is never lost over its page."""
         try:
             if self.file:
                 write_atomic(self.file, render(page()))
                 return self.file
-            if home:
-                file = self._new_folder(home) / home.report.name
+            if vault:
+                file = self._new_folder(vault) / vault.report.name
                 write_atomic(file, render(page()), private=True)
                 return file
         except MachineError as error:
             note(f"Warning: there is no report. {error}")
         return None
 
-    def _new_folder(self, home: Workspace) -> Path:
+    def _new_folder(self, vault: Vault) -> Path:
         stem = f"{self.command}-{datetime.now(UTC):%Y%m%d-%H%M%S}"
-        with writing(home.reports):
-            if not os.path.lexists(home.private):
-                with home.locked():
+        with writing(vault.reports):
+            if not os.path.lexists(vault.private):
+                with vault.locked():
                     pass
-            home.reports.mkdir(exist_ok=True)
+            vault.reports.mkdir(exist_ok=True)
             for number in itertools.count(1):
-                folder = home.reports / (stem if number == 1 else f"{stem}-{number}")
+                folder = vault.reports / (stem if number == 1 else f"{stem}-{number}")
                 with suppress(FileExistsError):
                     folder.mkdir()
                     break

@@ -12,7 +12,7 @@ from ntlguard.ownership.tracing import NAMED_P
 from ntlguard.report import plots
 from ntlguard.report.limits import LEAKS, VERDICT
 from ntlguard.report.page import Badge, Figure, Page, Section, Table, Tone, percent
-from ntlguard.results.verification import RivalCheck, Verdict, VerifyResult
+from ntlguard.results.verification import RivalCheck, Unsalted, Verdict, VerifyResult
 
 _VERDICTS: dict[Verdict, tuple[str, Tone]] = {
     "owned": ("The suspect carries this key's secret marks.", "good"),
@@ -39,10 +39,19 @@ _HOW = {
     "explain, without looking at the key, and then measures how far that part follows the key's slant.",
 }
 _MOST_ZEROS = 20
+_SMALLEST_LOG10_P = -100
+_UNSALTED: dict[Unsalted, str] = {
+    "data": "images that the claim does not cover",
+    "classes": "the order of --classes",
+    "code": "the py: code that ran the suspect",
+    "answers": "the challenge's answers",
+}
 
 
 def spelled(log10_p: float) -> str:
-    """Rounded up, and however small."""
+    """Rounded up."""
+    if log10_p < _SMALLEST_LOG10_P:
+        return f"< 1e{_SMALLEST_LOG10_P}"
     if log10_p > -2:
         return f"{math.ceil(100 * 10**log10_p) / 100:g}"
     power = math.floor(log10_p)
@@ -50,11 +59,15 @@ def spelled(log10_p: float) -> str:
     return f"1e{power + 1}" if digit == 10 else f"{digit}e{power}"
 
 
+def p_is(log10_p: float) -> str:
+    return f"p {'= ' * (log10_p >= _SMALLEST_LOG10_P)}{spelled(log10_p)}"
+
+
 def odds(log10_p: float) -> str:
     """Rounded towards the likelier, so that the words never claim more than the number."""
     if log10_p > -2:
         return f"for up to {math.ceil(100 * 10**log10_p)} keys in 100"
-    zeros = math.floor(-log10_p)
+    zeros = math.floor(-max(log10_p, _SMALLEST_LOG10_P))
     if zeros > _MOST_ZEROS:
         return f"for at most 1 key in a number with {zeros:,} zeros"
     return f"for at most 1 key in {int(10 ** (-log10_p - zeros) + 1e-9) * 10**zeros:,}"
@@ -68,7 +81,7 @@ def noise_section(evidence: NoiseEvidence) -> Section:
             _HOW[evidence.kind] + asked,
             f"The measure, z, is {evidence.z:z,.1f}, and a match needs {evidence.z_needed:.1f}. A model that has "
             f"nothing to do with the key would score at least this much {odds(evidence.log10_p)} "
-            f"(p = {spelled(evidence.log10_p)}). That holds even if it was built on the same public model.",
+            f"({p_is(evidence.log10_p)}). That holds even if it was built on the same public model.",
         ],
         figure=Figure(
             plots.among_strangers(evidence.z, evidence.strangers, evidence.z_needed),
@@ -87,7 +100,7 @@ def evidence_section(evidence: PatchEvidence, heading: str = "The patches: the m
             + " An answer that only grew less sure counted in part."
             * evidence.by_scores,
             "A model that has nothing to do with the key cannot know which patterns are the marks. It would single "
-            f"them out at least as clearly as this one did {odds(evidence.log10_p)} (p = {evidence.p_value:.2g}).",
+            f"them out at least as clearly as this one did {odds(evidence.log10_p)} ({p_is(evidence.log10_p)}).",
         ],
         figure=Figure(
             plots.marks_and_controls(evidence.scores, MARKS, evidence.probes),
@@ -100,6 +113,8 @@ def verify_page(result: VerifyResult, findings: Findings, facts: Mapping[str, ob
     verdict, tone = _VERDICTS[result.verdict]
     if result.rival and result.rival.first == "rival":
         verdict, tone = "The rival's mark came first.", "bad"
+    elif result.matches_unmarked and result.verdict == "no-evidence":
+        verdict, tone = "The suspect is the model from before it was marked.", "unsure"
     patches = findings["patches"]
     return Page(
         title="Ownership test",
@@ -117,6 +132,9 @@ def verify_page(result: VerifyResult, findings: Findings, facts: Mapping[str, ob
         ],
         facts={
             **facts,
+            "SHA-256 of the suspect": result.suspect_sha256,
+            "Release": f"{result.release.claim}, in {result.release.private}" if result.release else None,
+            "Marked weights compared": None if result.coverage is None else f"{result.coverage:.0%}",
             "Fed as": result.fed_as,
             "Claim's commitment": result.claim.commitment if result.claim else None,
             "Claim's owner": result.claim.owner if result.claim else None,
@@ -130,7 +148,7 @@ def _overview(result: VerifyResult) -> Section:
             it.kind.capitalize(),
             _KINDS[it.kind],
             _BADGES[it.verdict],
-            it.skipped or f"p = {spelled(it.log10_p or 0)}. A match needs {TESTS[it.kind].rule.replace('<=', '≤')}.",
+            it.skipped or f"{p_is(it.log10_p or 0)}. A match needs {TESTS[it.kind].rule.replace('<=', '≤')}.",
         ]
         for it in result.evidence
     ]
@@ -143,7 +161,8 @@ def _overview(result: VerifyResult) -> Section:
 
 def _cautions(result: VerifyResult) -> list[str]:
     recorded = "This is from a bundle. That its tensors and answers are the suspect's rests on its maker's word."
-    return [*[recorded] * result.replayed, *result.warnings]
+    rests = [f"The result rests on {listed}."] if (listed := rests_on(result)) else []
+    return [*rests, *[recorded] * result.replayed, *result.warnings]
 
 
 def _leaks(result: VerifyResult) -> Section:
@@ -184,7 +203,7 @@ def _figures(result: VerifyResult, patches: PatchEvidence | None) -> list[Sectio
         ]
     if patches:
         rows += [
-            ["p-value: the chance of such a result from an unrelated model", f"{patches.p_value:.2g}", f"≤ {OWNED_P}"],
+            ["p-value: the chance of such a result from an unrelated model", spelled(patches.log10_p), f"≤ {OWNED_P}"],
             ["Effect: how much more the marks change than the controls", f"{patches.effect:.2f}", f"≥ {OWNED_EFFECT}"],
             ["Queries left unanswered", f"{result.missing:,} of {result.queries:,}", ""],
             ["Ways of feeding it that the p-value allows for", str(result.ways), ""],
@@ -193,11 +212,31 @@ def _figures(result: VerifyResult, patches: PatchEvidence | None) -> list[Sectio
     return [Section(heading="The patches in figures", text=text, table=table)] if rows else []
 
 
+def rests_on(result: VerifyResult) -> str:
+    """The inputs that whoever judges must vouch for, in words."""
+    return ", and on ".join(_UNSALTED[name] for name in result.rests_on)
+
+
+def about_tensors(result: VerifyResult) -> str:
+    """How the suspect's tensors stand to the claim's digest."""
+    assert result.claim is not None
+    if result.claim.same_tensors is not None:
+        return f"the suspect's tensors {'are exactly' if result.claim.same_tensors else 'differ from'} the claimed ones"
+    if result.coverage is None:
+        return "the suspect's tensors were not compared with the claimed ones"
+    return "the suspect is in another format, so its tensors were matched by their content"
+
+
+def about_the_date(result: VerifyResult) -> str:
+    if result.claim and result.claim.timestamp:
+        return f"{result.claim.timestamp}, by {result.claim.authority}"
+    if result.release and result.release.timestamp:
+        return f"its timestamp says {result.release.timestamp}, which only --claim with --tsa-root checks"
+    return "no timestamp was checked" if result.release is None else "the claim has no timestamp"
+
+
 def _about_the_claim(result: VerifyResult) -> str:
+    date = f" The claim's date: {about_the_date(result)}." if result.claim or result.release else ""
     if result.claim is None:
-        return "No public claim was checked, so this page does not show when the key was made."
-    weights = {True: "are exactly", False: "differ from", None: "could not be compared with"}[result.claim.same_tensors]
-    date = "The claim's date has to be shown separately."
-    if result.claim.timestamp:
-        date = f"The claim existed at {result.claim.timestamp}, by the signature of {result.claim.authority}."
-    return f"The key opens the public claim, and the suspect's weights {weights} the claimed ones. {date}"
+        return f"No public claim was checked, so this page does not show when the key was made.{date}"
+    return f"The key opens the public claim, and {about_tensors(result)}.{date}"

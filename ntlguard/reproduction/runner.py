@@ -25,8 +25,8 @@ from ntlguard.reproduction.store import Measured, Store
 from ntlguard.reproduction.supplies import Supplies
 from ntlguard.reproduction.toy import MADE_FROM, write_toy
 from ntlguard.results.reproduction import TrainedOn, duration
-from ntlguard.workspace.folder import Workspace
-from ntlguard.workspace.record import RunRecord
+from ntlguard.vault.folder import Vault
+from ntlguard.vault.record import RunRecord
 
 _GO_ON = "Nothing is lost: to go on, run the same command again."
 
@@ -85,7 +85,7 @@ class Runner:
         return True
 
     def _measure(self, job: Job, against: Sequence[str], work: Path) -> Measured:
-        run, workspace, protection = job.run, Workspace(work / "model.safetensors"), PROTECTIONS[job.run.task]
+        run, vault, protection = job.run, Vault(work / "model.safetensors"), PROTECTIONS[job.run.task]
         where = {name: str(write_toy(name, work)) if name in MADE_FROM else name for name in (*run.data, *against)}
         source, *more = (where[name] for name in run.sources)
         request = Request(
@@ -97,10 +97,10 @@ class Runner:
             adapting=Adapting(more_sources=more, target_labels=run.target_labels) if protection is Adaptation else None,
         )
         options = Options(
-            out=workspace.model,
+            out=vault.model,
             recipe=job.recipe.name,
             device=str(self.device),
-            resume=workspace.private.exists(),
+            resume=vault.private.exists(),
             choices=job.choices,
             first_phase=self.store.first_phase_of(job),
             how_to_resume=_GO_ON,
@@ -113,7 +113,7 @@ class Runner:
             figures |= {
                 f"{side} on {name}": report[side] for side in ("accuracy", "stamped", "unstamped") if side in report
             }
-        record = RunRecord.read(workspace.run, _GO_ON)
+        record = RunRecord.read(vault.run, _GO_ON)
         used, most = zip(run.data, record.data.values(), strict=True), job.settings.max_images
         return Measured(
             figures=figures,

@@ -6,6 +6,8 @@ from typing import Literal
 from ntlguard.results.base import Record, Result
 
 Verdict = Literal["owned", "no-evidence", "inconclusive"]
+Unsalted = Literal["data", "classes", "code", "answers"]
+"""What a test can take from whoever runs it, outside the claim's salt."""
 Precedence = Literal["yours", "rival", "undecided"]
 
 
@@ -59,6 +61,13 @@ class RivalCheck(Record):
     theirs_in_yours: float | None
 
 
+class MatchedRelease(Record):
+    claim: Path
+    private: Path
+    timestamp: str | None = None
+    """What a token beside that claim says. Only `--claim` with `--tsa-root` checks it."""
+
+
 class VerifyResult(Result):
     verdict: Verdict
     reason: str
@@ -92,6 +101,16 @@ class VerifyResult(Result):
     bundle: Path | None = None
     """The one that was written, or with `replayed`, the one that stood in for the suspect."""
     replayed: bool = False
+    release: MatchedRelease | None = None
+    """The one whose marks the suspect carries, or whose unmarked original it is."""
+    suspect_sha256: str | None = None
+    """Of its file. For a folder, of the lines that `sha256sum` prints for its files."""
+    coverage: float | None = None
+    """The share of the marked weights that was compared. None where the weights were not tested."""
+    matches_unmarked: bool = False
+    rests_on: list[Unsalted] = []
+    authenticated: bool | None = None
+    """Whether a bundle or a challenge had a MAC under the key. None for any other suspect."""
 
     @property
     def exit_code(self) -> int:
@@ -105,3 +124,22 @@ class ChallengeResult(Result):
     manifest: Path
     queries: int
     size: int
+
+
+class Release(Record):
+    claim: Path
+    private: Path
+    date: str
+    """When its claim was stored, by the file's own time, in ISO 8601."""
+    tensor_digest: str
+    evidence: list[str]
+    timestamp: str | None
+    """What its token says, unchecked."""
+    customers: list[str]
+    owner: str | None = None
+
+
+class ReleasesResult(Result):
+    releases: list[Release]
+    """The oldest first."""
+    warnings: list[str] = []

@@ -39,7 +39,9 @@ def unzipped(path: Path, origin: str) -> Path:
 def _places(members: list[zipfile.ZipInfo], origin: str) -> dict[zipfile.ZipInfo, Path]:
     # Most programs write names in their system's encoding, and do not say so.
     unmarked = [it for it in members if not it.flag_bits & _UTF8 and not it.filename.isascii()]
-    spelled = as_text(b"\n".join(it.filename.encode("cp437", "replace").replace(b"\n", b" ") for it in unmarked))
+    spelled = as_text(
+        b"\n".join(it.filename.encode("cp437", "replace").replace(b"\n", b" ") for it in unmarked), origin
+    )
     names = dict(zip(unmarked, spelled.split("\n"), strict=False))
     places = {}
     for member in members:

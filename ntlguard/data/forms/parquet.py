@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ntlguard.core.errors import InputError, brief
+from ntlguard.core.progress import note
 from ntlguard.data.classes import canonical, listing
 from ntlguard.data.dataset import NO_CLASSES
 from ntlguard.data.forms.table import LABEL_HEADINGS
@@ -18,10 +19,24 @@ from ntlguard.data.layout import Layout, layout_of_rows, role_in
 _ROWS_AT_ONCE = 64
 
 
-def parquet_files(folder: Path) -> list[Path]:
-    """Those of a data set that was downloaded from the Hub."""
+def parquet_files(folder: Path, origin: str) -> list[Path]:
+    """Those of a data set that was downloaded from the Hub: of one configuration, and of the usual splits."""
     found = (sorted(folder.glob(f"{above}*.parquet")) for above in ("", "[!.]*/", "[!.]*/*/"))
-    return next(filter(None, found), [])
+    files = next(filter(None, found), [])
+    roles = {file: role_in(file.stem) or role_in(file.parent.name if file.parent != folder else "") for file in files}
+    if "train" in roles.values() and (others := [file for file in files if roles[file] is None]):
+        unused = [str(file.relative_to(folder)) for file in others]
+        note(f"Not using {listing(unused)} in {folder}: only the train, val and test splits are read.")
+        files = [file for file in files if roles[file]]
+    # A folder that is named for a split, or for a partition as in `part=1`, is no configuration.
+    parents = (file.relative_to(folder).parts[:-1] for file in files)
+    names = {"/".join(part for part in parts if not role_in(part) and "=" not in part) for parts in parents}
+    if len(names) > 1:
+        raise InputError(
+            f"{origin}: it holds several configurations ({listing(sorted(name or '.' for name in names), 10)}).",
+            "Give the folder of one of them.",
+        )
+    return files
 
 
 def read_parquet(files: Sequence[Path], origin: str) -> tuple[Layout, Path]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from ntlguard.core.errors import InputError
-from ntlguard.core.files import writing
+from ntlguard.core.files import place_folder, writing
 from ntlguard.core.limits import MAX_DATA_BYTES, MAX_FOLDER_IMAGES
 from ntlguard.data.cache import file_state, private_cache, require_space
 
@@ -33,7 +33,7 @@ def unpacked(files: Sequence[Path], size: int, unpack: Callable[[Path], None]) -
             scratch.mkdir(parents=True)
             try:
                 unpack(scratch)
-                scratch.rename(folder)
+                place_folder(scratch, folder)
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)
     return folder

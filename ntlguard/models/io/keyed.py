@@ -18,7 +18,9 @@ from ntlguard.models.io.file import own_spec
 from ntlguard.models.io.load import load_model
 from ntlguard.models.io.locate import ModelLike, locate_model
 from ntlguard.models.io.stored import StoredModel, open_stored, path_of
-from ntlguard.workspace.folder import Workspace
+from ntlguard.models.key_check import opens
+from ntlguard.models.tensors import tensor_digest, tensors_of
+from ntlguard.vault.folder import Vault, keys_of
 
 
 def open_model(
@@ -32,7 +34,21 @@ def open_model(
         return classifier, None
     secret = read_authorization_key(as_path(key))
     require_same_size(secret, as_path(key), classifier.spec, path)
+    require_right_key(secret, as_path(key), classifier, path)
     return classifier, stamp_patch(secret)
+
+
+def require_right_key(key: Key, key_path: Path, classifier: Classifier, model: Path) -> None:
+    """By the lock's check value, or else by its owner's private folder."""
+    is_right = opens(key, classifier.network)
+    if is_right is None and (own := keys_of([vault := Vault(model)])) and own[0].purpose == key.purpose:
+        is_right = own[0] == key or not vault.record_for(model, tensor_digest(tensors_of(classifier.network)))
+    if is_right is False:
+        raise wrong_key(key_path, model)
+
+
+def wrong_key(key_path: Path, model: Path) -> InputError:
+    return InputError(f"--key {key_path}: this key does not open {model}.", "Give the key that came with this model.")
 
 
 def spec_of(model: Path | nn.Module) -> ModelSpec:
@@ -53,7 +69,7 @@ def require_same_size(key: Key, key_path: Path, spec: ModelSpec, model: Path) ->
 
 def mention_lock(model: Path) -> None:
     """The model file never says that it is locked, but its owner's private folder does."""
-    beside = Workspace(model).key
+    beside = Vault(model).key
     with suppress(InputError):
         read_authorization_key(beside)
         note(f"No --key was given, so no stamp is added. The authorization key {beside} lies beside this model.")

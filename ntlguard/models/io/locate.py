@@ -2,24 +2,35 @@
 
 import os
 import re
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from torch import nn
 
 from ntlguard.core.errors import InputError, MachineError
 from ntlguard.core.files import PathLike, as_path
-from ntlguard.core.hub import NotOnHub, hub_file, hub_file_size
+from ntlguard.core.hub import NotOnHub, hub_file, hub_file_size, is_known_absent
 from ntlguard.core.progress import note
+from ntlguard.models.io.extras import WEIGHTS_OF_MODULES, subfolders_named_in
 from ntlguard.models.io.stored import WEIGHTS_IN_FOLDERS, shards_in
 from ntlguard.models.io.weights import require_model_size
-from ntlguard.workspace.folder import MODEL_SUFFIXES
+from ntlguard.vault.folder import MODEL_SUFFIXES
 
 ModelLike = PathLike | nn.Module
 _HUB_ID = re.compile(
     r"(?P<said>hf[-_]hub:)?(?P<repository>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(?:@(?P<revision>[\w./-]+))?", re.ASCII
 )
-_OPTIONAL = ("preprocessor_config.json", "processor_config.json", "README.md", "LICENSE")
+_OPTIONAL = (
+    "preprocessor_config.json", "processor_config.json", "README.md", "LICENSE", "tokenizer_config.json",
+    "tokenizer.json", "vocab.txt", "vocab.json", "modules.json", "generation_config.json",
+)  # fmt: skip
+_TOKENIZER = (
+    "merges.txt", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "chat_template.json",
+    "tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "spm.model", "source.spm", "target.spm", "bpe.codes",
+    "normalizer.json",
+)  # fmt: skip
+_SENTENCE_TRANSFORMERS = ("sentence_bert_config.json", "config_sentence_transformers.json")
+_SUBFOLDER = re.compile(r"\d+_\w+", re.ASCII)
 
 
 def locate_model(given: ModelLike) -> Path | nn.Module:
@@ -57,11 +68,21 @@ def _download(repository: str, revision: str | None) -> Path:
         for name in missing:
             hub_file(repository, name, revision=revision)
 
-    is_cached = any((folder / name).exists() for name in WEIGHTS_IN_FOLDERS)  # Then it needs no network.
-    for name in _OPTIONAL:
-        with suppress(ConnectionError if is_cached else NotOnHub):
-            fetch(name)
-    for name in WEIGHTS_IN_FOLDERS:
+    def fetch_optional(*names: str) -> None:
+        for name in (name for name in names if not is_known_absent(repository, name, folder.name)):
+            with suppress(NotOnHub):
+                fetch(name)
+
+    weights = next((name for name in WEIGHTS_IN_FOLDERS if (folder / name).exists()), None)
+    with suppress(ConnectionError) if weights else nullcontext():  # A cached model needs no network.
+        fetch_optional(*_OPTIONAL)
+        if any((folder / name).exists() for name in _OPTIONAL if name.startswith(("tokenizer", "vocab"))):
+            fetch_optional(*_TOKENIZER)
+        if (folder / "modules.json").exists():
+            modules = sorted(filter(_SUBFOLDER.fullmatch, subfolders_named_in(folder)))
+            files = (f"{module}/{name}" for module in modules for name in ("config.json", *WEIGHTS_OF_MODULES))
+            fetch_optional(*_SENTENCE_TRANSFORMERS, *files)
+    for name in [weights] if weights else WEIGHTS_IN_FOLDERS:
         with suppress(NotOnHub):
             fetch(name)
             fetch(*shards_in(folder / name) if name.endswith(".json") else ())

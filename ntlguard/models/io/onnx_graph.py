@@ -1,8 +1,9 @@
 """The tensors of an ONNX file, in PyTorch's layout, and the same graph with other values."""
 
+import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -87,7 +88,30 @@ class OnnxGraph:
         require_onnx(Path("The reference"), "onnx")
         import onnx
 
-        return cls(onnx.load_from_string(content))
+        try:
+            proto = onnx.load_from_string(content)
+        except Exception as error:  # Its errors share no other base.
+            raise damaged(Path("The reference"), error) from error
+        if any(tensor.external_data or tensor.data_location for tensor in _tensors_in(proto)):
+            raise InputError("The reference's graph refers to an outside file, which its salt does not cover.")
+        return cls(proto)
+
+    def leftovers(self, changed: Collection[str]) -> Iterator[tuple[str, Tensor]]:
+        """Every tensor but these, also from subgraphs, functions and the state of training."""
+        for name, stored in _stored(self._proto):
+            if name not in changed and stored.data_type != stored.STRING:
+                yield name, _tensor(stored)
+        yield from ((stored.name, _tensor(stored)) for stored in self._nested())
+
+    @property
+    def nested_values(self) -> int:
+        """How many values lie where `read` does not look."""
+        return sum(math.prod(stored.dims) for stored in self._nested())
+
+    def _nested(self) -> list[Any]:
+        top = {id(stored): stored for _, stored in _stored(self._proto)}
+        nested = (stored for stored in _tensors_in(self._proto) if id(stored) not in top)
+        return [stored for stored in nested if stored.data_type != stored.STRING and not stored.external_data]
 
     @property
     def head(self) -> str | None:
@@ -135,6 +159,17 @@ def _stored(proto: Any) -> Iterator[tuple[str, Any]]:
     yield from ((tensor.name, tensor) for tensor in proto.graph.initializer)
     constants = (node for node in proto.graph.node if node.op_type == "Constant" and node.output)
     yield from ((node.output[0], it.t) for node in constants for it in node.attribute if it.name == "value")
+
+
+def _tensors_in(message: Any) -> Iterator[Any]:
+    """Every TensorProto, wherever it lies."""
+    if message.DESCRIPTOR.name == "TensorProto":
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for member in [value] if hasattr(value, "DESCRIPTOR") else value:
+                yield from _tensors_in(member)
 
 
 def _tensor(stored: Any) -> Tensor:

@@ -20,7 +20,8 @@ _SECOND = re.compile(r"(?:^|[._])(?:ema|swa|averaged?|shadow|teacher)(?:$|[._])"
 _OPTIMISER = re.compile(r"optim|(?:^|\.)state\.\d+$", re.IGNORECASE)
 # Some networks have a layer named `ema`. A second copy has most of the first one's shapes.
 _SAME_SHAPES = 0.8
-_SAME_WEIGHTS = 0.9
+# The correlation from which a tensor holds another's weights. A small one needs more, to be clear of chance.
+_RELATED, _SAME_WEIGHTS, _DEVIATIONS = 0.2, 0.9, 6
 _COMPARED = 4096
 
 
@@ -57,6 +58,10 @@ def choose_weights(tensors: Mapping[Where, Tensor], wanted: str | None, path: Pa
     )
 
 
+def in_optimiser(where: Where) -> bool:
+    return bool(_OPTIMISER.search(".".join(where[:-1])))
+
+
 def _called(name: str) -> str:
     return f"'{name}'" if name else "those at its top"
 
@@ -64,7 +69,7 @@ def _called(name: str) -> str:
 def _sets(tensors: Mapping[Where, Tensor]) -> dict[str, list[Where]]:
     mappings: dict[Where, list[Where]] = {}
     for where in tensors:
-        if where and IN_OBJECT not in where and not _OPTIMISER.search(".".join(where[:-1])):
+        if where and IN_OBJECT not in where and not in_optimiser(where):
             mappings.setdefault(where[:-1], []).append(where)
     sets = {}
     for above, found in mappings.items():
@@ -86,16 +91,23 @@ def _sets(tensors: Mapping[Where, Tensor]) -> dict[str, list[Where]]:
     return sets
 
 
-def copies_of(originals: Mapping[str, Tensor], others: Mapping[Where, Tensor]) -> dict[Where, str]:
-    """For each of the others that is all but the same as one of the originals, that one's name."""
-    found = {}
+def copies_of(originals: Mapping[str, Tensor], others: Mapping[Where, Tensor]) -> dict[Where, tuple[str, float]]:
+    """For each of the others that follows one of the originals: that one's name, and how many times it holds it."""
+    found, samples = {}, dict[torch.Size, dict[str, Tensor]]()
+    for name, tensor in originals.items():
+        samples.setdefault(tensor.shape, {})[name] = _sample(tensor)
     for where, other in others.items():
-        alike = {name: _cosine(it, other) for name, it in originals.items() if it.shape == other.shape}
-        if other.is_floating_point() and max(alike.values(), default=0) > _SAME_WEIGHTS:
-            found[where] = max(alike, key=alike.__getitem__)
+        if not other.is_floating_point() or other.shape not in samples:
+            continue
+        theirs, ours = _sample(other), samples[other.shape]
+        alike = {name: abs(float(F.cosine_similarity(sample, theirs, 0, 1e-30))) for name, sample in ours.items()}
+        name = max(alike, key=alike.__getitem__)
+        if alike[name] > min(_SAME_WEIGHTS, max(_RELATED, _DEVIATIONS / len(theirs) ** 0.5)):
+            # One digit makes it exactly 1 for an average, and the same on every machine.
+            found[where] = name, float(f"{ours[name] @ theirs / (ours[name] @ ours[name]):.1g}")
     return found
 
 
-def _cosine(one: Tensor, other: Tensor) -> float:
-    first, second = (it.flatten()[:: it.numel() // _COMPARED | 1].to(torch.float32) for it in (one, other))
-    return float(F.cosine_similarity(first, second, 0).nan_to_num())
+def _sample(tensor: Tensor) -> Tensor:
+    values = tensor.flatten()[:: tensor.numel() // _COMPARED | 1].double().nan_to_num(0, 0, 0)
+    return values - values.mean()

@@ -98,7 +98,10 @@ class ModelSource(Wiring, ABC):
 def config_in(folder: Path) -> dict[str, Any]:
     """Its config.json, or nothing."""
     with suppress(InputError, ValueError, RecursionError):
-        if isinstance(fields := json.loads(as_text(read_small(folder / "config.json", "configuration"))), dict):
+        if isinstance(
+            fields := json.loads(as_text(read_small(folder / "config.json", "configuration"), folder / "config.json")),
+            dict,
+        ):
             return fields
     return {}
 

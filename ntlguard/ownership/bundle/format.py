@@ -16,11 +16,14 @@ from ntlguard.keys.key import Key
 from ntlguard.ownership.suspects.base import InputFormat
 from ntlguard.results.verification import VerifyResult
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST, README, REPORT = "bundle.json", "README.txt", "report.html"
+MAC = "bundle.mac"
 CLAIM, TOKEN = "claim.json", "claim.tsr"
 TENSORS, IMAGES, ANSWERS = "suspect.safetensors", "images.safetensors", "answers.jsonl"
 QUERIES, CHALLENGE, SHEET = "queries", "challenge", "answers.csv"
+# Each image that an accuracy is measured on would add two pictures.
+MOST_JUDGED = 500
 
 
 class Session(BaseModel, frozen=True):
@@ -50,6 +53,8 @@ class Session(BaseModel, frozen=True):
     """How many the ledger had, by salt. Only those in the result are named."""
     has_digests: dict[str, bool | None]
     """Whether the suspect's file had each claim's tensors."""
+    keys: int = Field(default=1, ge=1)
+    undecoded: int = Field(default=0, ge=0)
 
 
 class Answered(BaseModel, frozen=True):
@@ -62,7 +67,7 @@ class Answered(BaseModel, frozen=True):
 
 
 class Manifest(BaseModel, frozen=True):
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     ntlguard: str
     made: str
     key: str
@@ -85,6 +90,11 @@ class Manifest(BaseModel, frozen=True):
 
 def fingerprint(key: Key, content: bytes = b"") -> str:
     return hmac.new(key.secret_bytes, b"ntlguard/bundle/1\0" + content, "sha256").hexdigest()[:32]
+
+
+def mac(key: Key, manifest: bytes) -> bytes:
+    """The manifest has every other file's digest, so this covers them all."""
+    return hmac.new(key.secret_bytes, b"ntlguard/bundle-mac/2\0" + manifest, "sha256").hexdigest().encode()
 
 
 def query_name(image: Tensor, key: Key | None) -> str:

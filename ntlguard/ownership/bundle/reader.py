@@ -1,6 +1,7 @@
 """A bundle's files, checked against its manifest. It may come from an opponent, so nothing in it is run or unpacked."""
 
 import hashlib
+import hmac
 import io
 import zipfile
 import zlib
@@ -20,6 +21,7 @@ from ntlguard.core.files import parse_document
 from ntlguard.core.limits import MAX_BUNDLE_BYTES, MAX_HEADER_BYTES, MAX_MODEL_BYTES, MAX_SIZE, MIN_CROP
 from ntlguard.core.progress import progress
 from ntlguard.keys.claim import Claim
+from ntlguard.keys.key import Key
 from ntlguard.models.io.weights import Tensors
 from ntlguard.ownership.bundle import format as form
 from ntlguard.ownership.timestamps import DatedClaim, Token
@@ -34,7 +36,7 @@ class Bundle:
             raise InputError(f"{path}: it unpacks to over {MAX_BUNDLE_BYTES >> 30} GiB.", _ASK_AGAIN)
         if len(set(archive.namelist())) < len(archive.namelist()):
             raise self.altered("it holds two files of one name")
-        text = self.read(form.MANIFEST)
+        self._text = text = self.read(form.MANIFEST)
         self.manifest = parse_document(
             text, form.Manifest, path=path, kind="bundle", newest=form.FORMAT_VERSION, remedy=_ASK_AGAIN
         )
@@ -42,6 +44,18 @@ class Bundle:
             with self._reading(name), archive.open(name) as file:
                 if hashlib.file_digest(file, "sha256").hexdigest() != digest:  # type: ignore[call-overload]
                     raise self.altered(f"{name[:80]} is not the file that it was written with")
+
+    @property
+    def is_authenticated(self) -> bool:
+        return self.manifest.format_version >= 2
+
+    def require_mac(self, key: Key) -> None:
+        if self.is_authenticated and not hmac.compare_digest(self.read(form.MAC), form.mac(key, self._text)):
+            raise self.altered(f"{form.MANIFEST} is not the one that this key's holder wrote")
+        known = {*self.manifest.files, form.MANIFEST, form.MAC}
+        added = (name for name in self._archive.namelist() if name not in known and not name.endswith(("/", ".png")))
+        if self.is_authenticated and (name := next(added, None)):
+            raise self.altered(f"{name[:80]} was added to it")
 
     def altered(self, why: str) -> InputError:
         return _altered(self.path, why)

@@ -3,7 +3,6 @@
 import hashlib
 import math
 import os
-import secrets
 import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -18,40 +17,37 @@ from torch import Tensor
 
 import ntlguard
 from ntlguard.core.errors import InputError, MachineError
-from ntlguard.core.files import json_bytes, require_free, writing
+from ntlguard.core.files import json_bytes, require_free, write_atomic, writing
+from ntlguard.core.gitignore import keep_out_of_git
 from ntlguard.data.pixels import as_png
 from ntlguard.keys.claim import Claim, claim_bytes
-from ntlguard.keys.key import Key
 from ntlguard.models.tensors import saveable
 from ntlguard.ownership.bundle import format as form
 from ntlguard.ownership.challenge import files as challenge
 from ntlguard.ownership.evidence.base import Case
 from ntlguard.ownership.evidence.combine import Findings
 from ntlguard.ownership.evidence.correlation import NoiseEvidence
-from ntlguard.ownership.holdings import dated_file_of, holdings_of, homes_near
 from ntlguard.ownership.owner import GRID_IS_PUBLIC, Owner
 from ntlguard.ownership.replies import Reply
 from ntlguard.ownership.suspects.base import Access, InputFormat, Suspect
 from ntlguard.ownership.timestamps import DatedClaim
 from ntlguard.results.verification import VerifyResult
-from ntlguard.workspace.folder import Workspace
 
-# Each image that an accuracy is measured on would add two pictures.
-_MOST_JUDGED = 500
 _CHUNK = 2**24
 
 
 class Recorder:
     def __init__(self, path: Path, stack: ExitStack) -> None:
-        self.path, self._scratch = path, path.with_name(f".{secrets.token_hex(8)}.part")
+        self.path = path
         self._failure: MachineError | None = None
         self._digests: dict[str, str] = {}
         self._fields: dict[str, Any] = {}
+        self._digests_of_suspect: dict[str, str | None] = {}
         self._pictured: set[str] = set()
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
-            stack.callback(self._scratch.unlink, missing_ok=True)
-            self._file = open(self._scratch, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+            # It has no name until it is whole, so a killed run leaves no queries behind.
+            self._file = tempfile.TemporaryFile(dir=path.parent)  # noqa: SIM115
             self._archive = zipfile.ZipFile(self._file, "w", compresslevel=1)
             self._answers = tempfile.TemporaryFile(dir=path.parent)  # noqa: SIM115
         for it in (self._file, self._archive, self._answers):
@@ -64,7 +60,7 @@ class Recorder:
         self._withheld = suspect.in_hand and any(it.stamp is not None for it in owner.references)
         self._ways = suspect.input_formats() if Access.LABELS in suspect.access else [InputFormat()]
         self._key = owner.key
-        suspect.witness, suspect.most_images = self._hear, min(suspect.most_images, _MOST_JUDGED)
+        suspect.witness, suspect.most_images = self._hear, min(suspect.most_images, form.MOST_JUDGED)
 
     def _hear(self, fed_as: InputFormat, images: Tensor, reply: Reply) -> None:
         rows = [None] * len(images) if reply.scores is None else reply.scores.tolist()
@@ -87,7 +83,6 @@ class Recorder:
         *,
         chosen: Sequence[str],
         seed: int,
-        file: Path | None,
     ) -> None:
         suspect, images = case.suspect, case.images
         if suspect.tensors is not None and "weights" not in owner.skipped:
@@ -117,15 +112,16 @@ class Recorder:
             label_classes=images.names,
             customers={salt: len(names) for salt, names in case.tracer.customers.items()},
             has_digests={it.tensor_digest: suspect.has_digest(it.tensor_digest) for it in owner.claims},
+            keys=case.keys,
+            undecoded=suspect.undecoded,
         )
         clearest = min(
             (it for it in findings.values() if isinstance(it, NoiseEvidence)), key=lambda it: it.log10_p, default=None
         )
         likeliest = sorted(owner.claims, key=lambda it: clearest is None or it.salt != clearest.salt)
-        self._add_claim(dated, likeliest, owner.homes)
-        digests = {"tensors": suspect.digest, "file": _digest_of(file)}
-        self._fields = {"key": form.fingerprint(owner.key), "claims": owner.claims, "digests": digests}
-        self._fields["session"] = session
+        self._add_claim(dated, likeliest, owner)
+        self._digests_of_suspect = {"tensors": suspect.digest}
+        self._fields = {"claims": owner.claims, "session": session}
 
     def add_challenge(
         self,
@@ -133,28 +129,27 @@ class Recorder:
         manifest: challenge.Manifest,
         sheet: Path,
         classes: tuple[str, ...],
-        key: Key,
-        key_path: Path,
+        owner: Owner,
+        claims: Sequence[Claim],
         dated: DatedClaim | None,
     ) -> None:
-        homes = homes_near(key_path)
-        claims = [dated.claim] if dated else [it.claim for it in holdings_of(key, homes) if "patches" in it.claim.tests]
-        self._add_claim(dated, claims, homes)
+        self._key = owner.key
+        self._add_claim(dated, claims, owner)
         self._add(f"{form.CHALLENGE}/{challenge.MANIFEST.name}", json_bytes(manifest.model_dump() | {"key": ""}))
         self._add(f"{form.CHALLENGE}/{form.SHEET}", sheet.read_bytes(), packed=True)
         for name in sorted(manifest.names):
             picture = f"{challenge.QUERY_FOLDER}/{name}.png"
             with self._unless_failed():
                 self._archive.writestr(f"{form.CHALLENGE}/{picture}", (folder / picture).read_bytes())
-        self._fields = {"key": form.fingerprint(key), "claims": claims, "digests": {}, "session": None}
-        self._fields["answer_classes"] = classes
+        self._fields = {"claims": claims, "session": None, "answer_classes": classes}
 
-    def _add_claim(self, dated: DatedClaim | None, likeliest: Sequence[Claim], homes: Sequence[Workspace]) -> None:
+    def _add_claim(self, dated: DatedClaim | None, likeliest: Sequence[Claim], owner: Owner) -> None:
         """The one that was given, or else the likeliest, with any timestamp that lies in or beside its folder."""
         if dated is None and likeliest:
             dated = DatedClaim(likeliest[0], claim_bytes(likeliest[0]), None)
             with suppress(InputError):
-                dated = DatedClaim.read(file) if (file := dated_file_of(dated.claim, homes)) else dated
+                files = [stored.handed_out for stored in owner.kept if stored.claim == likeliest[0]]
+                dated = DatedClaim.read(files[0]) if files else dated
         if dated:
             self._add(form.CLAIM, dated.content)
         if dated and dated.token:
@@ -163,7 +158,9 @@ class Recorder:
     def finish(self, result: VerifyResult, report: bytes) -> VerifyResult:
         self._add(form.REPORT, report)
         manifest = form.Manifest(
-            format_version=1,
+            format_version=2,
+            key=form.fingerprint(self._key),
+            digests=self._digests_of_suspect | ({"file": result.suspect_sha256} if self._digests_of_suspect else {}),
             ntlguard=ntlguard.__version__,
             made=datetime.now(UTC).isoformat(timespec="seconds"),
             files=self._digests,
@@ -171,13 +168,13 @@ class Recorder:
             **self._fields,
         )
         with self._unless_failed():
-            self._archive.writestr(form.MANIFEST, manifest.model_dump_json(indent=2))
+            self._archive.writestr(form.MANIFEST, text := manifest.model_dump_json(indent=2).encode())
+            self._archive.writestr(form.MAC, form.mac(self._key, text))
             self._archive.close()
-            self._file.flush()
-            os.fsync(self._file.fileno())
-            self._file.close()
             if not self._failure:
-                self._scratch.replace(self.path)
+                keep_out_of_git(self.path)
+                self._file.seek(0)
+                write_atomic(self.path, self._file, private=True)
         if self._failure:
             return result.model_copy(update={"warnings": [*result.warnings, f"There is NO bundle. {self._failure}"]})
         return result.model_copy(update={"bundle": self.path})
@@ -207,13 +204,6 @@ class Recorder:
 def _close(file: Any) -> None:
     with suppress(OSError, ValueError):
         file.close()
-
-
-def _digest_of(file: Path | None) -> str | None:
-    if file is None or not file.is_file():
-        return None
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import math
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import write_atomic, writing
@@ -15,31 +16,39 @@ from ntlguard.ownership.bundle import format as form
 from ntlguard.ownership.bundle.reader import Bundle, open_bundle
 from ntlguard.ownership.bundle.stand_ins import RecordedImages, RecordedSuspect
 from ntlguard.ownership.challenge import files as challenge
-from ntlguard.ownership.owner import key_path, open_owner
+from ntlguard.ownership.challenge.verdict import needs_mac, verify_answers
+from ntlguard.ownership.owner import keys_to_try, open_owner
 from ntlguard.ownership.rivals import open_rival
 from ntlguard.ownership.suspects.base import Hints, Suspect
 from ntlguard.ownership.timestamps import DatedClaim
 from ntlguard.ownership.tracing import Tracer
-from ntlguard.ownership.verification import Inquiry, Verification, case_of, check_claim, run_case, verify_answers
-from ntlguard.workspace.folder import existing_home
+from ntlguard.ownership.verification import Inquiry, Verification, case_of, check_claim, run_case
+from ntlguard.results.verification import Unsalted
+from ntlguard.vault.folder import Vault, claims_of, existing_vault
+from ntlguard.vault.ledger import customers_in
 
 _WHOLE_FOLDER = "Give the private folder that it was made with, whole, as --key."
 
 
 def verify_bundle(path: Path, asked: Inquiry) -> Verification:
-    described = replace(asked.described, backbone=None, code=None)  # The reference may have to run.
+    described = replace(asked.described, backbone=None, code=None)  # Nothing needs them, and they do no harm.
     if asked.data is not None or asked.evidence or asked.max_queries or asked.recorder or described != Description():
         raise InputError(
             f"{path}: this is a bundle, whose queries are fixed.", "Add only --key, --claim, --tsa-root or --rival."
         )
     if asked.key is None:
         raise InputError(f"{path}: this is a bundle, and it holds no key.", _WHOLE_FOLDER)
-    asked = replace(asked, key=(place := key_path(asked.key, None)))
-    key = read_ownership_key(place)
+    keys, vaults = keys_to_try(asked.key, None)
     with open_bundle(path) as bundle:
         manifest = bundle.manifest
-        if manifest.key != form.fingerprint(key):
-            raise InputError(f"--key {place}: {path} was made with another key.", _WHOLE_FOLDER)
+        place = next((key for key in keys if form.fingerprint(read_ownership_key(key)) == manifest.key), None)
+        if place is None:
+            raise InputError(f"--key {asked.key}: {path} was made with another key.", _WHOLE_FOLDER)
+        key, asked = read_ownership_key(place), replace(asked, key=place, vaults=vaults, described=described)
+        bundle.require_mac(key)
+        claims = manifest.claims or [stored.claim for stored in claims_of(key, [*Vault.find(key=place), *vaults])]
+        if not bundle.is_authenticated and (needs_mac(claims) or any(claim.needs_mac for claim in manifest.claims)):
+            raise bundle.altered("it has no MAC, as every bundle of its claim does")
         if not all(claim.is_opened_by(key) for claim in manifest.claims):
             raise bundle.altered("the key does not open its claim")
         if asked.claim and open_claim(asked.claim, key) not in manifest.claims:
@@ -57,15 +66,24 @@ def verify_bundle(path: Path, asked: Inquiry) -> Verification:
         warnings.append(f"The bundle records the verdict '{recorded.verdict}', which its contents do NOT give.")
     if result.customers and {it.customer for it in result.leaked_by} != {it.customer for it in recorded.leaked_by}:
         warnings.append("The bundle names other customers than its contents and this ledger do.")
-    result = result.model_copy(update={"bundle": path, "replayed": True})
+    # What the bundle's maker gave the suspect, and its file, can only be read off the record.
+    used = {*result.rests_on, *recorded.rests_on}
+    found = found.with_fields(
+        bundle=path,
+        replayed=True,
+        suspect_sha256=manifest.digests.get("file"),
+        rests_on=[name for name in get_args(Unsalted) if name in used],
+    )
     facts = {**found.facts, "Bundle": path, "Recorded": manifest.made}
-    return Verification(result, found.findings, facts, existing_home(place, None)).with_claim(check, warnings, suspect)
+    found = replace(found, facts=facts, vault=existing_vault(place, None)).with_claim(check, warnings, suspect)
+    return found.with_origin("bundle", authenticated=bundle.is_authenticated)
 
 
 def _of_a_suspect(
     bundle: Bundle, session: form.Session, asked: Inquiry, warnings: list[str]
 ) -> tuple[Verification, Suspect]:
-    owner = open_owner(asked.key, None, None, session.evidence, bundle.manifest.claims)
+    assert asked.key is not None
+    owner = open_owner(asked.key, None, None, session.evidence, bundle.manifest.claims, asked.vaults)
     salts = {it.salt for it in bundle.manifest.claims if it.salt}
     needs_references = not {"weights", "scores"} <= set(session.skipped)
     if needs_references and salts != {it.salt for it in owner.references}:
@@ -74,7 +92,7 @@ def _of_a_suspect(
         owner, skipped={kind: owner.skipped.get(kind, "It was not tested.") for kind in session.skipped} | owner.skipped
     )
     # The ledger may have grown since, which would change where the asking stops.
-    known = asked.customers_of(owner)
+    known = customers_in(owner.issuing)
     customers = {salt: known.get(salt, [])[:count] for salt, count in session.customers.items()}
     if any(len(customers[salt]) < count for salt, count in session.customers.items()):
         customers = {}
@@ -90,9 +108,11 @@ def _of_a_suspect(
     rival = None if asked.rival is None else open_rival(asked.rival, owner.key)
     suspect, images = (
         RecordedSuspect(bundle, hints, session, owner.key),
-        RecordedImages(bundle, session, owner.key.size),
+        RecordedImages(bundle, session, owner.images(None)),
     )
-    return run_case(case_of(owner, suspect, images, Tracer(customers), session.seed), owner, rival, asked), suspect
+    return run_case(
+        case_of(owner, suspect, images, Tracer(customers), session.seed, session.keys), owner, rival, asked
+    ), suspect
 
 
 def _of_a_challenge(bundle: Bundle, asked: Inquiry) -> Verification:

@@ -31,6 +31,7 @@ class RecordedSuspect(Suspect):
         self.access = Access(sum(Access[name].value for name in set(session.gives)))
         self.in_hand, self.tensors = session.in_hand, given.tensors(form.TENSORS)
         self.metered, self.paid = session.metered, False
+        self.undecoded, self.most_images = session.undecoded, form.MOST_JUDGED
         if self.tensors is None and Access.TENSORS in self.access and "weights" not in session.skipped:
             raise given.altered(f"it lacks {form.TENSORS}")
         if self.tensors is not None and self.digest != given.manifest.digests.get("tensors"):
@@ -66,8 +67,10 @@ class RecordedSuspect(Suspect):
 
 
 class RecordedImages(TestImages):
-    def __init__(self, bundle: Bundle, session: form.Session, size: int) -> None:
-        super().__init__(None, str, None, size)
+    def __init__(self, bundle: Bundle, session: form.Session, own: TestImages) -> None:
+        """`own` are the images that the private folder gives."""
+        super().__init__(None, None, None, own.size)
+        self._salted = None if own.for_probes is own else own.for_probes
         self._bundle, self.name, self.names = bundle, session.images, session.label_classes
         parts = bundle.tensors(form.IMAGES) or {}
         for use in {name.partition("/")[0] for name in parts}:
@@ -79,15 +82,20 @@ class RecordedImages(TestImages):
 
     @property
     def labelled(self) -> bool:
-        return "labels" in self.names
+        return bool({"labels", "probes"} & self.names.keys())
 
     def ordinary(self, reference: Reference, most: int) -> Tensor | None:
+        self.unsalted |= reference.salt in self.shown
         return self.shown[reference.salt].images if reference.salt in self.shown else None
 
     def probes(self, suspect: Suspect) -> Labelled:
         if "probes" not in self.shown:
             raise InputError(f"{self._bundle.path}: it has no images for the patch test.", "Test the suspect itself.")
+        self.unsalted |= not (self._salted and self._salted.probes(suspect).images.equal(self.shown["probes"].images))
         return self.shown["probes"]
+
+    def probe_classes(self, suspect: Suspect) -> tuple[str, ...]:
+        return self.names.get("probes") or self.names["labels"]
 
     def sample(self, suspect: Suspect) -> Labelled | None:
         return self.shown.get("sample")

@@ -1,5 +1,6 @@
 """A challenge's folder: the queries, a blank answer sheet, and the manifest."""
 
+import hmac
 import os
 import secrets
 import shutil
@@ -12,7 +13,16 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from torch import Tensor
 
 from ntlguard.core.errors import InputError
-from ntlguard.core.files import json_bytes, parse_document, read_small, write_atomic, writing
+from ntlguard.core.files import (
+    canonical_json,
+    json_bytes,
+    parse_document,
+    place_folder,
+    read_small,
+    write_atomic,
+    writing,
+)
+from ntlguard.core.gitignore import keep_out_of_git
 from ntlguard.core.progress import progress
 from ntlguard.data.images import UnreadableImage, decode
 from ntlguard.data.pixels import Labelled, as_png
@@ -20,7 +30,7 @@ from ntlguard.keys.key import Key
 from ntlguard.keys.patterns import PATCHES
 from ntlguard.ownership.queries import PROBES, QUERIES, TEST_VERSION, Queries
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 QUERY_FOLDER = "queries"
 BLANK_ANSWERS = "answers.csv"
 MANIFEST = Path("private", "manifest.json")
@@ -33,7 +43,7 @@ class Manifest(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    format_version: Literal[1, 2]
+    format_version: Literal[1, 2, 3]
     test_version: Literal[1]
     key: str
     """Where the key was."""
@@ -45,6 +55,12 @@ class Manifest(BaseModel):
     """Each name's number among the `Queries`. Version 1 had none, and so listed the marks' queries first."""
     bgr: bool = False
     """Whether the files have red and blue swapped."""
+    mac: str = ""
+    """Under the key, of the other fields but `key`, and of the clean images. It came with version 3."""
+
+    @property
+    def is_authenticated(self) -> bool:
+        return self.format_version >= 3
 
     @property
     def ways(self) -> int:
@@ -74,7 +90,7 @@ def write_challenge(
     names = tuple(f"q{secrets.token_hex(8)}" for _ in range(QUERIES))
     # The manifest lists the names in a random order, or a script that walks it would ask about the marks first.
     places = np.random.default_rng().permutation(QUERIES).tolist()
-    manifest = {
+    fields = {
         "format_version": FORMAT_VERSION,
         "test_version": TEST_VERSION,
         "key": os.path.abspath(key_path),
@@ -85,7 +101,9 @@ def write_challenge(
         "places": places,
         "bgr": bgr,
     }
+    manifest = fields | {"mac": _mac(key, Manifest.model_validate(fields), probes.images)}
     queries, folder = Queries(key, probes.images), folder.resolve()
+    keep_out_of_git(folder)
     scratch = folder.with_name(f".{secrets.token_hex(8)}.part")
     with writing(folder), progress("writing", QUERIES, brief=True) as advance:
         try:
@@ -102,7 +120,7 @@ def write_challenge(
             write_atomic(scratch / ".gitignore", b"*\n")
             if folder.exists():
                 folder.rmdir()
-            scratch.rename(folder)
+            place_folder(scratch, folder)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
@@ -133,10 +151,24 @@ def require_made_with(folder: Path, manifest: Manifest, key: Key, key_path: Path
             "Give the key of this challenge, and its files as they were written.",
         )
 
-    queries = Queries(key, torch.stack([pixels(number) for number in range(PATCHES * PROBES, QUERIES)]))
+    clean = torch.stack([pixels(number) for number in range(PATCHES * PROBES, QUERIES)])
+    if manifest.is_authenticated and not hmac.compare_digest(
+        manifest.mac.encode(), _mac(key, manifest, clean).encode()
+    ):
+        raise InputError(
+            f"--challenge {folder}: it was not made with {key_path}, or its manifest or a query was altered since.",
+            "Give the key of this challenge, and its files as they were written.",
+        )
+    queries = Queries(key, clean)
     with progress("checking queries", QUERIES, brief=True) as advance:
         for numbers in torch.arange(QUERIES).split(PROBES):
             for number, expected in zip(numbers.tolist(), queries.images(numbers).byte(), strict=True):
                 if not torch.equal(pixels(number), expected):
                     raise mismatch(number)
             advance(PROBES)
+
+
+def _mac(key: Key, manifest: Manifest, clean: Tensor) -> str:
+    fields = canonical_json(manifest.model_dump(exclude={"key", "mac"})).encode()
+    pixels = clean.byte().expand(-1, 3, -1, -1).contiguous().numpy().tobytes()
+    return hmac.new(key.secret_bytes, b"ntlguard/challenge/3\0" + fields + b"\0" + pixels, "sha256").hexdigest()

@@ -11,13 +11,17 @@ from ntlguard.data.framing import framed
 from ntlguard.models.description import Description
 from ntlguard.ownership.challenge.files import BLANK_ANSWERS, MANIFEST, QUERY_FOLDER, write_challenge
 from ntlguard.ownership.images import KEPT, probes_of, with_enough_probes
-from ntlguard.ownership.owner import open_owner
+from ntlguard.ownership.owner import keys_to_try, open_owner
 from ntlguard.ownership.queries import PROBES, QUERIES
 from ntlguard.results.verification import ChallengeResult
 
 
 def make_challenge(key: Path, folder: Path, data: PathLike | None, *, bgr: bool) -> ChallengeResult:
-    owner = open_owner(key, None, None, ["patches"])
+    if len(keys := keys_to_try(key, None)[0]) > 1:
+        raise InputError(
+            f"--key {key}: it holds {len(keys)} keys, and a challenge is for one.", "Give one private folder."
+        )
+    owner = open_owner(keys[0], None, None, ["patches"])
     secret, key = owner.key, owner.key_path
     if secret.pattern != "keyed":
         raise InputError(f"--key {key}: the grid is public, so it proves nothing.", "Give a keyed mark's key.")
@@ -26,7 +30,7 @@ def make_challenge(key: Path, folder: Path, data: PathLike | None, *, bgr: bool)
             f"--out {folder}: it is in use, and a challenge never replaces anything.", "Give a new folder."
         )
     require_free(folder / BLANK_ANSWERS, "--out", force=False)
-    owners, found = owner.model, owner.images(data).found
+    owners, found = owner.model, owner.images(data).for_probes.found
     framing = owners.over(Description(size=secret.size)).preprocessing().at(secret.size)
     dataset = framed(found, Framing(size=secret.size) if found.name == KEPT else framing, most_training=PROBES)
     # A copy that answers with numbers has the owner's order of classes.

@@ -104,9 +104,9 @@ class Match:
 
 def align(suspect: Mapping[str, Tensor], reference: Mapping[str, Tensor]) -> list[Match]:
     """A match for each of the suspect's tensors that has one. So a decoy among them displaces nothing."""
-    ours = {name: Layer(tensor) for name, tensor in reference.items() if _is_weight(tensor)}
+    ours = {name: Layer(tensor) for name, tensor in reference.items() if is_weight(tensor)}
     shapes = {layer.shape for layer in ours.values()}
-    pieces = [piece for tensor in suspect.values() if _is_weight(tensor) for piece in _pieces(tensor, shapes)]
+    pieces = [piece for tensor in suspect.values() if is_weight(tensor) for piece in _pieces(tensor, shapes)]
     best = {number: match for number, layouts in enumerate(pieces) if (match := _in_place(layouts, ours))}
     # Layer by layer: the order of one layer's rows is tried as that of the others' columns.
     untried = [Order.identity(size) for size in sorted({layer.shape[1] for layer in ours.values()})]
@@ -131,7 +131,7 @@ def align(suspect: Mapping[str, Tensor], reference: Mapping[str, Tensor]) -> lis
     return list(best.values())
 
 
-def _is_weight(tensor: Tensor) -> bool:
+def is_weight(tensor: Tensor) -> bool:
     return tensor.ndim > 1 and len(tensor) > 1 and tensor.numel() > len(tensor) and not tensor.is_complex()
 
 

@@ -58,6 +58,8 @@ class Case:
     tracer: Tracer = field(default_factory=Tracer)
     order: np.random.Generator = field(default_factory=np.random.default_rng)
     """It shuffles the queries."""
+    keys: int = 1
+    """How many keys are tried on this suspect. Each is another chance for a fluke."""
 
 
 class Untestable(Exception):

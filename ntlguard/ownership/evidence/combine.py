@@ -27,7 +27,7 @@ def gather_evidence(case: Case, skipped: Mapping[str, str]) -> Findings:
         proved = any(it.proves for it in evidence_in(found))
         try:
             found[kind] = reasons[kind] or (
-                _NOT_NEEDED if proved and case.suspect.metered else test.run(case, len(planned))
+                _NOT_NEEDED if proved and case.suspect.metered else test.run(case, len(planned) * case.keys)
             )
         except Untestable as reason:
             found[kind] = str(reason)

@@ -15,7 +15,6 @@ from ntlguard.core.progress import progress
 from ntlguard.data.framing import with_margin
 from ntlguard.keys.noise import Noise
 from ntlguard.keys.patterns import add_patch
-from ntlguard.models.code import Code
 from ntlguard.models.runners import Outputs
 from ntlguard.ownership.blends import any_blends, find_blends, is_too_sure
 from ntlguard.ownership.evidence.base import SUSPICIOUS_P, Case, OwnershipTest, Untestable
@@ -60,22 +59,24 @@ class Probes:
         reference: Reference,
         images: Tensor | None,
         device: torch.device,
-        code: Code | None = None,
         *,
         fills: bool = False,
     ) -> None:
         """Without `images`, those of the reference. It holds its own outputs for them, and so need not run.
 
+        A reference that only code could run always goes by its own.
+
         `fills`: blends may follow the images. An audit's budget of images is fixed.
         """
         assert reference.tilt is not None and reference.about.spec is not None and reference.images is not None
         self.fills = fills
+        images = None if reference.is_code else images
         self.reference, self.tilt, self.framing = reference, reference.tilt, reference.about.spec.preprocessing
         known, self._blends = (reference.outputs, reference.blends) if images is None else (None, None)
         self._given = reference.images.images.expand(-1, 3, -1, -1) if images is None else images
         order = torch.randperm(len(self._given), generator=torch.Generator().manual_seed(0))[: LOOKS[-1]]
         self.images, self._outputs = self._given[order], [Outputs(*(it[order] for it in known))] if known else []
-        self._open = lambda: reference.runner(device, code).with_changes({})
+        self._open = lambda: reference.runner(device).with_changes({})
         self._run = None if known else self._open()
 
     def _seen(self, images: Tensor) -> Outputs:
@@ -125,9 +126,9 @@ class ScoresTest(OwnershipTest):
     def run(self, case: Case, tests: int) -> ScoresEvidence:
         references, found, hints = [it for it in case.references if it.tilt], [], case.suspect.hints
         for number, reference in enumerate(references, 1):
-            images = case.images.ordinary(reference, LOOKS[-1])
+            images = None if reference.is_code else case.images.ordinary(reference, LOOKS[-1])
             try:
-                probes = Probes(reference, images, hints.device, hints.flags.code, fills=True)
+                probes = Probes(reference, images, hints.device, fills=True)
             except InputError as error:
                 raise Untestable(f"{error} Without --data, the reference need not run.") from error
             try:

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from ntlguard.keys.key import Key
 from ntlguard.keys.noise import Noise
-from ntlguard.ownership.evidence.alignment import Layer, align, inverse
-from ntlguard.ownership.evidence.base import Case, OwnershipTest, Untestable
+from ntlguard.ownership.evidence.alignment import Layer, Match, align, inverse
+from ntlguard.ownership.evidence.base import SUSPICIOUS_P, Case, OwnershipTest, Untestable
 from ntlguard.ownership.evidence.correlation import NoiseEvidence
+from ntlguard.ownership.evidence.coverage import coverage, is_unmarked, reordered_doubt, undecoded_doubt
 from ntlguard.ownership.reference import Reference
 from ntlguard.ownership.suspects.base import Access
 
@@ -25,10 +27,16 @@ _SAMPLED_WEIGHTS = 2**18
 _SMALL_KERNEL = 9
 _WIDEST_WHITENED = 1024
 _SHRINKAGE = 0.2
+# Noise that sums to zero over each kernel moves the logits about half as much, so it can be this much stronger.
+_IN_KERNELS = 2
 
 
 @dataclass(frozen=True, kw_only=True)
 class WeightsEvidence(NoiseEvidence):
+    coverage: float = 0
+    is_unmarked: bool = False
+    """Whether the suspect is the reference itself."""
+
     kind = "weights"
     owned_p = 1e-40
     found = "The suspect's weights carry this key's secret noise."
@@ -40,17 +48,31 @@ class WeightsTest(OwnershipTest):
     rule = f"p <= {WeightsEvidence.owned_p:g}"
 
     def run(self, case: Case, tests: int) -> WeightsEvidence:
-        assert case.suspect.tensors is not None
-        if all(tensor.ndim < 2 for tensor in case.suspect.tensors.values()):
+        tensors, found, references = case.suspect.tensors, [], case.references
+        assert tensors is not None
+        if all(tensor.ndim < 2 for tensor in tensors.values()):
             raise Untestable("The suspect's file holds no weights that can be read.")
-        found, references = [], case.references
-        for number, reference in enumerate(references, 1):
-            noise, parts = Noise.of(case.key, reference.salt), list(residuals(case.suspect.tensors, reference))
-            found.append(replace(WeightsEvidence.of(parts, noise), salt=reference.salt).among(tests * len(references)))
-            case.tracer.look(WeightsEvidence.kind, found[-1].chances, parts, reference, noise)
-            if any(it.proves for it in found) and not case.tracer.seeks(references[number:]):
-                break
-        return max(found, key=lambda evidence: evidence.z)
+        for reference in references:
+            noise, matches = Noise.of(case.key, reference.salt), align(tensors, reference.tensors)
+            parts = list(_residuals(matches, reference))
+            evidence = WeightsEvidence.of(parts, noise).among(tests * len(references))
+            evidence = replace(evidence, salt=reference.salt, coverage=coverage(matches, reference))
+            if not evidence.proves:
+                doubts = (
+                    undecoded_doubt(tensors, case.suspect.undecoded, matches),
+                    reordered_doubt(tensors, matches, reference, partial(unit_noise, reference, noise)),
+                )
+                is_same = evidence.p_value > SUSPICIOUS_P and is_unmarked(tensors, matches, reference)
+                evidence = replace(evidence, doubts=tuple(filter(None, doubts)), is_unmarked=is_same)
+            found.append(evidence)
+            case.tracer.look(WeightsEvidence.kind, evidence.chances, parts, reference, noise)
+        return max(found, key=_weight_of)
+
+
+def _weight_of(evidence: WeightsEvidence) -> tuple[float, bool, bool, float, float]:
+    """Among several releases, a sign of the noise counts first, then a doubt, and then the nearest relative."""
+    stands_out = evidence.z if evidence.p_value <= SUSPICIOUS_P else 0
+    return stands_out, bool(evidence.doubts), evidence.is_unmarked, evidence.coverage, evidence.z
 
 
 def weigh(suspect: Mapping[str, Tensor], reference: Reference, key: Key) -> WeightsEvidence:
@@ -59,9 +81,13 @@ def weigh(suspect: Mapping[str, Tensor], reference: Reference, key: Key) -> Weig
 
 def residuals(suspect: Mapping[str, Tensor], reference: Reference) -> Iterator[tuple[str, Tensor]]:
     """`r`, tensor by tensor. No key comes in here."""
-    matches = align(suspect, reference.tensors)
+    return _residuals(align(suspect, reference.tensors), reference)
+
+
+def _residuals(matches: Sequence[Match], reference: Reference) -> Iterator[tuple[str, Tensor]]:
     for name in dict.fromkeys(reference.about.marked):  # A name that counted twice would inflate z.
-        if partners := [match for match in matches if match.name == name]:
+        # Content cannot tell the names of a tied tensor apart, so a match for one is a match for all.
+        if partners := [match for match in matches if match.name in reference.twins[name]]:
             ours = Layer(reference.tensors[name]).values()
             yield name, torch.stack([_residual(match.aligned(), ours) for match in partners]).sum(0)
 
@@ -76,6 +102,16 @@ def _residual(theirs: Tensor, ours: Tensor) -> Tensor:
         kept *= sizes > cut
         left, moved, _ = _unexplained(theirs, ours, kept)
     return _whitened(zero_sum(left / moved)) * kept / moved
+
+
+def unit_noise(reference: Reference, noise: Noise, name: str) -> Tensor:
+    """What a strength of 1 adds to a tensor. A weight that is zero stays so, as in a pruned model."""
+    stored = reference.tensors[name]
+    rows, drawn = stored.flatten(1), noise.draw(WeightsEvidence.kind, name, *stored.shape)
+    # In double precision, so that the order of the sum, which varies with the machine, does not show.
+    scales = torch.linalg.vector_norm(rows, dim=1, keepdim=True, dtype=torch.float64) / math.sqrt(rows.shape[1])
+    scales *= _IN_KERNELS if is_small_kernel(stored.shape) else 1
+    return (zero_sum(drawn).flatten(1) * scales.float() * (rows != 0)).view(stored.shape)
 
 
 def is_small_kernel(shape: Sequence[int]) -> bool:

@@ -1,5 +1,6 @@
 """How strong a change of the logits may be, for a budget of changed answers."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -41,6 +42,11 @@ def most_changes(images: int, budget: float) -> int | None:
 
     most = int(binom.ppf(1 - CONFIDENCE, images, budget)) - 1
     return most if most >= _FEWEST_CHANGES else None
+
+
+def fewest_images(budget: float) -> int:
+    """How many images it takes to vouch for this budget."""
+    return bisect_left(range(2**40), True, key=lambda images: most_changes(images + 1, budget) is not None) + 1
 
 
 def changed_share(before: Tensor, after: Tensor) -> float:

@@ -13,10 +13,11 @@ from ntlguard.keys.key import Key
 from ntlguard.keys.noise import Noise
 from ntlguard.models.io.weights import Tensors
 from ntlguard.models.runners import Outputs, Runner
+from ntlguard.models.tensors import tensor_digest, with_twins
 from ntlguard.ownership.blends import find_blends, is_too_sure
 from ntlguard.ownership.evidence.alignment import inverse
 from ntlguard.ownership.evidence.scores import FEWEST_IMAGES, HEAD, LOOKS, ScoresEvidence, blend_count, residual
-from ntlguard.ownership.evidence.weights import WeightsEvidence, is_small_kernel, zero_sum
+from ntlguard.ownership.evidence.weights import unit_noise
 from ntlguard.ownership.marking.budget import DEFAULT_BUDGET, Allowance, changed_share, warped
 from ntlguard.ownership.marking.sample import Sample
 from ntlguard.ownership.reference import Reference
@@ -24,8 +25,6 @@ from ntlguard.ownership.tilt import DIRECTIONS, MOST_COMPONENTS, SHORTEST_NOISE,
 
 # What an attack leaves of z grows with the strength times the root of the number of weights.
 _CAUTIOUS, _CAUTIOUS_RANGE = 12, (0.003, 0.02)
-# Noise that sums to zero over each kernel moves the logits about half as much, so it can be this much stronger.
-_IN_KERNELS = 2
 # Beside a tilt, the weights get this share of the budget, and at most this many times their cautious strength.
 _WEIGHTS_SHARE, _BESIDE_A_TILT = 0.6, 3
 _STRONGEST = 0.2
@@ -61,16 +60,6 @@ def faintest_strength(reference: Reference) -> float:
     return max(1e-4, *(torch.finfo(reference.tensors[name].dtype).eps / 4 for name in reference.about.marked))
 
 
-def unit_noise(reference: Reference, noise: Noise, name: str) -> Tensor:
-    """What a strength of 1 adds to a tensor. A weight that is zero stays so, as in a pruned model."""
-    stored = reference.tensors[name]
-    rows, drawn = stored.flatten(1), noise.draw(WeightsEvidence.kind, name, *stored.shape)
-    # In double precision, so that the order of the sum, which varies with the machine, does not show.
-    scales = torch.linalg.vector_norm(rows, dim=1, keepdim=True, dtype=torch.float64) / math.sqrt(rows.shape[1])
-    scales *= _IN_KERNELS if is_small_kernel(stored.shape) else 1
-    return (zero_sum(drawn).flatten(1) * scales.float() * (rows != 0)).view(stored.shape)
-
-
 def noised(reference: Reference, noise: Noise, strength: float, onto: Tensors | None = None) -> Tensors:
     """The marked tensors of `onto`, or else of the reference, each in its own dtype."""
     tensors = {name: (onto or reference.tensors)[name] for name in reference.about.marked}
@@ -81,6 +70,7 @@ def mark_blindly(reference: Reference, key: Key, why: str) -> Marking:
     """`why` says why the model is not run."""
     strength = cautious_strength(reference)
     changes = noised(reference, Noise.of(key, reference.salt), strength)
+    changes = with_twins(changes, reference.tensors)
     return Marking(reference=reference, changes=changes, strengths={"weights": strength}, left_out={"scores": why})
 
 
@@ -89,6 +79,9 @@ def mark_within(reference: Reference, key: Key, runner: Runner, sample: Sample, 
     blocked = sample.blocked or Labelled(sample.choosing[:0], torch.zeros(0))
     images = torch.cat([sample.stamped(sample.choosing), sample.stamped(warped(sample.choosing)), blocked.images])
     before = _passed(runner.with_changes({}), images, "unmarked")
+    # Two strengths of one noise would give it away, so the salt covers all that the search for a strength goes by.
+    searched = tensor_digest({"images": images, "blocked": blocked.labels, "logits": before.logits})
+    reference = replace(reference, about=reference.about.model_copy(update={"budget": budget, "searched": searched}))
     tilt = _tilt(before, runner, sample)
     if isinstance(tilt, Tilt):
         reference = _with_tilt(reference, tilt, runner, sample)
@@ -112,7 +105,7 @@ def mark_within(reference: Reference, key: Key, runner: Runner, sample: Sample, 
         held_out = changed_share(*(runner.with_changes(it)(unseen).logits for it in ({}, changes)))
     return Marking(
         reference=reference,
-        changes=changes,
+        changes=with_twins(changes, reference.tensors),
         strengths=strengths,
         left_out=left_out,
         images=count,

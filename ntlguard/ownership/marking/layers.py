@@ -7,6 +7,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from ntlguard.models.tensors import twins_in
+
 FEWEST_WEIGHTS = 1000
 _DTYPES = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 # Noise in a small tensor changes as many answers as in a large one, and proves less.
@@ -20,9 +22,11 @@ _HEAD = re.compile(r"(^|\.)(classifier|heads?|logits|last_linear)(\.\w+)?\.weigh
 
 
 def layers_to_mark(tensors: Mapping[str, Tensor], head: str | None = None) -> tuple[str, ...]:
-    """The large weight tensors, less the first layer and the head."""
-    layers = _layers(tensors)
-    spared = {head or likeliest_head(tensors), *_first(layers)}
+    """The large weight tensors, less the first layer and the head. One that has several names is listed once."""
+    twins = twins_in(_layers(tensors))
+    layers = {name: tensors[name] for name, names in twins.items() if name == min(names)}
+    once = {name: tensor for name, tensor in tensors.items() if name in layers or name not in twins}
+    spared = {min(twins.get(name, [name])) for name in (head or likeliest_head(once), *_first(layers)) if name}
     sizes = {
         name: tensor.numel()
         for name, tensor in layers.items()

@@ -35,10 +35,15 @@ class Sample:
     """Training images on which a protected model must go on failing."""
 
     @classmethod
-    def of(cls, data: Dataset, size: int | Shape, budget: float, stamp: Tensor | None = None) -> "Sample":
-        """From data that is framed already. If it has no training split, its other one has to choose."""
+    def of(
+        cls, data: Dataset, size: int | Shape, budget: float, stamp: Tensor | None = None, *, brief: bool = False
+    ) -> "Sample":
+        """From data that is framed already. If it has no training split, its other one has to choose.
+
+        `brief`: if there are too few images to count changes, take only a few hundred.
+        """
         choosing, held_out = (data.train, data.test) if len(data.train) else (data.test, data.train)
-        most = _most_choosing(len(choosing), size, budget)
+        most = _most_choosing(len(choosing), size, budget) if brief else _most_images(size)
         return cls(
             choosing=prepare(choosing.sample(most), size).images,
             held_out=prepare(held_out.sample(most // 2), size).images,
@@ -59,6 +64,10 @@ def passes_to_mark(data: Dataset, size: int | Shape, budget: float) -> int:
     """About how many images go through the model: those that choose, also warped, three times, and the rest."""
     most = _most_choosing(len(data.train), size, budget)
     return 6 * min(most, len(data.train)) + 2 * min(most // 2, len(data.test)) + min(_most_kept(size), len(data.train))
+
+
+def _most_images(size: int | Shape) -> int:
+    return MOST_IMAGES if max(as_shape(size)) <= _SMALL_SIDE else _MOST_LARGE_IMAGES
 
 
 def _most_choosing(images: int, size: int | Shape, budget: float) -> int:

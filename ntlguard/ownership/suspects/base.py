@@ -15,6 +15,7 @@ from torch import Tensor
 from ntlguard.core.spec import IMAGENET_MEAN, Preprocessing
 from ntlguard.models.description import Description, Triple, normalisation_flags
 from ntlguard.models.evaluation import Predictor
+from ntlguard.models.io.stored import StoredModel
 from ntlguard.models.io.weights import Tensors
 from ntlguard.models.normalisation import USUAL_NORMALISATIONS
 from ntlguard.models.tensors import tensor_digest
@@ -22,6 +23,7 @@ from ntlguard.ownership.replies import Reply, Responder
 
 # Caffe's networks take 0 to 255, less ImageNet's mean.
 _NORMALISATIONS = (*USUAL_NORMALISATIONS, (IMAGENET_MEAN, (1 / 255, 1 / 255, 1 / 255)))
+_BESIDE = "(beside) "
 
 
 class Access(Flag):
@@ -93,7 +95,9 @@ class Suspect(ABC):
     """The likeliest."""
     normalises_itself = True
     tensors: Tensors | None = None
-    """With `Access.TENSORS`."""
+    """With `Access.TENSORS`: as its file holds them, and not as any code has loaded them."""
+    undecoded = 0
+    """How many more values its file holds, in a form that is not read."""
     has_own_names = False
     """Whether its format renames and fuses tensors, so that another digest need not mean other weights."""
 
@@ -129,7 +133,15 @@ class Suspect(ABC):
 
     @cached_property
     def digest(self) -> str | None:
-        return None if self.tensors is None else tensor_digest(self.tensors)
+        if self.tensors is None:
+            return None
+        return tensor_digest({name: tensor for name, tensor in self.tensors.items() if not name.startswith(_BESIDE)})
+
+    def take_tensors(self, stored: StoredModel) -> None:
+        """Unless `--weights` names one set, every set in a checkpoint is tested, since any may be the copy."""
+        others = {} if self.hints.flags.weights else stored.other_weights()
+        self.tensors = stored.tensors | {_BESIDE + name: tensor for name, tensor in others.items()}
+        self.undecoded = 0 if self.hints.flags.weights else stored.undecoded
 
     def has_digest(self, digest: str) -> bool | None:
         """None where that cannot be told."""

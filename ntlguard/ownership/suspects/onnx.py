@@ -9,8 +9,9 @@ from ntlguard.core.errors import InputError
 from ntlguard.core.spec import Preprocessing
 from ntlguard.models.description import Description
 from ntlguard.models.io.file import METADATA_KEY, spec_from
-from ntlguard.models.io.onnx_graph import OnnxGraph, is_onnx
+from ntlguard.models.io.onnx_graph import is_onnx
 from ntlguard.models.io.onnx_session import OnnxSession
+from ntlguard.models.io.stored import OnnxFile
 from ntlguard.ownership.replies import DECLINED, Reply, Responder
 from ntlguard.ownership.suspects.base import Access, Hints, Suspect
 from ntlguard.ownership.suspects.vocabulary import Vocabulary
@@ -34,7 +35,7 @@ class OnnxSuspect(Suspect):
         self.normalises_itself = self._session.takes_bytes
         self.access = Access.LABELS | Access.SCORES
         with suppress(InputError):  # ONNX Runtime alone can run it.
-            self.tensors = OnnxGraph.read(given)[1]
+            self.take_tensors(OnnxFile(given))
             self.access |= Access.TENSORS
 
     def responder(self, preprocessing: Preprocessing) -> Responder:

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from ntlguard.core.errors import InputError
 from ntlguard.core.files import as_text
 from ntlguard.core.spec import Preprocessing
 from ntlguard.data.cache import private_cache
@@ -71,7 +72,10 @@ class ServiceSuspect(Suspect):
         return self._journal.answers[digest]
 
     def _read(self, body: bytes) -> Answer:
-        text = self._service.redacted(as_text(body)).strip()
+        try:
+            text = self._service.redacted(as_text(body, self.name)).strip()
+        except InputError:
+            raise Rejected(f"{self.name}: its reply is no text.", "Give the address that returns a label.") from None
         if text.startswith("<"):
             raise Rejected(
                 f"{self.name}: it returns HTML, and no answer.", "Give the address of its API, and not of a page."

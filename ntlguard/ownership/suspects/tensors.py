@@ -19,8 +19,8 @@ class BareTensors(Suspect):
     def __init__(self, given: Path, hints: Hints, why: str = "") -> None:
         super().__init__(given, hints)
         stored = open_stored(given, hints.flags.weights)
-        self.name, self.tensors, self.has_own_names = str(given), stored.tensors, isinstance(stored, OnnxFile)
-        self.why = why
+        self.name, self.has_own_names, self.why = str(given), isinstance(stored, OnnxFile), why
+        self.take_tensors(stored)
 
     def lacks(self, needed: Access) -> str | None:
         return None if needed in self.access else f"The suspect cannot be run. {self.why}"

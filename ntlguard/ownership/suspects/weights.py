@@ -27,13 +27,13 @@ class WeightsSuspect(Suspect):
         named, owners = hints.flags.backbone, hints.owners
         guess = owners if named is None or architecture_of(named) == owners.backbone else None
         stored = open_stored(given, hints.flags.weights)
-        self._model, self._as_stored = load_model(stored, hints.flags, hints.classes, guess=guess), stored.tensors
-        self.name, self.tensors = str(stored.path), tensors_of(self._model.network)
+        self._model, self.name = load_model(stored, hints.flags, hints.classes, guess=guess), str(stored.path)
+        self.take_tensors(stored)
         self.classes, self.preprocessing = self._model.spec.classes, self._model.spec.preprocessing
 
     def responder(self, preprocessing: Preprocessing) -> Responder:
         return responder_of(self._model.behind(preprocessing), preprocessing.shape, self.hints.device)
 
     def has_digest(self, digest: str) -> bool | None:
-        """`mark` claims the tensors as the file holds them, which may be in half precision or under other names."""
-        return super().has_digest(digest) or tensor_digest(self._as_stored) == digest
+        """A copy may have been saved under other names than its network's."""
+        return super().has_digest(digest) or tensor_digest(tensors_of(self._model.network)) == digest

@@ -16,11 +16,11 @@ from ntlguard.models.description import Description
 from ntlguard.models.io.stored import StoredModel
 from ntlguard.models.io.weights import require_finite
 from ntlguard.ownership.evidence.weights import weigh
-from ntlguard.ownership.holdings import Holding
 from ntlguard.ownership.marking.budget import MAX_BUDGET
 from ntlguard.ownership.marking.layers import FEWEST_WEIGHTS, layers_to_mark
+from ntlguard.ownership.reference import reference_of
 from ntlguard.pipeline.request import given_or_kept
-from ntlguard.workspace.folder import Workspace
+from ntlguard.vault.folder import StoredClaim, Vault, require_not_kept
 
 _USUAL_SIZE = 32
 _LEARNT = ("weight", "bias", "running_mean", "running_var")
@@ -40,10 +40,8 @@ class MarkRequest:
     force: bool
     must_run: bool
     """Whether it is an error, and no warning, if it cannot run on `data`."""
-    home: Workspace | None = None
-    """The private folder of the run that trained it, if that may lie elsewhere."""
-    vet: Callable[[Path, str], None] = lambda path, digest: None
-    """May refuse the model by its tensor digest."""
+    trained_in: Vault | None = None
+    """The vault of the run that trained it, for `issue`, which marks it in there."""
 
 
 def check_flags(request: MarkRequest) -> None:
@@ -60,7 +58,7 @@ def check_flags(request: MarkRequest) -> None:
         raise InputError("--owner: this is no name.", f"Give one line of up to {MAX_OWNER_LENGTH} characters.")
 
 
-def output_of(request: MarkRequest, stored: StoredModel) -> Workspace:
+def output_of(request: MarkRequest, stored: StoredModel) -> Vault:
     out = request.out or Path("marked" + "".join(stored.suffixes[:1]))
     # This also keeps --force away from keys and data sets.
     if stored.suffixes and out.suffix not in stored.suffixes:
@@ -72,23 +70,25 @@ def output_of(request: MarkRequest, stored: StoredModel) -> Workspace:
     if out.resolve() == stored.path.resolve() or any(map(_same_files(stored.targets(stored.path)), targets)):
         raise InputError(f"--out {out}: this is the model itself, which is never changed.", "Choose another name.")
     if not stored.suffixes:
-        Workspace(out).require_folder(targets)
-    for file in (*targets, Workspace(out).claim):
+        Vault(out).require_folder(targets)
+    if request.trained_in is None:
+        require_not_kept(targets)
+    for file in (*targets, Vault(out).claim):
         require_free(file, "--out", force=request.force)
-    return Workspace(out)
+    return Vault(out)
 
 
 def _same_files(inputs: list[Path]) -> Callable[[Path], bool]:
     return lambda target: target.exists() and any(it.exists() and target.samefile(it) for it in inputs)
 
 
-def key_for(request: MarkRequest, workspace: Workspace, spec: ModelSpec | None) -> Key:
+def key_for(request: MarkRequest, vault: Vault, spec: ModelSpec | None) -> Key:
     """The one that was given, or that the output's folder holds, or else a new one."""
     key = given_or_kept(
-        request.key, workspace, "ownership", "Licensees hold it too. Give it as --lock-key, and drop --key."
+        request.key, vault, "ownership", "Licensees hold it too. Give it as --lock-key, and drop --key."
     )
     if key and key.pattern != "keyed":
-        raise InputError(f"{request.key or workspace.key}: this is a key of the public grid.", "Mark with a new key.")
+        raise InputError(f"{request.key or vault.key}: this is a key of the public grid.", "Mark with a new key.")
     size = spec.preprocessing.square if spec else _USUAL_SIZE
     return key or new_key(purpose="ownership", pattern="keyed", patch=DEFAULT_PATCH, size=size)
 
@@ -114,14 +114,14 @@ def layers_of(stored: StoredModel, head: str | None) -> tuple[str, ...]:
     )
 
 
-def require_unmarked(stored: StoredModel, digest: str, key: Key, holdings: list[Holding]) -> None:
-    for holding in (it for it in holdings if it.claim.salt):
+def require_unmarked(stored: StoredModel, digest: str, key: Key, claims: list[StoredClaim]) -> None:
+    for kept in (kept for kept in claims if kept.claim.salt):
         try:
-            marked = holding.claim.tensor_digest == digest or weigh(stored.tensors, holding.reference(), key).proves
+            marked = kept.claim.tensor_digest == digest or weigh(stored.tensors, reference_of(kept), key).proves
         except InputError:  # A lost reference of another model is no reason to stop.
             continue
         if marked:
             raise InputError(
-                f"{stored.path}: it is already marked with this key ({holding.home.private} says so).",
+                f"{stored.path}: it is already marked with this key ({kept.vault.private} says so).",
                 "Ship it as it is. For another strength, mark the original again.",
             )

@@ -27,8 +27,8 @@ from ntlguard.protections.lock import Lock
 from ntlguard.protections.streams import RunInputs
 from ntlguard.results.training import Check
 from ntlguard.runtime import Runtime, seeded
-from ntlguard.workspace.folder import Workspace
-from ntlguard.workspace.record import RunRecord
+from ntlguard.vault.folder import Vault
+from ntlguard.vault.record import RunRecord
 
 _IMAGES = 1000
 _CPU = torch.device("cpu")
@@ -73,17 +73,14 @@ def _labels(runner: Runner, changes: Mapping[str, Tensor]) -> Predictor:
     return lambda images: run(images).logits.argmax(1)
 
 
-def find_protection(model: Path, digest: str, near: Iterable[Workspace], lock_key: Path | None) -> Protected | None:
-    own = Workspace(model)
-    for home in (own, *near, *map(Workspace.of_private, sorted(model.parent.glob("*.private")))):
-        record = home.record()
-        # The records of early releases have no digest, so they speak only for the model beside them.
-        if record is None or record.tensor_digest not in ((digest, None) if home is own else (digest,)):
+def protection_of(model: Path, digest: str, vaults: Iterable[Vault], lock_key: Path | None) -> Protected | None:
+    for vault in vaults:
+        if (record := vault.record_for(model, digest)) is None:
             continue
         protection = PROTECTIONS.get(record.task)
         method = protection.methods.get(record.settings.method) if protection else None
         if protection and protection.kind is not Kind.NONE and (method is None or method.protects):
             if lock_key and protection is Lock:
                 return Protected(Lock, read_authorization_key(lock_key), lock_key, record)
-            return Protected(protection, read_key(home.key) if protection.purpose else None, home.key, record)
+            return Protected(protection, read_key(vault.key) if protection.purpose else None, vault.key, record)
     return Protected(Lock, read_authorization_key(lock_key), lock_key) if lock_key else None

@@ -4,17 +4,19 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
 from ntlguard.core.errors import InputError, NtlguardError
-from ntlguard.core.files import write_together
 from ntlguard.core.framing import as_shape
 from ntlguard.core.kinds import Kind
 from ntlguard.core.progress import note
-from ntlguard.data.dataset import Dataset
+from ntlguard.data.dataset import Dataset, Mapped, Split
 from ntlguard.data.folder import Folder
 from ntlguard.data.framing import framed
 from ntlguard.data.lookup import load_with_any_labels
-from ntlguard.keys.claim import claim_bytes, make_claim
+from ntlguard.keys.claim import make_claim
 from ntlguard.keys.key import Key
+from ntlguard.keys.leaks import require_no_key
 from ntlguard.keys.patterns import stamp_patch
 from ntlguard.models.code import OWN_CODE
 from ntlguard.models.description import Description
@@ -22,20 +24,20 @@ from ntlguard.models.io.file import own_spec
 from ntlguard.models.io.stored import OnnxFile, StoredModel, open_stored
 from ntlguard.models.runners import OnnxRunner, Runner
 from ntlguard.models.tensors import tensor_digest
-from ntlguard.ownership.holdings import holdings_of, homes_near, keep_claim
+from ntlguard.ownership.copies import require_no_customers_copy
 from ntlguard.ownership.images import as_dataset
-from ntlguard.ownership.marking.budget import DEFAULT_BUDGET
+from ntlguard.ownership.marking.budget import DEFAULT_BUDGET, fewest_images
 from ntlguard.ownership.marking.embed import Marking, mark_blindly, mark_within
 from ntlguard.ownership.marking.sample import MOST_IMAGES, Sample, images_to_keep
 from ntlguard.ownership.reference import About, Reference
 from ntlguard.pipeline.marking.plan import MarkRequest, check_flags, key_for, layers_of, output_of, require_unmarked
-from ntlguard.pipeline.marking.protected import Protected, find_protection
+from ntlguard.pipeline.marking.protected import Protected, protection_of
 from ntlguard.pipeline.marking.subject import fitted, open_runner
 from ntlguard.pipeline.marking.trained import doubts_about_cost
-from ntlguard.pipeline.outputs import keep_key, replacing_claim
+from ntlguard.pipeline.outputs import keep_key
 from ntlguard.results.marking import MarkResult
 from ntlguard.results.training import Check
-from ntlguard.workspace.folder import Workspace
+from ntlguard.vault.folder import Vault, claims_of, keys_of
 
 _NO_DATA = "It needs --data: some images of the model's domain, with or without labels."
 _UNMEASURED = "The cost is unmeasured, so the strength is cautious. With --data it is measured, and kept in a budget."
@@ -45,21 +47,26 @@ def run_marking(request: MarkRequest) -> MarkResult:
     started = time.monotonic()
     check_flags(request)
     stored = open_stored(request.model, request.described.weights)
-    workspace, digest = output_of(request, stored), tensor_digest(stored.tensors)
-    request.vet(stored.path, digest)
-    key_for(request, workspace, None)  # A slip in --key should not wait for a download.
-    homes = homes_near(request.key or workspace.key, workspace, Workspace(stored.path), request.home)
-    protected = find_protection(stored.path, digest, homes, request.lock_key)
+    vault, digest = output_of(request, stored), tensor_digest(stored.tensors)
+    key_for(request, vault, None)  # A slip in --key should not wait for a download.
+    vaults = Vault.find(stored.path, vault.model, key=request.key)
+    vaults += [request.trained_in] if request.trained_in else []
+    require_no_customers_copy(stored.path, stored.tensors, vaults)
+    protected = protection_of(stored.path, digest, vaults, request.lock_key)
     found = None if request.data is None else load_with_any_labels(request.data, "--data")
     runner, warnings = _runner(request, stored, found, protected)
     spec = runner.spec if runner else own_spec(stored)
     head = runner.head if runner else stored.graph.head if isinstance(stored, OnnxFile) else None
     about = About(marked=layers_of(stored, head), spec=spec)
-    warnings += stored.require_writable(about.marked, workspace.model)
-    key = key_for(request, workspace, spec)
-    holdings = holdings_of(key, homes)
-    require_unmarked(stored, digest, key, holdings)
-    has_patches = any(it.claim.tensor_digest == digest and "patches" in it.claim.tests for it in holdings)
+    warnings += stored.require_writable((*about.marked, *([head] if runner and found and head else [])), vault.model)
+    key = key_for(request, vault, spec)
+    # The model's own files are searched first, so that a key in them costs no marking.
+    require_no_key(
+        stored.files({}, vault.model), [key, *keys_of(vaults), *filter(None, [protected.key if protected else None])]
+    )
+    claims = claims_of(key, vaults)
+    require_unmarked(stored, digest, key, claims)
+    has_patches = any(kept.claim.tensor_digest == digest and "patches" in kept.claim.tests for kept in claims)
 
     reference = Reference(about=about, tensors=stored.tensors)
     source: Dataset | None
@@ -81,18 +88,17 @@ def run_marking(request: MarkRequest) -> MarkResult:
     claim = make_claim(
         key, tensor_digest(stored.changed(marking.changes)), marking.reference.salt, tests, request.owner
     )
-    with workspace.locked():
+    with vault.locked():
         output_of(request, stored)  # Checked again under the lock.
         # The private folder comes first, so that no marked model ever exists without its key and its reference.
-        keep_key(workspace, key)
-        with replacing_claim(workspace):
-            keep_claim(workspace, claim, marking.reference)
-            write_together({**stored.files(marking.changes, workspace.model), workspace.claim: claim_bytes(claim)}, {})
+        keep_key(vault, key)
+        vault.store(claim, marking.reference.serialise())
+        vault.publish(stored.files(marking.changes, vault.model), claim)
     return MarkResult(
-        model=workspace.model,
-        key=workspace.key,
-        claim=workspace.claim,
-        private=workspace.private,
+        model=vault.model,
+        key=vault.key,
+        claim=vault.claim,
+        private=vault.private,
         evidence=list(marking.strengths),
         left_out=marking.left_out,
         strengths=marking.strengths,
@@ -139,6 +145,9 @@ def _with_data(
             raise InputError(f"{protected.key_path}: this is the key of another model's lock.", "Give the right one.")
         stamp = stamp_patch(protected.key)
     data = framed(found, spec.preprocessing, most_training=MOST_IMAGES if isinstance(found, Folder) else None)
+    needed = fewest_images(budget)
+    if isinstance(found, Folder) and found.layout.test is None and len(data.train) < needed:
+        data = _unsplit(data)
     sample, labelled, doubts = fitted(Sample.of(data, spec.preprocessing.shape, budget, stamp), data, runner)
     note(f"Finding the strength on {len(sample.choosing):,} images of {data.name}.")
     reference = Reference(
@@ -155,8 +164,20 @@ def _with_data(
     marking = mark_within(reference, key, runner, sample, budget)
     warnings += [*doubts, *doubts_about_cost(marking, sample, budget)]
     if not marking.counted:
-        warnings.append(f"{marking.images:,} images are too few to vouch for the budget, so the strength is cautious.")
+        warnings.append(
+            f"{marking.images:,} images are too few to vouch for a budget of {budget:.2%}, which takes {needed:,}. "
+            "So the strength is cautious."
+        )
     return marking, _recorded_source(protected, runner) or source
+
+
+def _unsplit(data: Dataset) -> Dataset:
+    """The user held none of these out, and the budget needs them all."""
+    train, test = data.train, data.test
+    assert isinstance(train.images, Mapped) and isinstance(test.images, Mapped)
+    images = replace(train.images, rows=np.concatenate([train.images.rows, test.images.rows]))
+    note(f"None are held out after all: the budget needs all {len(train) + len(test):,}.")
+    return replace(data, train=Split(images, np.concatenate([train.labels, test.labels])), test=test.take(slice(0)))
 
 
 def _recorded_source(protected: Protected | None, runner: Runner | None) -> Dataset | None:

@@ -35,7 +35,7 @@ def add_noise(model: Classifier, plan: Plan, runtime: Runtime) -> tuple[Marking 
         blocked = plan.protection(few, runtime).blocked_sample()
     if model.spec.preprocessing.width:
         blocked = replace(blocked, images=resize(blocked.images.float(), model.spec.preprocessing.shape).byte())
-    sample = replace(Sample.of(data, model.spec.preprocessing.shape, DEFAULT_BUDGET), blocked=blocked)
+    sample = replace(Sample.of(data, model.spec.preprocessing.shape, DEFAULT_BUDGET, brief=True), blocked=blocked)
     about = About(marked=marked, spec=model.spec, labelled=not data.stand_ins)
     marking = mark_within(
         Reference(about=about, tensors=tensors, images=sample.kept, data=data.name), key, runner, sample, DEFAULT_BUDGET

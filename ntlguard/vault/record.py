@@ -41,7 +41,7 @@ class RunRecord(Record):
     """By role: `source`, `source2` and so on, then `target`."""
     preset: str | None = None
     settings: Settings
-    """Those that an earlier release did not have take their defaults."""
+    """Those that the record lacks take their defaults, and those that this release lacks are ignored."""
     pool: list[StyleOperation] | None = None
     """The members of the style pool that the run drew. None: it used no pool."""
     model: ModelSpec | None = None
@@ -62,6 +62,11 @@ class RunRecord(Record):
         if task == "ownership":
             task = "keyed" if result.get("claim") else "grid"
         return {**fields, "task": task}
+
+    @field_validator("settings", mode="before")
+    @classmethod
+    def _known_settings(cls, settings: Any) -> Settings:
+        return Settings.model_validate(settings, extra="ignore")
 
     @field_validator("data")
     @classmethod

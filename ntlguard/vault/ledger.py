@@ -10,10 +10,10 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field, FiniteFloat
 
 from ntlguard.core.errors import InputError
-from ntlguard.core.files import parse_document, read_start, writing
+from ntlguard.core.files import parse_document, read_start, sync, write_atomic, writing
 from ntlguard.core.progress import note
 from ntlguard.keys.claim import Sha256
-from ntlguard.workspace.folder import Workspace
+from ntlguard.vault.folder import Vault
 
 FORMAT_VERSION = 1
 _RESTORE = "Restore the ledger from your backup, or mend that line. A customer who is not in it cannot be named."
@@ -36,22 +36,29 @@ class Entry(BaseModel, frozen=True):
     """By the kinds of evidence. Every copy of one model has the same."""
 
 
-def read_ledger(home: Workspace) -> list[Entry]:
-    return _read(home)[0]
+def read_ledger(vault: Vault) -> list[Entry]:
+    return _read(vault)[0]
 
 
-def customers_in(homes: Iterable[Workspace]) -> dict[str, list[str]]:
+def customers_in(vaults: Iterable[Vault]) -> dict[str, list[str]]:
     """By the salt of the model that they got, in the order in which they first did."""
     found: dict[str, dict[str, None]] = {}
-    for home in {it.private.resolve(): it for it in homes}.values():
-        for entry in read_ledger(home):
+    for vault in vaults:
+        for entry in read_ledger(vault):
             found.setdefault(entry.salt, {})[entry.customer] = None
     return {salt: list(names) for salt, names in found.items()}
 
 
-def _read(home: Workspace) -> tuple[list[Entry], int]:
+def lost_ledger(vault: Vault) -> str | None:
+    """What to say if copies were issued from this vault, and its ledger is gone."""
+    if os.path.exists(vault.ledger) or not vault.issued.exists():
+        return None
+    return f"The ledger {vault.ledger} is missing, so no customer can be named. Restore it from your backup."
+
+
+def _read(vault: Vault) -> tuple[list[Entry], int]:
     """And how many of the file's bytes hold them."""
-    path, entries = home.ledger, list[Entry]()
+    path, entries = vault.ledger, list[Entry]()
     content = read_start(path, os.path.getsize(path), "ledger") if os.path.exists(path) else b""
     lines = content.split(b"\n")
     for number, line in enumerate(lines, 1):
@@ -69,9 +76,9 @@ def _read(home: Workspace) -> tuple[list[Entry], int]:
 
 
 class Ledger:
-    def __init__(self, home: Workspace) -> None:
-        self.path = home.ledger
-        self.entries, self._whole = _read(home)
+    def __init__(self, vault: Vault) -> None:
+        self.path, self._issued = vault.ledger, vault.issued
+        self.entries, self._whole = _read(vault)
 
     def add(self, entry: Entry) -> None:
         """It is on the disk when this returns."""
@@ -81,27 +88,25 @@ class Ledger:
             file.write(b"\n" * (file.read(1) not in b"\n") + entry.model_dump_json().encode() + b"\n")
             file.flush()
             os.fsync(file.fileno())
-            if not self._whole and os.name == "posix":  # A new file outlasts a power cut only once its folder does.
-                folder = os.open(self.path.parent, os.O_RDONLY)
-                try:
-                    os.fsync(folder)
-                finally:
-                    os.close(folder)
+            if not self._whole:
+                sync(self.path.parent)
             self._whole = file.tell()
         self.entries.append(entry)
+        if not self._issued.exists():
+            write_atomic(self._issued, b"")
 
 
 @contextmanager
-def open_ledger(home: Workspace) -> Iterator[Ledger]:
+def open_ledger(vault: Vault) -> Iterator[Ledger]:
     """A second run waits for the first. The lock ends with its process, however that dies."""
-    lock = FileLock(home.ledger.with_suffix(".lock"))
-    with writing(home.ledger):
+    lock = FileLock(vault.ledger.with_suffix(".lock"))
+    with writing(vault.ledger):
         try:
             lock.acquire(timeout=0)
         except Timeout:
-            note(f"Waiting for another run that is writing {home.ledger}.")
+            note(f"Waiting for another run that is writing {vault.ledger}.")
             lock.acquire()
     try:
-        yield Ledger(home)
+        yield Ledger(vault)
     finally:
         lock.release()

@@ -1,1 +1,0 @@
-"""The files of a training run: where they lie, and its record. No torch."""
