@@ -16,7 +16,7 @@ import pytest
 import safetensors.torch
 import torch
 import torchvision
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn.utils import prune
 
@@ -26,7 +26,9 @@ from ntlguard.data.pixels import prepare
 from ntlguard.models.description import Description, describe
 from ntlguard.models.io.load import load_model
 from ntlguard.models.io.pickles import Checkpoint
+from ntlguard.models.io.stored import open_stored
 from ntlguard.models.networks import Compact
+from ntlguard.models.tensors import tensor_digest
 
 FLAGS = ("--backbone", "compact", "--size", 16)
 
@@ -235,3 +237,50 @@ def test_any_command_takes_a_described_checkpoint(cli, weights, unmarked, source
     )
     assert cli("inspect", "best.pth", "--backbone", "compact", "--json").json["model"]["architecture"] == "compact"
     assert ntlguard.load("best.pth", backbone="compact", size=16).classes == list("0123456789")
+
+
+def archived(pickled):
+    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a/data.pkl", pickled)
+        archive.writestr("a/data/0", bytes(64))
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(
+    "pickled",
+    [
+        b"\x80\x02})" + b"\x85" * 10**6 + b"Ns.",
+        b"\x80\x02})" + b"\x85" * 40_000 + b"Ns.",
+        b"\x80\x02})" + b"2\x86" * 60 + b"Ns.",
+        b"\x80\x02}r" + (2**27).to_bytes(4, "little") + b".",
+        b"\x80\x04\x8e" + (2**40).to_bytes(8, "little") + b".",
+        b"\x80\x02(X\x07\x00\x00\x00storagectorch\nFloatStorage\n)" + b"2\x86" * 60 + b"tQ.",
+    ],
+    ids=["too long", "nested key", "shared key", "memo", "length", "storage's name"],
+)
+def test_a_small_pickle_that_stands_for_much_is_refused(pickled, refused):
+    Path("model.pt").write_bytes(archived(pickled))
+    assert "model.pt" in refused("mark", "model.pt")
+
+
+def test_a_few_bytes_stand_for_no_huge_tensor(refused):
+    torch.save({"weight": torch.zeros(1).expand(2**14, 2**14)}, "model.pt")
+    assert "far more than the file's size" in refused("mark", "model.pt")
+
+
+@settings(max_examples=400)
+@given(st.lists(st.tuples(st.integers(0, 10**6), st.binary(max_size=3), st.integers(0, 3)), max_size=4), st.booleans())
+def test_a_damaged_checkpoint_is_read_or_refused(edits, is_zip):
+    torch.save(
+        {"model": {"a": torch.ones(4, 4), "b": torch.eye(2).to_sparse()}, 1: {2.0}},
+        content := io.BytesIO(),
+        _use_new_zipfile_serialization=is_zip,
+    )
+    data = bytearray(zipfile.ZipFile(content).read("archive/data.pkl") if is_zip else content.getvalue())
+    for place, new, length in edits:
+        data[place % len(data) : place % len(data) + length] = new
+    Path("model.pt").write_bytes(archived(data) if is_zip else data)
+    try:
+        assert len(tensor_digest(open_stored(Path("model.pt")).tensors)) == 64
+    except ntlguard.InputError as error:
+        assert error.cause.startswith("model.pt")

@@ -137,3 +137,10 @@ def test_a_class_that_a_split_lacks_is_named_before_training(digits, cli, part, 
     outcome = cli("train", "--source", "data.npz", *flags)
     assert words in outcome.json["warnings"][0]
     assert outcome.err.index(words) < outcome.err.index("Training")
+
+
+def test_one_readable_class_earns_a_further_round():
+    labels = torch.arange(10).repeat(18)
+    assert checks.shows_a_class("it", Scored(torch.zeros_like(labels), labels)) is None
+    leaking = Scored(torch.where(labels == 9, 9, 0) * (torch.arange(180) < 120), labels)
+    assert checks.too_readable("it", leaking, 0.08) is None and checks.shows_a_class("it", leaking)

@@ -9,14 +9,20 @@ import lzma
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from fixed_keys import key_of
 
 import ntlguard
 from ntlguard.config.recipes import flattened, load_recipe
+from ntlguard.data.pixels import as_png
 from ntlguard.keys.key import read_key
 from ntlguard.keys.patterns import add_patch, ownership_tiles, render, stamp_patch
 from ntlguard.models.io.load import load_model
+from ntlguard.models.key_check import write_key_check
+from ntlguard.ownership.challenge.files import Manifest, mac_of
+from ntlguard.ownership.queries import Queries
 from ntlguard.protections import PROTECTIONS
 from ntlguard.vault.record import RunRecord
 
@@ -130,15 +136,19 @@ def test_a_ledger_a_timestamp_and_a_bundle():
     assert ntlguard.issue("marked.onnx", to="Zoë & Co").copies[0].tensor_digest == recorded["tensor_digest"]
 
 
-def test_a_challenge_is_still_scored():
+def test_a_challenge_is_still_scored(private_folders):
     content = lzma.decompress((Path(__file__).parent / "formats/0.4.2/manifest.json.xz").read_bytes())
-    Path("challenge/private").mkdir(parents=True)
+    Path("challenge/private").mkdir(parents=True), Path("challenge/queries").mkdir()
     Path("challenge/private/manifest.json").write_bytes(content)
-    manifest = json.loads(content)
+    manifest, key = json.loads(content), read_key(Path("marked.private/key.json"))
+    queries = Queries(key, torch.full((16, 3, key.size, key.size), 100, dtype=torch.uint8))
+    for name, image in zip(manifest["names"], queries.images(torch.arange(len(manifest["names"]))), strict=True):
+        Path(f"challenge/queries/{name}.png").write_bytes(as_png(image))
     # A copy errs under the marks, whose queries this version lists first.
     rows = (f"{name},{(manifest['labels'][at % 16] + (at < 128)) % 10}" for at, name in enumerate(manifest["names"]))
     Path("answers.csv").write_text("\n".join(sorted(rows)))
-    result = ntlguard.verify(challenge="challenge", answers="answers.csv")
+    result = ntlguard.verify(challenge="challenge", answers="answers.csv", key="marked.private")
+    assert not result.authenticated and "not authenticated" in result.reason
     assert (result.verdict, result.accuracy.clean, result.accuracy.patched) == ("owned", 1, 0)
     assert result.p_value == pytest.approx(8.9e-18, rel=0.02, abs=0)
 
@@ -167,3 +177,23 @@ def test_a_record_is_written_again_as_it_was_and_its_settings_serve_as_a_config_
 def test_a_newer_record_is_named_as_such(private_folders, refused):
     Path("marked.private/run.json").write_text('{"format_version": 2}')
     assert "Upgrade" in refused("evaluate", "marked.safetensors")
+
+
+def test_a_claim_and_a_reference_of_version_3_and_a_bundle_of_version_2():
+    with tarfile.open(Path(__file__).parent / "formats/0.12.0/issued.tar.xz") as archive:
+        archive.extractall(filter="data")
+    found = ntlguard.verify("case.zip", key="marked.private")
+    assert (found.verdict, found.authenticated, found.leaked_by[0].customer) == ("owned", True, "Acme")
+
+
+def test_a_challenge_of_version_3_keeps_its_mac():
+    content = lzma.decompress((Path(__file__).parent / "formats/0.12.0/manifest.json.xz").read_bytes())
+    manifest, key = Manifest.model_validate_json(content), key_of(bytes(32), size=16)
+    assert mac_of(key, manifest, torch.full((16, 3, 16, 16), 100)) == manifest.mac
+
+
+def test_a_locks_check_value_is_frozen():
+    network, key = torch.nn.BatchNorm1d(64), key_of(bytes(32), purpose="authorization")
+    write_key_check(network, key)
+    bits = torch.cat([network.weight, network.bias]).detach().view(torch.int32) & 1
+    assert np.packbits(bits.numpy()).tobytes().hex() == "84e35505ba36dc7dcd6bcabaed8c15b6"

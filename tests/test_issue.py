@@ -310,3 +310,28 @@ def test_the_age_tool_opens_a_copy(vendor):
     Path("identity.txt").write_text(str(IDENTITY))
     assert subprocess.check_output(["age", "--decrypt", "--identity", "identity.txt", sealed]) == plain.read_bytes()
     assert [json.loads(line)["recipient"] for line in HOME.ledger.read_text().splitlines()] == [RECIPIENT, None]
+
+
+@pytest.mark.parametrize(
+    ("table", "words"),
+    [
+        ("name;seats\r\nCaffè Città Srl;3\r\nAcme;3\r\n".encode("cp1252"), "Save it as UTF-8"),
+        (b'Name,Owner\nAcme,Ann\nBolt,Ann\n\n\n"Active accounts"\n"For internal use"\n', "line 6"),
+        (b"Name,Owner\nAcme,Ann\n,\nFor internal use,\n", "line 4"),
+        (b"name,seats\nAcme,3\nExported today\n", "line 3"),
+        (b"name,seats\nAcme,3\nGrand Total,7\n", "line 3"),
+        (b"name\nAcme\nTotal: 1 customer\n", "line 3"),
+        (b"name,seats\n#N/A,2\nAcme,3\n", "line 2"),
+        (b"name,recipient\nAcme,age1pq1" + b"q" * 1950 + b"\n", "post-quantum"),
+        (b"name,recipient\nAcme,age1yubikey1" + b"q" * 59 + b"\n", "age1yubikey"),
+    ],
+)
+def test_a_list_that_would_be_misread_is_refused(table, words):
+    Path("list.csv").write_bytes(table)
+    with pytest.raises(ntlguard.InputError, match=words):
+        read_customers(Path("list.csv"))
+
+
+def test_names_that_only_look_like_a_footer():
+    Path("list.csv").write_text(f"name,recipient\nTotalEnergies,{RECIPIENT}\nTotal SA\nNan\n")
+    assert [it.name for it in read_customers(Path("list.csv"))] == ["TotalEnergies", "Total SA", "Nan"]

@@ -12,6 +12,7 @@ import timm
 import torch
 import transformers
 from PIL import Image
+from small_models import layers
 
 import ntlguard
 from ntlguard.core.hub import NotOnHub
@@ -184,3 +185,21 @@ def test_tensors_that_the_library_splits_as_it_loads_them(source):
     ntlguard.train(source, init="own", method="supervised", steps=1, out="mine")
     again = transformers.AutoModelForImageClassification.from_pretrained("mine")
     assert torch.allclose(ntlguard.load("mine")(inputs), again(2 * inputs - 1).logits, atol=1e-4)
+
+
+def test_a_text_model_from_the_hub_keeps_its_tokenizer_and_then_needs_no_network(hub, monkeypatch):
+    shutil.rmtree("own"), Path("own").mkdir()
+    names = ["config.json", "merges.txt", "tokenizer_config.json", "vocab.json"]
+    for name in names:
+        Path("own", name).write_text("{}")
+    torch.save(layers(), "own/pytorch_model.bin")
+
+    def unreachable(*arguments):
+        raise ConnectionError("503")
+
+    for out in ("first", "second"):
+        assert {it.name for it in ntlguard.mark("somebody/vit", out=out).model.iterdir()} == {
+            *names,
+            "pytorch_model.bin",
+        }
+        monkeypatch.setattr("ntlguard.models.io.locate.hub_file_size", unreachable)

@@ -12,6 +12,7 @@ from builders import protection_of, settings_of
 from fixed_keys import key_of
 from PIL import Image
 from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 
 import ntlguard
 from ntlguard.cli.authorize import describe
@@ -222,3 +223,32 @@ def test_every_unreadable_image_is_named_and_nothing_is_written(locked, photos, 
     for command in (("stamp", photos, "--out", "out"), ("predict", locked.model, photos)):
         message = refused(*command, "--key", locked.key)
         assert all(name in message for name in ("empty.jpg", "phone.HEIC", "cut.png"))
+
+
+def test_a_wrong_key_gives_no_labels(locked, photos, refused, cli):
+    """At a licensee's, with no private folder near."""
+    shutil.copy(locked.model, "bought.safetensors")
+    other = ntlguard.keygen("other.json", purpose="authorization", size=16, patch=40).key
+    one = next(photos.rglob("*.png"))
+    for command in (
+        ("predict", "bought.safetensors", one),
+        ("stamp", one, "--model", "bought.safetensors", "--out", "s"),
+    ):
+        assert "does not open" in refused(*command, "--key", other)
+    with pytest.raises(ntlguard.InputError, match="does not open"):
+        ntlguard.load("bought.safetensors", key=other)
+    # In half precision the check value is gone, and the answers show it instead.
+    with safe_open("bought.safetensors", "pt") as file:
+        save_file(
+            {name: it.half() for name, it in load_file(locked.model).items()}, "half.safetensors", file.metadata()
+        )
+    assert "does not open" in refused("predict", "half.safetensors", photos, "--key", other)
+    for folder in sorted(photos.iterdir()):
+        assert cli("predict", "half.safetensors", folder, "--key", locked.key).code == 0
+
+
+def test_an_early_lock_knows_its_key_by_its_private_folder(private_folders):
+    other = ntlguard.keygen("other.json", purpose="authorization", size=16).key
+    assert ntlguard.load("locked.safetensors", key="locked.private/key.json").stamp is not None
+    with pytest.raises(ntlguard.InputError, match="does not open"):
+        ntlguard.load("locked.safetensors", key=other)

@@ -257,3 +257,13 @@ def test_a_model_is_not_marked_twice_with_one_key(refused, noised):
     safetensors.torch.save_file({name: it.half() for name, it in tensors.items()}, "half.safetensors")
     for model in (noised.model, "half.safetensors"):
         assert "already marked with this key" in refused("mark", model, "--key", noised.key)
+
+
+def test_a_small_folder_is_used_whole(unmarked, digits):
+    """Large images too, of which `train` takes only a few hundred where there are too few to count changes."""
+    Path("photos").mkdir()
+    for number, image in enumerate(digits["x_train"][:600]):
+        Image.fromarray(image).save(f"photos/{number}.png")
+    made = ntlguard.mark(unmarked.model, data="photos", size=36)
+    assert made.images == 600
+    assert "600 images are too few to vouch for a budget of 0.50%, which takes 2,006" in made.warnings[-1]

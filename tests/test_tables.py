@@ -270,3 +270,11 @@ def test_a_disk_without_modes_gets_a_warning(cli, unmarked, monkeypatch):
     monkeypatch.setattr(Path, "chmod", refuse)
     outcome = cli("mark", unmarked.model)
     assert (outcome.code, "other users may be able to read" in outcome.err) == (0, True)
+
+
+def test_only_one_configuration_and_the_usual_splits_are_read(refused):
+    for name, levels, labels in (("train-0", [0, 1], [0, 1]), ("test-0", [2], [1]), ("unlabeled-0", [3], [-1])):
+        parquet(f"hub/cropped/{name}.parquet", levels, labels, ["dog", "cat"])
+    assert read("hub") == [{0: "dog", 1: "cat"}, {2: "cat"}]
+    parquet("hub/sketches/train-0.parquet", [4, 5], [0, 1], ["dog", "cat"])
+    assert "several configurations (cropped, sketches)" in refused(*TRAIN, "hub")

@@ -1,12 +1,16 @@
 """A claim's date."""
 
+import re
 import shutil
 import socket
+import zipfile
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
+from asn1crypto.cms import ContentInfo
+from asn1crypto.tsp import TimeStampResp
 from authority import Authority
 from serving import serving
 
@@ -126,3 +130,39 @@ def test_marking_again_keeps_the_earlier_date(dated, unmarked, authority):
     (kept,) = Path("marked.private/claims").glob("*.tsr")
     flags = {"key": "marked.private", "claim": kept.with_suffix(".json"), "tsa_root": authority.root}
     assert not TOKEN.exists() and ntlguard.verify("shipped.safetensors", **flags).claim.timestamp == dated.timestamp
+
+
+def test_a_root_that_another_has_signed_is_named_as_such(dated, refused, authority):
+    assert "this is no root" in refused(*VERIFY, "--tsa-root", authority.folder / "middle.pem")
+
+
+@pytest.mark.parametrize(("extensions", "is_sound"), [("leaf", True), ("ca", False)])
+def test_a_token_that_is_signed_with_pss(dated, refused, cli, tmp_path_factory, authority, extensions, is_sound):
+    own = Authority(tmp_path_factory.mktemp("pss"))
+    own.openssl(
+        f"req -x509 -config tsa.cnf -extensions {extensions} -newkey rsa:2048 -nodes -subj /CN=PSS -keyout rsa.key "
+        "-out rsa.pem -CA middle.pem -CAkey middle.key"
+    )
+    info = TimeStampResp.load(own.token_for(CLAIM))["time_stamp_token"]["content"]["encap_content_info"]["content"]
+    (own.folder / "info.der").write_bytes(info.contents)
+    token = own.openssl(
+        "cms -sign -binary -nodetach -nosmimecap -md sha256 -econtent_type 1.2.840.113549.1.9.16.1.4 -in info.der "
+        "-signer rsa.pem -inkey rsa.key -keyopt rsa_padding_mode:pss -certfile middle.pem -outform DER"
+    )
+    reply = TimeStampResp({"status": {"status": "granted"}, "time_stamp_token": ContentInfo.load(token)}).dump()
+    TOKEN.write_bytes(reply)
+    assert ("by CN=PSS" in cli(*VERIFY, "--tsa-root", own.root).out) == is_sound
+    assert "not signed" in refused(*VERIFY, "--tsa-root", authority.root)
+    time = info.parsed["gen_time"].contents
+    for forged in (reply.replace(time, time[:-2] + bytes([time[-2] ^ 1]) + b"Z"), reply[:-1] + bytes([reply[-1] ^ 1])):
+        TOKEN.write_bytes(forged)
+        assert "not signed" in refused(*VERIFY, "--tsa-root", own.root)
+
+
+def test_the_bundles_own_command_checks_a_token_at_its_time(dated, authority):
+    ntlguard.verify("marked.safetensors", evidence="weights", bundle="case.zip")
+    with zipfile.ZipFile("case.zip") as bundle:
+        bundle.extractall(authority.folder, ["claim.json", "claim.tsr"])
+        (command,) = re.findall(r"openssl (ts -verify .* -attime SECONDS)", bundle.read("README.txt").decode())
+    seconds = str(int(datetime.fromisoformat(dated.timestamp).timestamp()))
+    assert b"OK" in authority.openssl(command.replace("ROOT.pem", "root.pem").replace("SECONDS", seconds))

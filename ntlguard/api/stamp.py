@@ -12,7 +12,9 @@ from ntlguard.data.pictures import find_pictures, read_pictures
 from ntlguard.data.pixels import as_png
 from ntlguard.keys.key import read_authorization_key, remembering_piped_keys
 from ntlguard.keys.patterns import add_patch, stamp_patch
-from ntlguard.models.io.keyed import require_same_size, spec_of
+from ntlguard.models.code import OWN_CODE
+from ntlguard.models.io.keyed import require_right_key, require_same_size, spec_of
+from ntlguard.models.io.load import load_model
 from ntlguard.models.io.locate import ModelLike, locate_model
 from ntlguard.models.io.stored import path_of
 from ntlguard.results.commands import StampedFile, StampResult
@@ -48,6 +50,8 @@ def stamp(
     if model is not None:
         spec = spec_of(found := locate_model(model))
         require_same_size(secret, as_path(key), spec, path_of(found))
+        if spec.architecture != OWN_CODE:
+            require_right_key(secret, as_path(key), load_model(found), path_of(found))
         framing = spec.preprocessing
     folder = as_path(out)
     arguments = [as_path(argument) for argument in one_or_more(images)]

@@ -1,5 +1,6 @@
 """`ntlguard demo`."""
 
+from ntlguard.cli.training import failures
 import shlex
 from collections.abc import Iterator
 from typing import Annotated
@@ -42,6 +43,7 @@ def describe(result: "ntlguard.DemoResult") -> Iterator[str]:
         yield row("your key", f"{accuracy.stamped:7.2%}  accuracy on held-out images")
         yield row("no key", f"{accuracy.unstamped:7.2%}")
         yield row("wrong keys", f"{accuracy.wrong_key_max:7.2%}  at best")
+        yield from failures(locked)
     yield ""
     ending = "Done" if result.exit_code == 0 else "Expected owned, no-evidence, owned and a lock that took. Stopped"
     yield f"{ending} after {result.seconds:.0f} s. Try: ntlguard verify {shlex.quote(str(result.marked.model))}"

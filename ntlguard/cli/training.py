@@ -89,7 +89,7 @@ def _plan(result: "ntlguard.DryRunResult") -> Iterator[str]:
 def failures(result: "ntlguard.TrainResult | ntlguard.AuthorizeResult") -> Iterator[str]:
     """The checks that kept a protection from taking, and every warning."""
     if result.took is False:
-        yield from (row("failed", check.detail) for check in result.checks if not check.passed)
+        yield from (row("failed", f"{check.name}: {check.detail}") for check in result.checks if not check.passed)
     yield from (row("warning", warning) for warning in result.warnings)
 
 

@@ -38,7 +38,7 @@ def run_issuing(
     vaults = Vault.find(model, key=key)
     master, warnings = _master(open_stored(model, weights), vaults, key)
     if lost := lost_ledger(master.vault):
-        raise InputError(lost, f"To go on without its customers, delete {master.vault.issued}.")
+        warnings.append(f"{lost} This run starts a new one, which can name only those who are issued to again.")
     require_no_key(master.stored.files({}, model), [read_key(master.key_path), *keys_of(vaults)])
     outbox, copies = Outbox(out, master), []
     with open_ledger(master.vault) as ledger:

@@ -185,6 +185,8 @@ def run_case(case: Case, owner: Owner, rival: Claimant | None, asked: Inquiry) -
         "release": release_of(result, findings, owner, suspect),
         "warnings": [*result.warnings, *filter(None, map(lost_ledger, owner.issuing))],
     }
+    if asked.data is not None and suspect.asked and any(own.is_code and own.tilt for own in owner.references):
+        note("The scores test takes the reference's own images, and not --data: no test runs a reference by py: code.")
     if owner.lost and result.verdict != "owned":
         more |= {"verdict": "inconclusive", "reason": " ".join([*owner.lost, f"As for the rest: {result.reason}"])}
     elif not owner.claims and result.verdict == "no-evidence":

@@ -53,7 +53,7 @@ def lost_ledger(vault: Vault) -> str | None:
     """What to say if copies were issued from this vault, and its ledger is gone."""
     if os.path.exists(vault.ledger) or not vault.issued.exists():
         return None
-    return f"The ledger {vault.ledger} is missing, so no customer can be named. Restore it from your backup."
+    return f"The ledger {vault.ledger} is missing, so its customers cannot be named. Restore it from your backup."
 
 
 def _read(vault: Vault) -> tuple[list[Entry], int]:

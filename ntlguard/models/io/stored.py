@@ -300,10 +300,10 @@ class ModelFolder(StoredModel):
         for part in self._parts:
             yield from part.leftovers([name for name in changed if name in part.tensors], part.path)
         for name, content in self._extras.carried.items():
-            is_model = Path(name).name in WEIGHTS_OF_MODULES
-            yield from [(name, content)] if not is_model else ()
-            for _, array in open_stored(self.path / name).leftovers((), Path(name)) if is_model else ():
-                yield name, array
+            if Path(name).name in WEIGHTS_OF_MODULES:
+                yield from ((name, array) for _, array in open_stored(self.path / name).leftovers((), out=Path()))
+            else:
+                yield name, content
 
     def files(self, changes: Mapping[str, Tensor], out: Path) -> dict[Path, bytes]:
         written = {out / name: content for name, content in self._extras.carried.items()}

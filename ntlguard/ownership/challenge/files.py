@@ -101,7 +101,7 @@ def write_challenge(
         "places": places,
         "bgr": bgr,
     }
-    manifest = fields | {"mac": _mac(key, Manifest.model_validate(fields), probes.images)}
+    manifest = fields | {"mac": mac_of(key, Manifest.model_validate(fields), probes.images)}
     queries, folder = Queries(key, probes.images), folder.resolve()
     keep_out_of_git(folder)
     scratch = folder.with_name(f".{secrets.token_hex(8)}.part")
@@ -153,7 +153,7 @@ def require_made_with(folder: Path, manifest: Manifest, key: Key, key_path: Path
 
     clean = torch.stack([pixels(number) for number in range(PATCHES * PROBES, QUERIES)])
     if manifest.is_authenticated and not hmac.compare_digest(
-        manifest.mac.encode(), _mac(key, manifest, clean).encode()
+        manifest.mac.encode(), mac_of(key, manifest, clean).encode()
     ):
         raise InputError(
             f"--challenge {folder}: it was not made with {key_path}, or its manifest or a query was altered since.",
@@ -168,7 +168,7 @@ def require_made_with(folder: Path, manifest: Manifest, key: Key, key_path: Path
             advance(PROBES)
 
 
-def _mac(key: Key, manifest: Manifest, clean: Tensor) -> str:
+def mac_of(key: Key, manifest: Manifest, clean: Tensor) -> str:
     fields = canonical_json(manifest.model_dump(exclude={"key", "mac"})).encode()
     pixels = clean.byte().expand(-1, 3, -1, -1).contiguous().numpy().tobytes()
     return hmac.new(key.secret_bytes, b"ntlguard/challenge/3\0" + fields + b"\0" + pixels, "sha256").hexdigest()
