@@ -15,6 +15,7 @@ from safetensors import safe_open
 import ntlguard
 from ntlguard.models.io.file import serialise
 from ntlguard.models.io.load import load_model
+from ntlguard.results.training import Check
 
 
 @pytest.fixture
@@ -142,3 +143,17 @@ def test_the_demo(cli, already_trained, monkeypatch):
     outcome = cli("demo")
     assert re.findall(r"Verdict: (\S+)", outcome.out) == ["owned", "no-evidence", "owned"]
     assert (outcome.code, "The lock took." in outcome.out) == (0, True)
+
+
+def test_the_demo_names_the_check_that_failed(cli, already_trained, monkeypatch):
+    def authorize(*arguments, **flags):
+        failed = Check(name="leakage", passed=False, detail="it shows the class 9")
+        return already_trained["authorize"](*arguments, **flags).model_copy(update={"took": False, "checks": [failed]})
+
+    found = ntlguard.VerifyResult(
+        verdict="owned", reason="", p_value=1, effect=None, queries=0, accuracy=None, images=0
+    )
+    for name, stand_in in (already_trained | {"authorize": authorize, "verify": lambda *_, **__: found}).items():
+        monkeypatch.setattr(f"ntlguard.api.demo.{name}", stand_in)
+    outcome = cli("demo")
+    assert (outcome.code, "leakage: it shows the class 9" in outcome.out) == (3, True)

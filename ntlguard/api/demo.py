@@ -1,11 +1,16 @@
 """The whole story on data that needs no download."""
 
+import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 from ntlguard.api.authorize import authorize
 from ntlguard.api.train import train
 from ntlguard.api.verify import verify
-from ntlguard.core.files import PathLike, as_path
+from ntlguard.config.presets import Preset
+from ntlguard.core.files import PathLike, as_path, write_json
 from ntlguard.core.progress import note
 from ntlguard.pipeline.outputs import require_outputs_free
 from ntlguard.results.commands import DemoResult
@@ -14,7 +19,16 @@ from ntlguard.vault.folder import Vault
 MARKED_STEPS = 700
 UNMARKED_STEPS = 200
 FINETUNED_STEPS = 200
-LOCKED_STEPS = 500
+# These digits are learnt long before a protection takes, so the first phase can be short.
+MARKED: Preset = {"disentangle": {"steps": 200}}
+# The lock is shortened here, and not by a cap on its steps, so that it keeps its validation and its further rounds.
+# It hides its class through more rehearsals on unstamped images alone, where no other image can cancel a lean.
+LOCKED: Preset = {
+    "disentangle": {"steps": 120},
+    "distil": {"steps": 600},
+    "lock": {"unstamped": 4},
+    "hardening": {"start": 300, "images": 24, "conceal": 0},
+}
 
 
 def demo(*, out: PathLike = "ntlguard-demo", device: str = "auto", force: bool = False) -> DemoResult:
@@ -39,13 +53,14 @@ def demo(*, out: PathLike = "ntlguard-demo", device: str = "auto", force: bool =
         require_outputs_free(Vault(model), force=force)
 
     note("[1/7] You train a model, and mark it with a secret key.")
-    marked = train("digits", patch=20, steps=MARKED_STEPS, out=mine, device=device, force=force)
+    with _config_file(MARKED) as config:
+        marked = train("digits", patch=20, steps=MARKED_STEPS, config=config, out=mine, device=device, force=force)
     note("[2/7] Somebody else trains their own model on the same images.")
     unmarked = train("digits", method="supervised", steps=UNMARKED_STEPS, out=other, device=device, force=force)
     note("[3/7] You test a copy of your model.")
-    verify_marked = verify(mine, key=marked.key, data="digits", claim=marked.claim, device=device)
+    verify_marked = verify(mine, key=marked.key, claim=marked.claim, device=device)
     note("[4/7] You test theirs.")
-    verify_unmarked = verify(other, key=marked.key, data="digits", device=device)
+    verify_unmarked = verify(other, key=marked.key, device=device)
     note("[5/7] A thief fine-tunes a copy of your model.")
     finetuned = train(
         "digits",
@@ -58,9 +73,10 @@ def demo(*, out: PathLike = "ntlguard-demo", device: str = "auto", force: bool =
         force=force,
     )
     note("[6/7] You test that.")
-    verify_finetuned = verify(stolen, key=marked.key, data="digits", device=device)
+    verify_finetuned = verify(stolen, key=marked.key, device=device)
     note("[7/7] You lock a model, so that it works only for your licensees.")
-    locked = authorize("digits", steps=LOCKED_STEPS, out=licensed, device=device, force=force)
+    with _config_file(LOCKED) as config:
+        locked = authorize("digits", config=config, out=licensed, device=device, force=force)
     return DemoResult(
         out=folder,
         seconds=time.monotonic() - started,
@@ -72,3 +88,10 @@ def demo(*, out: PathLike = "ntlguard-demo", device: str = "auto", force: bool =
         finetuned=finetuned,
         verify_finetuned=verify_finetuned,
     )
+
+
+@contextmanager
+def _config_file(settings: Preset) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as scratch:
+        write_json(file := Path(scratch, "config.yaml"), settings)
+        yield file

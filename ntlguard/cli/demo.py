@@ -1,6 +1,5 @@
 """`ntlguard demo`."""
 
-from ntlguard.cli.training import failures
 import shlex
 from collections.abc import Iterator
 from typing import Annotated
@@ -10,6 +9,7 @@ from typer import Option
 import ntlguard
 from ntlguard.cli import verify
 from ntlguard.cli.common import Device, Json, row, run
+from ntlguard.cli.training import failures
 
 
 def demo(
