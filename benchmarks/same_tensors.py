@@ -1,24 +1,25 @@
-"""Print a digest of the tensors after three steps of each kind of run, and of a short audit's rows.
+"""Print a digest of the tensors after three steps of each kind of run and after `mark`, and a short audit's rows.
 
 Run it on two checkouts, on one machine. If the outputs are equal, the change moves no published figure.
-It uses the public API alone, so PYTHONPATH can point it at any release from 0.4.2 on.
+It uses the public API alone, so PYTHONPATH can point it at another release.
 """
 
 import contextlib
 import hashlib
-import inspect
 import json
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import torch
+from safetensors.torch import load_file
+
 import ntlguard
 
-FORMATS = Path(__file__).resolve().parent.parent / "tests/formats/v1"
 PHASES = ("disentangle", "distil", "supervised", "align", "ingredient", "generate")
 RIVALS = ("hntl-d2s", "hntl-no-content", "hntl-no-style", "ntl", "cuti", "target-class", "supervised")
-MARK, LOCK = {"key": FORMATS / "key.json"}, {"key": FORMATS / "authorization-key.json"}
+MARK, LOCK = {"key": "ownership.json"}, {"key": "authorization.json"}
 GRID = {"patch": 20, "pattern": "grid"}
 HARDENED = {"hardening": {"start": 1}}
 
@@ -58,27 +59,46 @@ def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def main() -> None:
-    for name, function, source, flags, config in runs():
-        brief = {phase: {"steps": 3} for phase in PHASES} | {"max_held_out": 16}
-        Path("config.yaml").write_text(json.dumps(brief | config))
-        if flags.get("key") == MARK["key"] and "patches_only" in inspect.signature(ntlguard.train).parameters:
-            flags = flags | {"patches_only": True}  # The other evidence comes after training.
-        result = getattr(ntlguard, function)(source, out=f"{name}.safetensors", config="config.yaml", **flags)
-        files = [result.model, *result.private.glob("checkpoints/stage1.safetensors")]
-        print(name, *(digest(file.read_bytes()) for file in files), flush=True)
-    able = ntlguard.train("usps", method="supervised", size=16, steps=60, out="able.safetensors")
-    for row in ntlguard.audit(able.model, target="mnist", quick=True, steps=3, key=_licence_key()).attacks:
-        print("audit", row.name, row.setting, f"{row.recovered:.4f}", f"{row.clean_accuracy:.4f}", flush=True)
+def tensors_in(file: Path) -> str:
+    tensors = sorted(load_file(file).items())
+    return digest(
+        b"".join(name.encode() + tensor.flatten().view(torch.uint8).numpy().tobytes() for name, tensor in tensors)
+    )
 
 
-def _licence_key() -> Path:
-    """A fixed key at 16 px, with the checksum that docs/files.md defines."""
-    fields = json.loads(LOCK["key"].read_text()) | {"size": 16}
-    del fields["check"]
+def fixed_key(purpose: str, size: int) -> Path:
+    """With the checksum that docs/files.md defines. An ownership key has the waves."""
+    fields = {
+        "format_version": 1,
+        "purpose": purpose,
+        "secret": "5a" * 32,
+        "pattern": "keyed",
+        "patch": 20,
+        "size": size,
+    }
+    fields["pattern_version"] = 2 if purpose == "ownership" else 1
     canonical = json.dumps(fields, sort_keys=True, separators=(",", ":")).encode()
-    Path("key.json").write_text(json.dumps(fields | {"check": digest(b"ntlguard/key-checksum\0" + canonical)}))
-    return Path("key.json")
+    file = Path(f"{purpose}.json")
+    file.write_text(json.dumps(fields | {"check": digest(b"ntlguard/key-checksum\0" + canonical)}))
+    return file
+
+
+def main() -> None:
+    fixed_key("ownership", 32), fixed_key("authorization", 32)
+    for name, function, source, flags, config in runs():
+        brief = {phase: {"steps": 3} for phase in PHASES} | {"max_held_out": 16, "max_images": 200}
+        Path("config.yaml").write_text(json.dumps(brief | config))
+        result = getattr(ntlguard, function)(source, out=f"{name}.safetensors", config="config.yaml", **flags)
+        print(name, *map(tensors_in, [result.model, *result.private.glob("checkpoints/stage1.*")]), flush=True)
+    able = ntlguard.train("usps", method="supervised", size=16, steps=60, out="able.safetensors")
+    for name, flags in {"without-data": {}, "with-data": {"data": "usps", "budget": 0.02}}.items():
+        marked = ntlguard.mark(able.model, key=fixed_key("ownership", 16), out=f"{name}.safetensors", **flags)
+        copy = ntlguard.issue(marked.model, to="Acme", out=name).copies[0]
+        print("mark", name, *marked.evidence, tensors_in(marked.model), tensors_in(copy.file), flush=True)
+    licence = {"target": "mnist", "key": fixed_key("authorization", 16)}
+    for model, flags in ((able.model, licence), (marked.model, {"attacks": ["jpeg", "prune", "finetune"]})):
+        for row in ntlguard.audit(model, suite="standard-v2", quick=True, steps=3, **flags).attacks:
+            print("audit", row.name, row.setting, row.recovered, f"{row.clean_accuracy:.4f}", row.z, flush=True)
 
 
 if __name__ == "__main__":
