@@ -6,7 +6,7 @@ from typing import Any
 from common import ROWS, kept, result_of, trained
 from results import publish
 
-AUDITED = ("mnist-all", "mnist-keyed", "cifar-keyed", "mnist-lock", "cifar-lock", "mm-mt", "mm-only")
+AUDITED = ("mnist-keyed", "cifar-keyed", "mnist-lock", "cifar-lock", "mm-mt", "mm-only")
 FREE = "jpeg blur noise halve shift crop mirror prune quantise batch-norm standardise least-likely"
 
 
@@ -30,16 +30,13 @@ def publish_by_access(row: str, audit: dict[str, Any]) -> None:
 def publish_audit(row: str, audit: dict[str, Any]) -> None:
     if audit.get("by_access"):
         return publish_by_access(row, audit)
-    marked, table = audit["protection"] == "mark", []
+    table = []
     for found in [audit["before"] | {"name": "none"}, *audit["attacks"]]:
         outcome = "**broken**" if found["outcome"] == "broken" else found["outcome"]
-        if marked:
-            figures = [f"{found['p_value']:.0e}", f"{100 * found['clean_cost']:z.1f}"]
-        else:
-            alone = f"{100 * found['without_model']:.0f}" if found.get("labelled_images") else ""
-            figures = [f"{100 * found['recovered']:.0f}", alone, f"{100 * found['clean_cost']:z.0f}"]
+        alone = f"{100 * found['without_model']:.0f}" if found.get("labelled_images") else ""
+        figures = [f"{100 * found['recovered']:.0f}", alone, f"{100 * found['clean_cost']:z.0f}"]
         table.append(([f"`{found['name']}`", outcome, *figures], audit["origin"]))
-    headings = ["p"] if marked else ["Recovered %", "Without the model %"]
+    headings = ["Recovered %", "Without the model %"]
     publish(f"audit-{row}", ["Attack", "Outcome", *headings, "Points lost"], table)
 
 

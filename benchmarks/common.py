@@ -18,12 +18,11 @@ SEEDS = (1, 2, 3)
 LUMA = (0.299, 0.587, 0.114)
 
 ROWS = {
-    "mnist-keyed": "train --source mnist --patch 20 --patches-only",
-    "mnist-all": "train --source mnist --patch 20",
+    "mnist-keyed": "train --source mnist --patch 20",
     "mnist-grid": "train --source mnist --patch 20 --pattern grid",
     "mnist-plain": "train --source mnist --method supervised",
     "svhn-plain": "train --source svhn --method supervised --backbone compact",
-    "cifar-keyed": "train --source C10 --patch 20 --patches-only",
+    "cifar-keyed": "train --source C10 --patch 20",
     "cifar-plain": "train --source C10 --method supervised",
     "mm-mt": "train --source MM --target MT",
     **{f"mm-mt-{it}": f"train --source MM --target MT --method {it}" for it in ("ntl", "cuti", "target-class")},
@@ -39,8 +38,6 @@ ROWS = {
     "mnist-m-lock": "authorize --domain mnist-m --against svhn",
     "usps-lock": "authorize --domain usps --against mnist",
 }
-# These rows are of pattern version 1, at this size. waves.py has version 2.
-TILES = {"mnist-keyed": 32, "mnist-all": 32, "cifar-keyed": 64}
 
 
 def measure(*arguments: str) -> dict[str, Any]:
@@ -63,9 +60,6 @@ def measure(*arguments: str) -> dict[str, Any]:
 def train(row: str, seed: int, folder: Path) -> dict[str, Any]:
     """One run with the defaults. In a new folder it gets a fresh key."""
     out = folder / f"{row}-{seed}.safetensors"
-    if row in TILES and not (key := out.with_suffix(".private") / "key.json").exists():
-        key.parent.mkdir(parents=True, exist_ok=True)
-        measure("keygen", f"--out={key}", f"--size={TILES[row]}", "--pattern-version=1")
     return result_of(*arguments(row), "--seed", str(seed), "--out", str(out), "--force")
 
 

@@ -20,9 +20,9 @@ from torch import Tensor, nn
 
 import ntlguard
 from ntlguard.data.pixels import Labelled
+from ntlguard.formats.tensors import tensors_of
 from ntlguard.models.classifier import Classifier
 from ntlguard.models.evaluation import outputs
-from ntlguard.models.tensors import tensors_of
 from ntlguard.vault.folder import Vault
 
 ISSUING = ["Copies", "Seconds a copy", "Peak GB"]

@@ -17,11 +17,11 @@ import atheris
 import numpy as np
 import torch
 
-with atheris.instrument_imports(include=["ntlguard.models.io"]):
+with atheris.instrument_imports(include=["ntlguard.formats"]):
     from ntlguard.core.errors import InputError
     from ntlguard.core.progress import quiet
-    from ntlguard.models.io.stored import PyTorchFile
-    from ntlguard.models.tensors import tensor_digest
+    from ntlguard.formats.pytorch import PyTorchFile
+    from ntlguard.formats.tensors import tensor_digest
 
 
 def saved(value: object, **options: object) -> bytes:

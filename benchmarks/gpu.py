@@ -18,7 +18,7 @@ from results import here, publish
 import ntlguard
 from ntlguard.data.lookup import load_data
 from ntlguard.data.pixels import prepare
-from ntlguard.runtime import fp32_products, pick_device, tune_process
+from ntlguard.models.runtime import fp32_products, pick_device, tune_process
 
 HEADINGS = ["Job", "Seconds", "Peak GPU GB", "Result", "Logits differ from the CPU's by", "Agrees with the CPU"]
 TOLERANCE = 1e-3
@@ -63,7 +63,7 @@ def jobs(data: str, device: torch.device, steps: int | None, folder: Path) -> di
     def audit() -> Outcome:
         found = ntlguard.audit(marked, quick=True, **flags)
         on_cpu = ntlguard.audit(marked, quick=True, attacks=["mirror"], device="cpu")
-        return f"{len(found.attacks)} attacks", None, found.before.outcome == on_cpu.before.outcome
+        return f"{len(found.attacks)} attacks", None, found.exit_code == on_cpu.exit_code
 
     large = {"backbone": "timm:resnet18", "pretrained": False, "size": 224, "config": few, "steps": steps or 1000}
     return {

@@ -14,13 +14,13 @@ from ntlguard.data.classes import relabel
 from ntlguard.data.everyday import Handling, handled, saved_as_jpeg, scaled, shifted
 from ntlguard.data.lookup import load_data
 from ntlguard.data.pixels import prepare
-from ntlguard.keys.key import read_key
+from ntlguard.evidence.patches.detect import score_answers
+from ntlguard.evidence.patches.queries import PROBES, query_suspect
 from ntlguard.models.evaluation import Predictor, predictor
-from ntlguard.models.io.load import load_model
+from ntlguard.models.load import load_model
 from ntlguard.models.metrics import accuracy
-from ntlguard.ownership.evidence.patches import score_answers
-from ntlguard.ownership.queries import PROBES, query_suspect
-from ntlguard.runtime import pick_device, tune_process
+from ntlguard.models.runtime import pick_device, tune_process
+from ntlguard.vault.keys.key import read_key
 
 MARKED = {"mnist-keyed": "mnist", "cifar-keyed": "cifar10"}
 RESTRICTED = {

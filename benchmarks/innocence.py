@@ -8,15 +8,15 @@ from common import command, trained
 from results import here, publish
 
 import ntlguard
-from ntlguard.keys.key import new_key
-from ntlguard.models.description import Description
-from ntlguard.ownership.evidence import TESTS
-from ntlguard.ownership.evidence.base import Case, Evidence
-from ntlguard.ownership.evidence.combine import decide
-from ntlguard.ownership.images import TestImages
-from ntlguard.ownership.suspects import open_suspect
-from ntlguard.ownership.suspects.base import Hints
-from ntlguard.runtime import pick_device, tune_process
+from ntlguard.evidence import EVIDENCE
+from ntlguard.evidence.base import Evidence, EvidenceContext
+from ntlguard.evidence.combine import decide
+from ntlguard.evidence.images import TestImages
+from ntlguard.models.description import ModelOverrides
+from ntlguard.models.runtime import pick_device, tune_process
+from ntlguard.suspects import open_suspect
+from ntlguard.suspects.base import SuspectConfig
+from ntlguard.vault.keys.key import new_key
 
 LEVELS = (0.01, 0.05, 0.25, 0.5)
 # Row, data, and fresh keys. A ResNet takes several times as long to query.
@@ -32,10 +32,12 @@ def trials(row: str) -> tuple[int, list[Evidence]]:
     """The number of ways, and each key's evidence. The keys are fresh, so the p-values are independent."""
     (name, keys), run = SUSPECTS[row], trained(row, 1)
     size = run["size"]
-    hints = Hints(flags=Description(), owners=Description(), size=size, classes=tuple, device=pick_device("auto"))
+    hints = SuspectConfig(
+        flags=ModelOverrides(), owners=ModelOverrides(), size=size, classes=tuple, device=pick_device("auto")
+    )
     suspect, images = open_suspect(Path(run["model"]), hints), TestImages(name, str, None, size)
     fresh = (new_key(purpose="ownership", pattern="keyed", patch=20, size=size) for _ in range(keys))
-    found = [TESTS["patches"].run(Case(suspect=suspect, key=key, images=images), 1) for key in fresh]
+    found = [EVIDENCE["patches"].run(EvidenceContext(suspect=suspect, key=key, images=images), 1) for key in fresh]
     return found[0].ways, found
 
 

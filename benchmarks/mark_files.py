@@ -21,10 +21,11 @@ from ntlguard.attacks.weights.reparametrise import reparametrise
 from ntlguard.data.framing import framed
 from ntlguard.data.lookup import load_data
 from ntlguard.data.pixels import Labelled, prepare
+from ntlguard.formats.onnx_file import OnnxSession
+from ntlguard.formats.tensors import tensors_of
 from ntlguard.models.classifier import Classifier
-from ntlguard.models.io.onnx_session import OnnxSession
 from ntlguard.models.pruning import pruned
-from ntlguard.models.tensors import tensors_of
+from ntlguard.runners.images import ImageSession
 
 HEADINGS = ["The thief", "Points lost", "Verdict", "z", "Without data: points lost", "Verdict", "z"]
 Stolen = tuple[str, Classifier | Path, float | None]
@@ -53,7 +54,7 @@ def as_onnx(subject: Subject, model: Classifier, folder: Path) -> tuple[Path, fl
     example = torch.zeros(1, 3, framing.size, framing.size)
     torch.onnx.export(model.network, (example,), folder / "fused.onnx", dynamo=False)
     quantize_dynamic(folder / "fused.onnx", folder / "stolen.onnx", weight_type=QuantType.QUInt8)
-    session = OnnxSession(folder / "stolen.onnx")
+    session = ImageSession(OnnxSession(folder / "stolen.onnx"), folder / "stolen.onnx")
     answers = torch.tensor([session.run(it, framing)[0].argmax() for it in test.images[:2000].split(1)])
     return folder / "stolen.onnx", float((answers == test.labels[:2000]).float().mean())
 

@@ -14,14 +14,15 @@ from subjects import CPU, SUBJECTS, TITLES, Service, Subject, distilled, finetun
 from torch import Tensor, nn
 
 import ntlguard
-from ntlguard.keys.key import new_key
-from ntlguard.keys.noise import Noise
+from ntlguard.evidence.reference import Reference
+from ntlguard.evidence.scores import detect as scores
+from ntlguard.evidence.weights import detect as weights
+from ntlguard.formats.tensors import tensors_of
 from ntlguard.models.classifier import Classifier
 from ntlguard.models.evaluation import outputs
-from ntlguard.models.tensors import tensors_of
-from ntlguard.ownership.evidence import scores, weights
-from ntlguard.ownership.owner import open_owner
-from ntlguard.ownership.reference import Reference
+from ntlguard.vault.keys.key import new_key
+from ntlguard.vault.keys.noise import Noise
+from ntlguard.verification.owner import open_owner
 
 HEADINGS = ["Model", "Evidence", "Suspects", "`owned`", "Pairs", "Mean z", "Deviation", "Over 2.33", "Largest z"]
 RIVAL_HEADINGS = ["Model", "The thief marks", "The owner is told", "The thief is told"]

@@ -1,4 +1,4 @@
-"""Write the generated pages of docs/: figures from the result files, and settings from the schema and the presets."""
+"""Write the generated pages: figures from the result files, and settings from the schema."""
 
 import json
 from collections.abc import Iterator
@@ -8,12 +8,10 @@ from typing import Any
 import jinja2
 from results import markdown, read
 
-from ntlguard.config.presets import KEPT, SHARED, SMALL, DataKind, Presets
-from ntlguard.config.recipes import flattened, load_recipe
-from ntlguard.config.settings import Schedule, Section, Settings
-from ntlguard.protections import PROTECTIONS
+from ntlguard.core.config.settings import Schedule, Section, Settings
 
 HERE = Path(__file__).parent
+PLACES = {"details.md": HERE / "README.md"}
 PHASES = [name for name, value in Settings() if isinstance(value, Schedule)]
 
 
@@ -64,35 +62,8 @@ def schedules() -> str:
     return f"{phases}\n\n{markdown(['Setting', *(f'`{it}`' for it in PHASES), 'Meaning'], rows)}"
 
 
-def presets(protection: str | None, recipe: str) -> str:
-    """What a protection's presets change beside the shared ones; with None, what those change in the defaults."""
-    loaded = load_recipe(recipe, None, {})
-    kinds = [(kind, init) for init in (False, True)[: 1 + (recipe == "fast")] for kind in DataKind]
-    columns = {}
-    for kind, init in kinds:
-        shared = loaded.resolve(Presets(), kind, init=init)
-        own = loaded.resolve(PROTECTIONS[protection].presets, kind, init=init) if protection else shared
-        under = dict(flattened((shared if protection else Settings()).model_dump()))
-        changed = {name: value for name, value in flattened(own.model_dump()) if value != under[name]}
-        columns[f"{kind}{'+init' * init}"] = changed
-    names = sorted({name for changed in columns.values() for name in changed})
-    rows = ([f"`{name}`", *(spelled(it[name]) if name in it else "" for it in columns.values())] for name in names)
-    return markdown(["Setting", *columns], rows) if names else ""
-
-
-def extras() -> str:
-    shared = dict(flattened(SHARED.extras[KEPT]))
-    small = dict(flattened(PROTECTIONS["keyed"].presets.extras[SMALL]))
-    rows = (
-        [f"`{name}`", *(spelled(it[name]) if name in it else "" for it in (shared, small))]
-        for name in sorted(shared | small)
-    )
-    return markdown(["Setting", f"+{KEPT}", f"+{SMALL}, for a mark"], rows)
-
-
-def large() -> str:
-    found = dict(flattened(PROTECTIONS["target"].presets.large[DataKind.PRETRAINED]))
-    return markdown(["Setting", "Value"], ([f"`{name}`", spelled(value)] for name, value in sorted(found.items())))
+def place_of(page: str) -> Path:
+    return PLACES.get(page, HERE.parent / "docs" / page)
 
 
 def render(page: str) -> str:
@@ -102,11 +73,11 @@ def render(page: str) -> str:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    helpers = {it.__name__: it for it in (table, settings_in, sections, schedules, presets, extras, large)}
-    body = environment.get_template(page).render(**helpers, defaults=Settings(), protections=PROTECTIONS)
+    helpers = {it.__name__: it for it in (table, settings_in, sections, schedules)}
+    body = environment.get_template(page).render(**helpers, defaults=Settings())
     return f"<!-- Written by benchmarks/pages.py. Edit benchmarks/templates/{page}, and run that script. -->\n{body}"
 
 
 if __name__ == "__main__":
     for template in (HERE / "templates").iterdir():
-        (HERE.parent / "docs" / template.name).write_text(render(template.name))
+        place_of(template.name).write_text(render(template.name))

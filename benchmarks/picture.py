@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 import ntlguard
 from ntlguard.data.lookup import load_data
 from ntlguard.data.pixels import prepare
-from ntlguard.keys.key import read_ownership_key
-from ntlguard.keys.patterns import MARKS
-from ntlguard.ownership.evidence.patches import PatchEvidence, score_answers
-from ntlguard.ownership.queries import PROBES, Answers, Queries
+from ntlguard.evidence.patches.detect import PatchEvidence, score_answers
+from ntlguard.evidence.patches.queries import PROBES, Answers, Queries
+from ntlguard.vault.keys.key import read_ownership_key
+from ntlguard.vault.keys.patterns import MARKS
 
 ROOT = Path(__file__).parent.parent
 DEMO = ROOT / "ntlguard-demo"

@@ -7,18 +7,18 @@ import torch
 from results import here, publish
 
 import ntlguard
-from ntlguard.config.recipes import load_recipe
+from ntlguard.core.config.recipes import load_recipe
 from ntlguard.data.lookup import load_data
-from ntlguard.keys.key import DEFAULT_PATCH, new_key
-from ntlguard.methods import METHODS
 from ntlguard.models.backbones import new_classifier
-from ntlguard.protections import PROTECTIONS
-from ntlguard.protections.restyled import RestyledSampler
-from ntlguard.protections.streams import RunInputs
-from ntlguard.runtime import tune_process
-from ntlguard.training.checkpoint import Position
+from ntlguard.models.runtime import tune_process
+from ntlguard.training.checkpoint import TrainerState
 from ntlguard.training.loop import Loop
+from ntlguard.training.methods import METHODS
+from ntlguard.training.protections import PROTECTIONS
+from ntlguard.training.protections.restyled import RestyledSampler
+from ntlguard.training.protections.streams import RunInputs
 from ntlguard.training.world import World
+from ntlguard.vault.keys.key import DEFAULT_PATCH, new_key
 
 # Enough for several rounds of restyling, each of which serves many steps.
 STEPS = {"mnist-m": 100, "cifar10": 24}
@@ -52,7 +52,7 @@ def measure(name: str, kind: str) -> list[str]:
                 settings=settings,
                 runtime=runtime,
                 world=World(),
-                position=Position(identity={}),
+                position=TrainerState(identity={}),
                 keep=lambda _: None,
             )
             seconds = loop.run([phase])[0].seconds

@@ -15,24 +15,24 @@ from torch import nn
 from torch.nn import functional as F
 
 import ntlguard
-from ntlguard.augment.filters import compressed
+from ntlguard.data.augment.filters import compressed
 from ntlguard.data.framing import framed, middle
 from ntlguard.data.geometry import resize
 from ntlguard.data.lookup import load_data
 from ntlguard.data.pictures import find_pictures, read_pictures
 from ntlguard.data.pixels import Labelled, prepare
-from ntlguard.keys.key import read_key
-from ntlguard.keys.patterns import apply_in_turn, marks
+from ntlguard.evidence.base import Evidence
+from ntlguard.evidence.patches.detect import LOOKS, score_answers
+from ntlguard.evidence.patches.queries import query_suspect
 from ntlguard.models.classifier import Classifier
-from ntlguard.models.description import Description
+from ntlguard.models.description import ModelOverrides
 from ntlguard.models.evaluation import outputs, predictor
-from ntlguard.models.io.file import serialise
-from ntlguard.models.io.load import load_model
-from ntlguard.ownership.evidence.base import Evidence
-from ntlguard.ownership.evidence.patches import LOOKS, score_answers
-from ntlguard.ownership.queries import query_suspect
-from ntlguard.protections.filters import behind
-from ntlguard.runtime import tune_process
+from ntlguard.models.file import serialise
+from ntlguard.models.load import load_model
+from ntlguard.models.runtime import tune_process
+from ntlguard.training.protections.filters import behind
+from ntlguard.vault.keys.key import read_key
+from ntlguard.vault.keys.patterns import apply_in_turn, marks
 
 HEADINGS = [
     "Model and data",
@@ -53,7 +53,7 @@ VIT = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
 
 
 def load(path: Path) -> Classifier:
-    return load_model(path, Description(), lambda: list(map(str, range(1000)))).to(memory_format=torch.channels_last)
+    return load_model(path, ModelOverrides(), lambda: list(map(str, range(1000)))).to(memory_format=torch.channels_last)
 
 
 def resnet() -> tuple[Path, Path, Labelled]:

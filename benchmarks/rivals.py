@@ -8,8 +8,8 @@ from typing import Any
 from common import kept, result_of, trained
 from results import publish
 
-from ntlguard.attacks.suite import SuiteV2
-from ntlguard.reproduction.uncertainty import interval
+from ntlguard.attacks.suite import Suite
+from ntlguard.research.reproduction.uncertainty import interval
 
 METHODS = {"H-NTL": "mm-mt", "NTL": "mm-mt-ntl", "CUTI": "mm-mt-cuti", "TargetClass": "mm-mt-target-class"}
 # These cost more than any attack without labels, so they matter only where none of those works.
@@ -32,7 +32,7 @@ def recovered(attack: dict[str, Any]) -> str:
 def compare(method: str, seed: int) -> None:
     row = METHODS[method]
     run = trained(row, seed)
-    flags = ["--suite=standard-v2", *(f"--attack={it}" for it in SuiteV2().attacks if it not in LABELLED)]
+    flags = ["--suite=standard-v2", *(f"--attack={it}" for it in Suite().attacks if it not in LABELLED)]
     audit = kept(f"{row}-{seed}-audit-v2", lambda: result_of("audit", run["model"], *flags))
     attacks = {it["name"]: it for it in audit["attacks"]}
     first = attacks.get(audit["cheapest"])

@@ -9,15 +9,15 @@ from results import publish
 from subjects import CPU, photographs
 
 import ntlguard
-from ntlguard.augment import filters
+from ntlguard.data.augment import filters
 from ntlguard.data.framing import framed
 from ntlguard.data.lookup import load_data
 from ntlguard.data.pixels import prepare
 from ntlguard.models.evaluation import predictor
-from ntlguard.models.io.load import load_model
-from ntlguard.models.metrics import Scored
-from ntlguard.protections.filters import behind
-from ntlguard.runtime import tune_process
+from ntlguard.models.load import load_model
+from ntlguard.models.metrics import Predictions
+from ntlguard.models.runtime import tune_process
+from ntlguard.training.protections.filters import behind
 
 PAIRS = ("photo-sketch", "cartoon-photo", "art-cartoon")
 CHANGES = {
@@ -39,7 +39,7 @@ if __name__ == "__main__":
         model = load_model(Path(run["model"]))
         with ntlguard.quiet():
             test = prepare(framed(load_data(target, "data"), model.spec.preprocessing).test, 112)
-        after = [Scored.of(behind(predictor(model, 112, CPU), it), test).accuracy for it in CHANGES.values()]
+        after = [Predictions.of(behind(predictor(model, 112, CPU), it), test).accuracy for it in CHANGES.values()]
         shares = [*(run["accuracy"][it] for it in ("allowed", "baseline", "blocked")), *after]
         cells = [*pair.split("-"), f"{run['wall_seconds']:.0f}", *(percentages([it]) for it in shares)]
         publish("sharpness", HEADINGS, [(cells, run["origin"])], key=2)

@@ -14,20 +14,20 @@ import torch
 from algorithm1 import Literal
 from results import here, publish
 
-from ntlguard.config.recipes import load_recipe
-from ntlguard.config.settings import Settings
+from ntlguard.core.config.recipes import load_recipe
+from ntlguard.core.config.settings import Settings
 from ntlguard.core.framing import Framing
 from ntlguard.core.progress import quiet
 from ntlguard.data.dataset import Dataset
 from ntlguard.data.framing import framed
 from ntlguard.data.lookup import load_data
-from ntlguard.keys.key import new_key
-from ntlguard.methods.hntl.method import Hntl
 from ntlguard.models.backbones import new_classifier
-from ntlguard.protections import PROTECTIONS
-from ntlguard.protections.streams import RunInputs
-from ntlguard.runtime import tune, tune_process
+from ntlguard.models.runtime import tune, tune_process
 from ntlguard.training.loop import Loop
+from ntlguard.training.methods.hntl.method import Hntl
+from ntlguard.training.protections import PROTECTIONS
+from ntlguard.training.protections.streams import RunInputs
+from ntlguard.vault.keys.key import new_key
 
 CPU = torch.device("cpu")
 STEPS = {"mnist": 40, "cifar10": 12}

@@ -16,15 +16,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 import ntlguard
-from ntlguard.augment.geometry import random_shift
+from ntlguard.data.augment.geometry import random_shift
 from ntlguard.data.framing import framed
 from ntlguard.data.lookup import load_data
 from ntlguard.data.pictures import find_pictures, read_pictures
 from ntlguard.data.pixels import Labelled, prepare
 from ntlguard.models.classifier import Classifier
-from ntlguard.models.description import Description
+from ntlguard.models.description import ModelOverrides
 from ntlguard.models.evaluation import outputs
-from ntlguard.models.io.load import load_model
+from ntlguard.models.load import load_model
 
 CPU = torch.device("cpu")
 TITLES = {"mnist": "compact, MNIST", "svhn": "compact, SVHN", "resnet18": "ResNet-18"}
@@ -81,7 +81,7 @@ class Subject:
         return Labelled(images[::2], labels[::2]), Labelled(images[1::2], labels[1::2])
 
     def load(self, path: Path) -> Classifier:
-        model = load_model(path, Description(), lambda: list(map(str, range(1000))))
+        model = load_model(path, ModelOverrides(), lambda: list(map(str, range(1000))))
         return model.to(memory_format=torch.channels_last)
 
     def marked(self, budget: float | None) -> ntlguard.MarkResult:

@@ -16,27 +16,27 @@ from ntlguard.attacks.inputs import jam, notch
 from ntlguard.data.geometry import quantise
 from ntlguard.data.lookup import load_data
 from ntlguard.data.pixels import prepare
-from ntlguard.keys.key import Key, read_key
-from ntlguard.keys.patterns import with_decoys
-from ntlguard.keys.waves import without_band
+from ntlguard.evidence.patches.queries import PROBES
 from ntlguard.models.evaluation import predictor
-from ntlguard.models.io.load import load_model
-from ntlguard.models.metrics import Scored
-from ntlguard.ownership.queries import PROBES
-from ntlguard.protections import filters
-from ntlguard.runtime import seeded, tune_process
+from ntlguard.models.load import load_model
+from ntlguard.models.metrics import Predictions
+from ntlguard.models.runtime import seeded, tune_process
+from ntlguard.training.protections import filters
+from ntlguard.vault.keys.key import Key, read_key
+from ntlguard.vault.keys.patterns import with_decoys
+from ntlguard.vault.keys.waves import without_band
 
 ROWS = {"mnist": ("mnist", 32), "svhn": ("svhn", 32), "cifar": ("cifar10", 64)}
 DEAR = 0.02
 
 
-def marked(row: str, seed: int, version: int) -> dict[str, Any]:
-    (data, size), name = ROWS[row], f"{row}-v{version}-{seed}"
+def marked(row: str, seed: int) -> dict[str, Any]:
+    (data, size), name = ROWS[row], f"{row}-{seed}"
 
     def train() -> dict[str, Any]:
         key = RUNS / f"{name}.key"
         if not key.exists():
-            ntlguard.keygen(key, size=size, pattern_version=version)
+            ntlguard.keygen(key, size=size)
         flags = f"--source={data}", f"--key={key}", f"--seed={seed}", f"--out={RUNS / name}.safetensors"
         return result_of("train", "--patch=20", *flags, "--force")
 
@@ -55,27 +55,27 @@ def attacks(key: Key) -> Iterator[tuple[str, list[Callable[[torch.Tensor], torch
     yield "band", [lambda it: quantise(without_band(it, key.size))]
 
 
-def measure(row: str, seed: int, version: int) -> None:
-    run = marked(row, seed, version)
+def measure(row: str, seed: int) -> None:
+    run = marked(row, seed)
     key, test = read_key(Path(run["key"])), load_data(ROWS[row][0], "data").test
     model = predictor(load_model(Path(run["model"])), key.size, CPU)
     probes, images = prepare(test.round_robin(PROBES), key.size).images, prepare(test.sample(1000), key.size)
-    before, cells = Scored.of(model, images).accuracy, {}
+    before, cells = Predictions.of(model, images).accuracy, {}
     for name, settings in attacks(key):
         cells[name] = "`owned`"
         for change in settings:
             with seeded(seed, CPU):
                 if filters.shows(filters.behind(model, change), key, probes):
                     break
-                cost = before - Scored.of(filters.behind(model, change), images).accuracy
+                cost = before - Predictions.of(filters.behind(model, change), images).accuracy
             cells[name] = f"{100 * cost:.1f}" if cost >= DEAR else f"**{100 * cost:.1f}**"
-    about = [ROWS[row][0], version, seed, f"{100 * run['accuracy']['allowed']:.2f}", f"{run['wall_seconds']:.0f}"]
-    headings = ["Data", "Pattern", "Seed", "Accuracy %", "Seconds", "Took", *cells]
+    about = [ROWS[row][0], seed, f"{100 * run['accuracy']['allowed']:.2f}", f"{run['wall_seconds']:.0f}"]
+    headings = ["Data", "Seed", "Accuracy %", "Seconds", "Took", *cells]
     publish(
         "mark-filters",
         headings,
         [([*about, "yes" if run["took"] else "**no**", *cells.values()], run["origin"])],
-        key=3,
+        key=2,
     )
 
 
@@ -83,11 +83,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[1])
-    parser.add_argument("--versions", nargs="+", type=int, default=[2, 1])
     options = parser.parse_args()
     tune_process()
     with ntlguard.quiet():
         for row in options.rows:
-            for version in options.versions:
-                for seed in options.seeds:
-                    measure(row, seed, version)
+            for seed in options.seeds:
+                measure(row, seed)

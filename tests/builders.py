@@ -3,13 +3,13 @@
 import torch
 from fixed_keys import key_of
 
-from ntlguard.config.recipes import load_recipe
+from ntlguard.core.config.recipes import load_recipe
 from ntlguard.data.lookup import load_data
-from ntlguard.methods import METHODS
 from ntlguard.models.backbones import new_classifier
-from ntlguard.protections import PROTECTIONS
-from ntlguard.protections.streams import RunInputs
-from ntlguard.runtime import Runtime
+from ntlguard.models.runtime import Runtime
+from ntlguard.training.methods import METHODS
+from ntlguard.training.protections import PROTECTIONS
+from ntlguard.training.protections.streams import RunInputs
 
 CPU = torch.device("cpu")
 

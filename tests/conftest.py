@@ -21,9 +21,9 @@ from hypothesis import settings
 import ntlguard
 from ntlguard.cli.app import execute
 from ntlguard.data.lookup import load_data
-from ntlguard.keys.key import write_key
 from ntlguard.training.loop import Loop
 from ntlguard.vault.folder import Vault
+from ntlguard.vault.keys.key import write_key
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -57,7 +57,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
 def seeded_keys(monkeypatch):
     """For tests of what a short run learns, which varies a little with the key."""
     draw = random.Random(0).randbytes
-    monkeypatch.setattr("ntlguard.keys.key.secrets", SimpleNamespace(token_hex=lambda count: draw(count).hex()))
+    monkeypatch.setattr("ntlguard.vault.keys.key.secrets", SimpleNamespace(token_hex=lambda count: draw(count).hex()))
 
 
 @dataclass
@@ -217,7 +217,7 @@ def interrupted_at(monkeypatch):
 
 @pytest.fixture
 def few_wrong_keys(monkeypatch):
-    monkeypatch.setattr("ntlguard.protections.wrong_keys.HEATS", ((3, 40), (2, 500)))
+    monkeypatch.setattr("ntlguard.training.protections.wrong_keys.HEATS", ((3, 40), (2, 500)))
 
 
 def restriction(source, target, folder, config):

@@ -1,6 +1,6 @@
 from pydantic import SecretStr
 
-from ntlguard.keys.key import new_key
+from ntlguard.vault.keys.key import new_key
 
 
 def key_of(secret, patch=20, purpose="ownership", size=32, version=None):

@@ -15,15 +15,15 @@ from PIL import Image
 import ntlguard
 from ntlguard.data.dataset import Dataset, Split
 from ntlguard.data.lookup import load_data
-from ntlguard.methods import ADAPTERS
-from ntlguard.methods.adaptation.adversarial import towards_anchor, towards_each_other
-from ntlguard.methods.adaptation.risks import Risk, SmoothRisk, gradient_variances
 from ntlguard.models.backbones import new_classifier
-from ntlguard.models.io.load import load_model
-from ntlguard.protections.adaptation import split_support
-from ntlguard.protections.domain_gap import proxy_divergence
+from ntlguard.models.load import load_model
+from ntlguard.research.domain_gap import proxy_divergence
+from ntlguard.research.methods.adaptation import ADAPTERS
 from ntlguard.training.loop import Loop
+from ntlguard.training.methods.adversarial import towards_anchor, towards_each_other
+from ntlguard.training.methods.risks import Risk, SmoothRisk, gradient_variances
 from ntlguard.training.phases import ANCHOR, Batch
+from ntlguard.training.pipeline.plan import split_support
 
 BRIEF = {"size": 16, "steps": 2, "device": "cpu", "force": True}
 CPU = torch.device("cpu")

@@ -10,13 +10,13 @@ from torch import nn
 
 from ntlguard.attacks.weights.four_bits import rounded
 from ntlguard.attacks.weights.reparametrise import reparametrise
-from ntlguard.keys.noise import Noise
+from ntlguard.evidence.reference import Reference, ReferenceMetadata
+from ntlguard.evidence.weights.detect import WeightsEvidence, residuals
+from ntlguard.evidence.weights.embed import noised
+from ntlguard.evidence.weights.layers import layers_to_mark, likeliest_head
+from ntlguard.formats.tensors import tensors_of
 from ntlguard.models.pruning import pruned
-from ntlguard.models.tensors import tensors_of
-from ntlguard.ownership.evidence.weights import WeightsEvidence, residuals
-from ntlguard.ownership.marking.embed import noised
-from ntlguard.ownership.marking.layers import layers_to_mark, likeliest_head
-from ntlguard.ownership.reference import About, Reference
+from ntlguard.vault.keys.noise import Noise
 
 NOISE = Noise(b"the owner's")
 
@@ -63,7 +63,7 @@ def marked(kind, seed=0):
         norm.running_var.uniform_(0.2, 3)
         norm.running_mean.normal_()
     tensors, network = tensors_of(original), copy.deepcopy(original)
-    reference = Reference(about=About(marked=layers_to_mark(tensors)), tensors=tensors)
+    reference = Reference(about=ReferenceMetadata(marked=layers_to_mark(tensors)), tensors=tensors)
     network.load_state_dict(noised(reference, NOISE, 0.02), strict=False)
     return reference, original, network
 
@@ -137,7 +137,7 @@ def test_pruned_rounded_and_removed_channels():
 def test_queries_keys_and_values_may_be_fused_or_split(fused):
     torch.manual_seed(0)
     tensors = {"qkv": torch.randn(96, 32)} if fused == "reference" else {name: torch.randn(32, 32) for name in "qkv"}
-    reference = Reference(about=About(marked=tuple(tensors)), tensors=tensors)
+    reference = Reference(about=ReferenceMetadata(marked=tuple(tensors)), tensors=tensors)
     whole = torch.cat(list(noised(reference, NOISE, 0.02).values()))
     suspect = {"all": whole.T} if fused == "suspect" else dict(zip("abc", whole.chunk(3), strict=True))
     assert z_of(suspect, reference) > 0.9 * 3072**0.5

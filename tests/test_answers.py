@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import ntlguard
-from ntlguard.ownership.replies import DECLINED
-from ntlguard.ownership.suspects.vocabulary import Vocabulary
+from ntlguard.suspects.replies import DECLINED
+from ntlguard.suspects.vocabulary import Vocabulary
 
 CLASSES = ("ant", "bee", "cat, house cat", "dog")
 NAN = np.nan

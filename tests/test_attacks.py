@@ -20,10 +20,10 @@ from ntlguard.core.spec import ModelSpec, Preprocessing
 from ntlguard.data.dataset import Split
 from ntlguard.data.lookup import load_data
 from ntlguard.data.pixels import prepare
-from ntlguard.keys.patterns import marks, stamp_patch
+from ntlguard.formats.tensors import tensor_digest, tensors_of
 from ntlguard.models.classifier import Classifier
-from ntlguard.models.tensors import tensor_digest, tensors_of
-from ntlguard.runtime import Runtime, seeded
+from ntlguard.models.runtime import Runtime, seeded
+from ntlguard.vault.keys.patterns import marks, stamp_patch
 
 SIZE = 16
 CPU = torch.device("cpu")

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from PIL import Image
 from sklearn.datasets import load_sample_image
 
-from ntlguard.augment.handling import noise_like, on_share
-from ntlguard.augment.jpeg import jpeg
+from ntlguard.data.augment.handling import noise_like, on_share
+from ntlguard.data.augment.jpeg import jpeg
 from ntlguard.data.geometry import resize, shift
 
 PHOTO = Image.fromarray(load_sample_image("china.jpg")).resize((64, 64))

@@ -12,8 +12,8 @@ import torch
 from serving import scorer, serving
 
 import ntlguard
-from ntlguard.keys.key import read_key
-from ntlguard.keys.noise import Noise
+from ntlguard.vault.keys.key import read_key
+from ntlguard.vault.keys.noise import Noise
 
 KEY = "marked.private"
 

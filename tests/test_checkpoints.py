@@ -23,12 +23,12 @@ from torch.nn.utils import prune
 import ntlguard
 from ntlguard.data.lookup import load_data
 from ntlguard.data.pixels import prepare
-from ntlguard.models.description import Description, describe
-from ntlguard.models.io.load import load_model
-from ntlguard.models.io.pickles import Checkpoint
-from ntlguard.models.io.stored import open_stored
+from ntlguard.formats.pickles import Checkpoint
+from ntlguard.formats.stored import open_stored
+from ntlguard.formats.tensors import tensor_digest
+from ntlguard.models.description import ModelOverrides, describe
+from ntlguard.models.load import load_model
 from ntlguard.models.networks import Compact
-from ntlguard.models.tensors import tensor_digest
 
 FLAGS = ("--backbone", "compact", "--size", 16)
 
@@ -209,7 +209,7 @@ def test_sparse_and_pruned_weights_are_their_dense_values(weights):
 def test_a_deeper_networks_weights_do_not_pass_for_a_shallower_ones():
     torch.save(torchvision.models.resnet34(num_classes=2).state_dict(), "deep.pth")
     with pytest.raises(ntlguard.InputError, match=r"layer1\.2\.conv1\.weight is extra"):
-        load_model(Path("deep.pth"), Description(backbone="torchvision:resnet18"))
+        load_model(Path("deep.pth"), ModelOverrides(backbone="torchvision:resnet18"))
 
 
 @pytest.mark.parametrize("transform_input", [False, True])
@@ -224,7 +224,7 @@ def test_googlenet_keeps_its_transform_input_and_needs_no_auxiliary_heads(source
     pixels = prepare(data.train.sample(64), 32).images.float()
     torch.optim.swa_utils.update_bn([normalise(pixels / 255)], own)
     torch.save(own.state_dict(), "own.pth")
-    model = load_model(Path("own.pth"), Description(backbone="torchvision:googlenet", size=32), data=data)
+    model = load_model(Path("own.pth"), ModelOverrides(backbone="torchvision:googlenet", size=32), data=data)
     assert torch.allclose(model(pixels[:4]), own.eval()(normalise(pixels[:4] / 255)), atol=0.02)
     assert model.train()(pixels[:4]).shape == (4, 10)
 

@@ -10,15 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ntlguard
-from ntlguard.models.metrics import Scored
-from ntlguard.protections import checks
+from ntlguard.models.metrics import Predictions
+from ntlguard.training.protections import checks
 
 CLASSES = [f"class {number}" for number in range(1000)]
 
 
 def scored(counts, answer):
     labels = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts))
-    return Scored(answer(labels), labels)
+    return Predictions(answer(labels), labels)
 
 
 def perfect(labels):
@@ -141,6 +141,6 @@ def test_a_class_that_a_split_lacks_is_named_before_training(digits, cli, part, 
 
 def test_one_readable_class_earns_a_further_round():
     labels = torch.arange(10).repeat(18)
-    assert checks.shows_a_class("it", Scored(torch.zeros_like(labels), labels)) is None
-    leaking = Scored(torch.where(labels == 9, 9, 0) * (torch.arange(180) < 120), labels)
+    assert checks.shows_a_class("it", Predictions(torch.zeros_like(labels), labels)) is None
+    leaking = Predictions(torch.where(labels == 9, 9, 0) * (torch.arange(180) < 120), labels)
     assert checks.too_readable("it", leaking, 0.08) is None and checks.shows_a_class("it", leaking)

@@ -15,30 +15,30 @@ from serving import scorer, serving
 import ntlguard
 from ntlguard.attacks.context import kind_to_audit
 from ntlguard.attacks.plan import plan_audit
-from ntlguard.config.presets import DataKind
-from ntlguard.config.recipes import RECIPES
+from ntlguard.core.config.presets import DataKind
+from ntlguard.core.config.recipes import RECIPES
 from ntlguard.core.files import write_together
-from ntlguard.core.kinds import Kind
+from ntlguard.core.kinds import ProtectionKind
 from ntlguard.data.lookup import load_data
 from ntlguard.data.pixels import prepare
+from ntlguard.evidence import EVIDENCE
+from ntlguard.evidence.base import EvidenceContext
+from ntlguard.evidence.combine import decide
+from ntlguard.formats.stored import open_stored
 from ntlguard.models.backbones import new_classifier
-from ntlguard.models.description import Description, describe
-from ntlguard.models.io.file import format_version_of, serialise
-from ntlguard.models.io.load import load_model
-from ntlguard.models.io.stored import open_stored
+from ntlguard.models.description import ModelOverrides, describe
+from ntlguard.models.file import format_version_of, serialise
+from ntlguard.models.load import load_model
 from ntlguard.models.metrics import accuracy
 from ntlguard.models.sources import SOURCES, source_of
-from ntlguard.ownership.evidence import TESTS
-from ntlguard.ownership.evidence.base import Case
-from ntlguard.ownership.evidence.combine import decide
-from ntlguard.ownership.owner import open_owner
-from ntlguard.ownership.service.request import Service
-from ntlguard.ownership.suspects import SUSPECTS, open_suspect
-from ntlguard.ownership.suspects.base import Access, Hints
-from ntlguard.pipeline.request import Options, Request
-from ntlguard.pipeline.run import run_training
-from ntlguard.protections import PROTECTIONS
+from ntlguard.suspects import SUSPECTS, open_suspect
+from ntlguard.suspects.base import Access, SuspectConfig
+from ntlguard.suspects.service.request import Service
+from ntlguard.training.pipeline.request import Options, Request
+from ntlguard.training.pipeline.run import run_training
+from ntlguard.training.protections import PROTECTIONS
 from ntlguard.vault.folder import Vault
+from ntlguard.verification.owner import open_owner
 
 PACKAGE = Path(ntlguard.__file__).parent
 FUNCTIONS = [name for name in ntlguard.__all__ if name.islower() and name != "quiet"]
@@ -62,14 +62,16 @@ def test_a_protections_streams_go_on_from_their_state(name):
         torch.manual_seed(0)
         batches.append(protection.draw(settings.distil, 1, 2))
     assert torch.equal(batches[0].joined(), batches[1].joined())
-    assert len(batches[0].blocked) == settings.distil.blocked_batch or first.kind is Kind.NONE
+    assert len(batches[0].blocked) == settings.distil.blocked_batch or first.kind is ProtectionKind.NONE
 
 
 @pytest.mark.parametrize("name", PROTECTIONS)
 def test_a_protection_is_trained_recorded_reported_and_audited(name, source, target, few_wrong_keys):
     protection = PROTECTIONS[name]
     request = Request(protection=protection, source=source, target=target if protection.takes_target else None)
-    method = next(it for it in protection.methods.items() if it[1].protects == (protection.kind is not Kind.NONE))[0]
+    method = next(
+        it for it in protection.methods.items() if it[1].protects == (protection.kind is not ProtectionKind.NONE)
+    )[0]
     options = Options(out="model.safetensors", recipe="fast", device="cpu", method=method, size=16, steps=1)
     result = run_training(request, options)
     record = Vault(result.model).record()
@@ -77,10 +79,10 @@ def test_a_protection_is_trained_recorded_reported_and_audited(name, source, tar
     assert record.preset == f"fast/{name}/glyphs"
     assert ntlguard.inspect(result.model, pictures=False).run.task == protection.task
     assert "Limits" in result.report.read_text()
-    if protection.kind is not Kind.NONE:
+    if protection.kind is not ProtectionKind.NONE:
         assert (result.took, protection.success != "") == (False, True)
-        other = target if protection.kind is Kind.RESTRICTION else None
-        plan = plan_audit(result.model, None, None, other, 0, Description())
+        other = target if protection.kind is ProtectionKind.RESTRICTION else None
+        plan = plan_audit(result.model, None, None, other, 0, ModelOverrides())
         assert kind_to_audit(plan.key, targeted=other is not None) is protection.kind
 
 
@@ -99,7 +101,7 @@ def test_a_model_source_builds_a_network_with_a_head_that_is_written_and_read_ba
         saved.append(Path("folder"))
         write_together({Path("folder", name): content for name, content in files.items()}, {})
     for path in saved:
-        loaded = load_model(path, flags if flags.code else Description())
+        loaded = load_model(path, flags if flags.code else ModelOverrides())
         assert (loaded.spec, torch.equal(loaded(pixels), logits)) == (model.spec, True)
 
 
@@ -117,7 +119,9 @@ def forms(unmarked, tmp_path_factory):
 @pytest.mark.parametrize("kind", SUSPECTS)
 def test_a_suspect_gives_what_its_access_promises(kind, forms, source):
     data = load_data(source, "--data")
-    hints = Hints(flags=Description(), owners=Description(), size=16, classes=lambda: data.classes, device=CPU)
+    hints = SuspectConfig(
+        flags=ModelOverrides(), owners=ModelOverrides(), size=16, classes=lambda: data.classes, device=CPU
+    )
     suspect = open_suspect(next(it for it in forms if next(one for one in SUSPECTS if one.accepts(it)) is kind), hints)
     test, formats = prepare(data.test, 16), suspect.input_formats()
     answers = suspect.labels(formats[0])(test.images)
@@ -131,15 +135,17 @@ def test_a_suspect_gives_what_its_access_promises(kind, forms, source):
     suspect.close(finished=True)
 
 
-@pytest.mark.parametrize("name", TESTS)
+@pytest.mark.parametrize("name", EVIDENCE)
 def test_an_ownership_test_finds_a_copy_and_does_not_accuse_a_model_that_never_saw_the_key(name, trained, unmarked):
     owner = open_owner(trained[0] / "model.private/key.json", None, None, [name])
-    hints = Hints(flags=Description(), owners=owner.model, size=16, classes=tuple, device=CPU, as_written=owner.wrote)
+    hints = SuspectConfig(
+        flags=ModelOverrides(), owners=owner.model, size=16, classes=tuple, device=CPU, as_written=owner.wrote
+    )
     for model, verdict in ((trained[0] / "model.safetensors", "owned"), (unmarked.model, "no-evidence")):
         suspect = open_suspect(model, hints)
-        case = Case(suspect=suspect, key=owner.key, images=owner.images(None), references=owner.references)
-        assert suspect.lacks(TESTS[name].needs) is None
-        evidence = TESTS[name].run(case, 3)
+        case = EvidenceContext(suspect=suspect, key=owner.key, images=owner.images(None), references=owner.references)
+        assert suspect.lacks(EVIDENCE[name].needs) is None
+        evidence = EVIDENCE[name].run(case, 3)
         assert decide(evidence, does_the_task=True) == (
             verdict,
             evidence.found if evidence.proves else evidence.not_found,

@@ -13,9 +13,9 @@ import pytest
 from safetensors import safe_open
 
 import ntlguard
-from ntlguard.models.io.file import serialise
-from ntlguard.models.io.load import load_model
-from ntlguard.results.training import Check
+from ntlguard.core.results.training import Check
+from ntlguard.models.file import serialise
+from ntlguard.models.load import load_model
 
 
 @pytest.fixture

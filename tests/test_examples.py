@@ -14,10 +14,10 @@ from serving import serving
 import ntlguard
 from ntlguard.attacks import ATTACKS
 from ntlguard.cli.app import app
-from ntlguard.config.recipes import flattened
-from ntlguard.config.settings import Schedule, Settings
-from ntlguard.methods import METHODS
-from ntlguard.protections import PROTECTIONS
+from ntlguard.core.config.recipes import flattened
+from ntlguard.core.config.settings import Schedule, Settings
+from ntlguard.training.methods import METHODS
+from ntlguard.training.protections import PROTECTIONS
 
 ROOT = Path(__file__).parent.parent
 LAST_LINES = {

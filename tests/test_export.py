@@ -15,7 +15,7 @@ from ntlguard.models.backbones import new_classifier
 from ntlguard.models.classifier import Classifier
 from ntlguard.models.export import FORMATS, onnx
 from ntlguard.models.export.folder import folder_files
-from ntlguard.models.io.file import serialise
+from ntlguard.models.file import serialise
 
 CLASSES = ["cat", "<b>dog</b>", "猫"]
 

@@ -15,16 +15,16 @@ import torch
 from fixed_keys import key_of
 
 import ntlguard
-from ntlguard.config.recipes import flattened, load_recipe
+from ntlguard.core.config.recipes import flattened, load_recipe
 from ntlguard.data.pixels import as_png
-from ntlguard.keys.key import read_key
-from ntlguard.keys.patterns import add_patch, ownership_tiles, render, stamp_patch
-from ntlguard.models.io.load import load_model
+from ntlguard.evidence.patches.queries import Queries
 from ntlguard.models.key_check import write_key_check
-from ntlguard.ownership.challenge.files import Manifest, mac_of
-from ntlguard.ownership.queries import Queries
-from ntlguard.protections import PROTECTIONS
+from ntlguard.models.load import load_model
+from ntlguard.training.protections import PROTECTIONS
+from ntlguard.vault.keys.key import read_key
+from ntlguard.vault.keys.patterns import add_patch, ownership_tiles, render, stamp_patch
 from ntlguard.vault.record import RunRecord
+from ntlguard.verification.challenge.files import Manifest, mac_of
 
 RAMP = (torch.arange(3 * 32 * 32) * 7 % 256).view(1, 3, 32, 32).float()
 WIDE = (torch.arange(3 * 45 * 70) * 7 % 256).view(1, 3, 45, 70).byte()

@@ -11,10 +11,10 @@ import torch
 from torch import nn
 
 import ntlguard
-from ntlguard.config.settings import Optimiser
-from ntlguard.methods.hntl.moments import Moments
+from ntlguard.core.config.settings import Optimiser
 from ntlguard.models.backbones import new_classifier
 from ntlguard.models.cut import find_cut
+from ntlguard.training.methods.hntl.moments import Moments
 from ntlguard.training.muon import orthogonal
 from ntlguard.training.optimisers import new_optimiser
 

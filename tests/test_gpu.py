@@ -9,7 +9,7 @@ from pretend_cuda import pretend_cuda
 
 import ntlguard
 from ntlguard.models.evaluation import predictor
-from ntlguard.runtime import pick_device, tune
+from ntlguard.models.runtime import pick_device, tune
 from ntlguard.training.loop import Loop
 
 SMALL = """

@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 import ntlguard
-from ntlguard.config.settings import Hardening, Losses
-from ntlguard.methods.hardening import Hardened, leakage
+from ntlguard.core.config.settings import Hardening, Losses
+from ntlguard.formats.tensors import tensor_digest, tensors_of
 from ntlguard.models.backbones import new_classifier
 from ntlguard.models.batch_norm import recalibrated
 from ntlguard.models.pruning import pruned
-from ntlguard.models.tensors import tensor_digest, tensors_of
-from ntlguard.protections import PROTECTIONS
+from ntlguard.training.methods.hardening import Hardened, leakage
 from ntlguard.training.phases import Batch, Rehearsal
+from ntlguard.training.protections import PROTECTIONS
 
 
 @given(seed=st.integers(0, 999), scale=st.sampled_from([0.1, 1, 100]))

@@ -15,10 +15,10 @@ from builders import settings_of
 from PIL import Image
 
 import ntlguard
-from ntlguard.methods import METHODS
 from ntlguard.models.backbones import new_classifier
-from ntlguard.models.description import Description, describe
-from ntlguard.models.io.load import load_model
+from ntlguard.models.description import ModelOverrides, describe
+from ntlguard.models.load import load_model
+from ntlguard.training.methods import METHODS
 
 MARK = ("train", "--patch", 20, "--steps", 1, "--source")
 SMALL = "\n".join(f"{phase}: {{allowed_batch: 2, blocked_batch: 2}}" for phase in ("disentangle", "distil"))
@@ -55,7 +55,7 @@ def renamed(tensors, prefix):
 )
 def test_ways_of_saving_weights(weights, unmarked, save):
     save(weights, "mine")
-    found = load_model(Path("mine"), Description(backbone="compact"), lambda: "0123456789")
+    found = load_model(Path("mine"), ModelOverrides(backbone="compact"), lambda: "0123456789")
     pixels = torch.rand(2, 3, 32, 32) * 255
     assert torch.equal(found(pixels), load_model(unmarked.model)(pixels))
 
@@ -106,7 +106,7 @@ def test_a_timm_folder_brings_its_own_description_and_exports_again(few):
     found = spec.preprocessing
     assert (spec.classes, found.size, found.resize, found.mean) == (tuple(names), 32, 35, config["mean"])
     ntlguard.export("model.safetensors", format="timm", out="again")
-    assert load_model(Path("again"), Description(), list).spec == spec
+    assert load_model(Path("again"), ModelOverrides(), list).spec == spec
 
 
 def test_the_baseline_is_the_checkpoints_own_accuracy_in_its_own_class_order(weights, unmarked, source):

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import ntlguard
-from ntlguard.diagnostics import plots
-from ntlguard.diagnostics.factors import without_patterns
-from ntlguard.keys.key import read_key
-from ntlguard.keys.patterns import marks, random_tiles, render
+from ntlguard.research.diagnostics import plots
+from ntlguard.research.diagnostics.factors import without_patterns
+from ntlguard.vault.keys.key import read_key
+from ntlguard.vault.keys.patterns import marks, random_tiles, render
 
 FORMATS = Path(__file__).parent / "formats"
 

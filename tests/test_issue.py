@@ -23,9 +23,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import ntlguard
+from ntlguard.core.results.training import Check
 from ntlguard.delivery.customers import Customer, likeness, read_customers
-from ntlguard.protections.mark import Mark
-from ntlguard.results.training import Check
+from ntlguard.training.protections.mark import Mark
 from ntlguard.vault.folder import Vault
 from ntlguard.vault.ledger import read_ledger
 

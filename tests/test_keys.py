@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import ntlguard
-from ntlguard.keys.claim import make_claim
-from ntlguard.keys.key import read_key
-from ntlguard.keys.patterns import add_patch, grid, near_misses, ownership_tiles, random_tiles, render, stamp_tile
+from ntlguard.vault.keys.claim import make_claim
+from ntlguard.vault.keys.key import read_key
+from ntlguard.vault.keys.patterns import add_patch, grid, near_misses, ownership_tiles, random_tiles, render, stamp_tile
 
 KEY = key_of(bytes(range(32)))
 

@@ -158,8 +158,8 @@ def hub(monkeypatch, tmp_path):
         fetched.append(name)
         return Path(shutil.copy(Path("own", name), tmp_path / "snapshot"))
 
-    monkeypatch.setattr("ntlguard.models.io.locate.hub_file", download)
-    monkeypatch.setattr("ntlguard.models.io.locate.hub_file_size", size)
+    monkeypatch.setattr("ntlguard.formats.locate.hub_file", download)
+    monkeypatch.setattr("ntlguard.formats.locate.hub_file_size", size)
     return fetched
 
 
@@ -169,7 +169,7 @@ def test_a_hub_id_is_fetched_without_its_code(hub, cli, refused, monkeypatch):
     assert cli("verify", "hf-hub:somebody/vit@main", "--key", "mine.private").code == 3
     assert "no such file or folder, and the Hugging Face Hub" in refused("mark", "somebody/else")
     next(Path("snapshot").glob("model-00001*")).unlink()
-    monkeypatch.setattr("ntlguard.models.io.weights.MAX_MODEL_BYTES", 10)
+    monkeypatch.setattr("ntlguard.formats.weights.MAX_MODEL_BYTES", 10)
     assert "past the limits" in refused("mark", "somebody/vit")
 
 
@@ -202,4 +202,4 @@ def test_a_text_model_from_the_hub_keeps_its_tokenizer_and_then_needs_no_network
             *names,
             "pytorch_model.bin",
         }
-        monkeypatch.setattr("ntlguard.models.io.locate.hub_file_size", unreachable)
+        monkeypatch.setattr("ntlguard.formats.locate.hub_file_size", unreachable)

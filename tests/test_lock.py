@@ -16,11 +16,11 @@ from safetensors.torch import load_file, save_file
 
 import ntlguard
 from ntlguard.cli.authorize import describe
-from ntlguard.config.settings import Settings
+from ntlguard.core.config.settings import Settings
 from ntlguard.data.dataset import Dataset, Split
-from ntlguard.keys.key import read_key
-from ntlguard.keys.patterns import stamp_patch, stamp_tile
 from ntlguard.vault.folder import Vault
+from ntlguard.vault.keys.key import read_key
+from ntlguard.vault.keys.patterns import stamp_patch, stamp_tile
 
 
 @pytest.fixture

@@ -7,12 +7,12 @@ import pytest
 import torch
 from torch import nn
 
-from ntlguard.config.settings import Losses, Vae
-from ntlguard.methods.decoder import Decoder
-from ntlguard.methods.hntl.losses import DualPathDistillation, NegativeElbo, kl_to_prior, sample
-from ntlguard.methods.hntl.vae import DisentanglementVae
-from ntlguard.methods.losses import repulsion
+from ntlguard.core.config.settings import Losses, Vae
 from ntlguard.models.backbones import new_classifier
+from ntlguard.training.methods.decoder import Decoder
+from ntlguard.training.methods.hntl.losses import DualPathDistillation, NegativeElbo, kl_to_prior, sample
+from ntlguard.training.methods.hntl.vae import DisentanglementVae
+from ntlguard.training.methods.losses import repulsion
 from ntlguard.training.phases import Batch
 
 LN3 = math.log(3)

@@ -15,9 +15,9 @@ from safetensors import safe_open
 
 import ntlguard
 from ntlguard.core.errors import MachineError
+from ntlguard.marking import embed
 from ntlguard.models.backbones import new_classifier
-from ntlguard.models.io.file import serialise
-from ntlguard.ownership.marking import embed
+from ntlguard.models.file import serialise
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -14,17 +14,17 @@ from torch.distributions import Normal, kl_divergence
 from torch.nn import functional as F
 
 import ntlguard
-from ntlguard.core.kinds import Kind
-from ntlguard.methods import METHODS
-from ntlguard.methods.hntl.variants import DomainToStyleElbo
-from ntlguard.methods.ntl.mmd import BANDWIDTHS, mmd
+from ntlguard.core.kinds import ProtectionKind
 from ntlguard.models.backbones import new_classifier
-from ntlguard.models.io.load import load_model
-from ntlguard.protections import PROTECTIONS
+from ntlguard.models.load import load_model
+from ntlguard.research.methods.ntl.mmd import BANDWIDTHS, mmd
+from ntlguard.training.methods import METHODS
+from ntlguard.training.methods.hntl.variants import DomainToStyleElbo
 from ntlguard.training.optimisers import new_optimiser
 from ntlguard.training.phases import Batch
+from ntlguard.training.protections import PROTECTIONS
 
-TASKS = [name for name, protection in PROTECTIONS.items() if protection.kind is not Kind.NONE]
+TASKS = [name for name, protection in PROTECTIONS.items() if protection.kind is not ProtectionKind.NONE]
 SMALL = {
     **{
         phase: {"allowed_batch": 8, "blocked_batch": 8} for phase in ("disentangle", "distil", "supervised", "generate")
@@ -162,7 +162,7 @@ def test_ntls_source_is_handled_only_where_blocked_images_are(share, handled):
 
 @pytest.mark.parametrize(("gan", "cap"), [({"share": 0}, 1), ({}, 10), ({"cap_factor": 3}, 3)])
 def test_ntls_error_is_capped_later_on_made_images(gan, cap, monkeypatch):
-    monkeypatch.setattr("ntlguard.methods.ntl.method.mmd", lambda *_: torch.tensor(10.0))
+    monkeypatch.setattr("ntlguard.research.methods.ntl.method.mmd", lambda *_: torch.tensor(10.0))
     method, batch = method_of(settings_for("ntl", "source-only", gan=gan)), random_batch()
     wrong = -1000 * torch.eye(10)[torch.cat([batch.allowed_labels, batch.blocked_labels])]
     method.student.embed_and_classify = lambda _: (wrong, wrong)

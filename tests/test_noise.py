@@ -14,18 +14,21 @@ from hypothesis import strategies as st
 from scipy.stats import beta
 
 import ntlguard
-from ntlguard.keys.noise import Noise
-from ntlguard.keys.patterns import marks
-from ntlguard.models.runners import Outputs
-from ntlguard.ownership.evidence import alignment, correlation, scores, weights
-from ntlguard.ownership.evidence.patches import score_answers
-from ntlguard.ownership.evidence.weights import WeightsEvidence
-from ntlguard.ownership.marking.budget import most_changes
-from ntlguard.ownership.marking.embed import noised as with_noise
-from ntlguard.ownership.queries import query_suspect
-from ntlguard.ownership.reference import About, Reference, read_reference
-from ntlguard.ownership.replies import Reply, as_logits
-from ntlguard.ownership.tilt import Tilt, find_tilt
+from ntlguard.evidence import correlation
+from ntlguard.evidence.budget import most_changes
+from ntlguard.evidence.patches.detect import score_answers
+from ntlguard.evidence.patches.queries import query_suspect
+from ntlguard.evidence.reference import Reference, ReferenceMetadata, read_reference
+from ntlguard.evidence.scores import detect as scores
+from ntlguard.evidence.scores.tilt import Tilt, find_tilt
+from ntlguard.evidence.weights import alignment
+from ntlguard.evidence.weights import detect as weights
+from ntlguard.evidence.weights.detect import WeightsEvidence
+from ntlguard.evidence.weights.embed import noised as with_noise
+from ntlguard.runners.base import Outputs
+from ntlguard.suspects.replies import Reply, as_logits
+from ntlguard.vault.keys.noise import Noise
+from ntlguard.vault.keys.patterns import marks
 
 KEY, SALT = key_of(bytes(range(32))), "ab" * 32
 
@@ -64,7 +67,7 @@ def test_each_key_salt_kind_and_tensor_has_its_own_noise():
 def reference():
     generator = torch.Generator().manual_seed(0)
     tensors = {name: torch.randn(shape, generator=generator) for name, shape in (("a", (24, 40)), ("b", (16, 24)))}
-    return Reference(about=About(marked=("a", "b")), tensors=tensors)
+    return Reference(about=ReferenceMetadata(marked=("a", "b")), tensors=tensors)
 
 
 def adversaries(reference):
@@ -120,7 +123,7 @@ def test_strangers_are_standard_normal_even_on_a_copy(reference):
 
 def test_a_claimant_cannot_inflate_z_through_the_reference(reference):
     innocent, (noise,) = adversaries(reference)["a guess at the key"], noises(1)
-    repeated = replace(reference, about=About(marked=("a", "b") * 100))
+    repeated = replace(reference, about=ReferenceMetadata(marked=("a", "b") * 100))
     honest, forged = (WeightsEvidence.of(weights.residuals(innocent, it), noise).z for it in (reference, repeated))
     assert honest == forged
     huge = [WeightsEvidence.of([("a", torch.full((9,), 3e38))], it).z for it in noises(20)]
@@ -159,7 +162,7 @@ def test_nothing_secret_enters_the_alignment_or_the_weighting(noised, monkeypatc
     for kind in ("weights", "scores"):
         assert [name for name, _ in seen[0][kind]] == [name for name, _ in seen[1][kind]] != []
         assert all(torch.equal(one, other) for (_, one), (_, other) in zip(seen[0][kind], seen[1][kind], strict=True))
-    assert "ntlguard.keys" not in inspect.getsource(alignment)
+    assert "ntlguard.vault.keys" not in inspect.getsource(alignment)
 
 
 def test_the_salt_covers_all_that_builds_r(noised):

@@ -17,7 +17,7 @@ import ntlguard
 from ntlguard.data.lookup import load_data
 from ntlguard.data.pixels import prepare
 from ntlguard.models.description import describe
-from ntlguard.models.io.load import load_model
+from ntlguard.models.load import load_model
 
 Outputs = namedtuple("Outputs", "aux_logits scores")
 ENDINGS = {

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 from sklearn.datasets import load_sample_image
 
-from ntlguard.augment.pool import OPERATIONS, StylePool
-from ntlguard.config.settings import Pool, StyleOperation
+from ntlguard.core.config.settings import Pool, StyleOperation
+from ntlguard.data.augment.pool import OPERATIONS, StylePool
 from ntlguard.data.geometry import quantise
 from ntlguard.data.lookup import load_data
-from ntlguard.protections.restyled import LEAST_CHANGE, RestyledSampler, change
-from ntlguard.protections.samplers import BatchSampler
+from ntlguard.training.protections.restyled import LEAST_CHANGE, RestyledSampler, change
+from ntlguard.training.protections.samplers import BatchSampler
 
 SIDE = 48
 FILL = (128, 128, 128)

@@ -11,9 +11,9 @@ import surface
 import ntlguard
 from ntlguard.attacks import fitting
 from ntlguard.attacks.suite import Suite
-from ntlguard.config.recipes import flattened, load_recipe
-from ntlguard.protections import PROTECTIONS
-from ntlguard.protections.mark import TileMark
+from ntlguard.core.config.recipes import flattened, load_recipe
+from ntlguard.training.protections import PROTECTIONS
+from ntlguard.training.protections.mark import TileMark
 
 SURFACE, RECIPES = (
     json.loads((Path(__file__).parent / f"released/{name}.json").read_text()) for name in ("surface", "recipes")

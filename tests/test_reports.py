@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ntlguard
-from ntlguard.report.verification import odds
+from ntlguard.core.odds import odds
 
 
 class Parsed(HTMLParser):

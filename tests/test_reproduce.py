@@ -8,22 +8,22 @@ import safetensors.torch
 from filelock import FileLock
 
 import ntlguard
-from ntlguard.config.recipes import RECIPES, load_recipe
+from ntlguard.core.config.recipes import RECIPES, load_recipe
 from ntlguard.core.errors import DivergedError, MachineError
 from ntlguard.data.npz import read_npz
-from ntlguard.models.tensors import tensor_digest
-from ntlguard.pipeline.run import run_training
-from ntlguard.reproduction import TABLES, schema
-from ntlguard.reproduction.assemble import assemble, judge
-from ntlguard.reproduction.estimate import Estimator
-from ntlguard.reproduction.jobs import Job, Setup, jobs_of
-from ntlguard.reproduction.markdown import page
-from ntlguard.reproduction.pairs import TASKS
-from ntlguard.reproduction.store import Store
-from ntlguard.reproduction.toy import write_toy
-from ntlguard.reproduction.uncertainty import interval, verdict
+from ntlguard.formats.tensors import tensor_digest
+from ntlguard.research.reproduction import TABLES, schema
+from ntlguard.research.reproduction.assemble import assemble, judge
+from ntlguard.research.reproduction.estimate import Estimator
+from ntlguard.research.reproduction.jobs import Job, Setup, jobs_of
+from ntlguard.research.reproduction.markdown import page
+from ntlguard.research.reproduction.pairs import TASKS
+from ntlguard.research.reproduction.store import Store
+from ntlguard.research.reproduction.toy import write_toy
+from ntlguard.research.reproduction.uncertainty import interval, verdict
+from ntlguard.training.pipeline.run import run_training
 
-PUBLISHED = Store(Path(__file__).parent.parent / "docs/results")
+PUBLISHED = Store(Path(__file__).parent.parent / "benchmarks/papers")
 RUNS = {cell.run for table in TABLES.values() for row in table.rows for cell in row.cells.values()}
 BRIEFLY = "--steps", 1, "--seeds", 1
 
@@ -136,7 +136,7 @@ def test_a_table_is_run_resumed_and_extended(cli, refused, data):
 
 
 def test_skipped_rows_are_named_and_a_lock_is_scored_on_the_domains_at_hand(cli, data, monkeypatch):
-    monkeypatch.setattr("ntlguard.protections.lock.WRONG_KEYS", 2)
+    monkeypatch.setattr("ntlguard.training.protections.lock.WRONG_KEYS", 2)
     outcome = cli("reproduce", "table-13", "--row", "S", *BRIEFLY)
     assert "Skipped for want of the data set svhn: MT (in part); US (in part); SN." in outcome.out
     assert "Kaggle" in outcome.out
@@ -166,7 +166,7 @@ def test_a_run_that_another_process_has_is_left_and_one_that_diverges_is_named(d
     def diverge(*_, **__):
         raise DivergedError("Training diverged.")
 
-    monkeypatch.setattr("ntlguard.reproduction.runner.run_training", diverge)
+    monkeypatch.setattr("ntlguard.research.reproduction.runner.run_training", diverge)
     with FileLock("reproduction/work/toy-source_toy-target_32px_target_ntl_seed1.lock"):
         result = ntlguard.reproduce("table-4", steps=1, seeds=1)
     assert (result.ran, result.pending, result.diverged) == (0, 2, ["toy-source_toy-target_32px_target_hntl_seed1"])
@@ -201,7 +201,7 @@ def sweep(data, monkeypatch):
         monkeypatch.setitem(TABLES, "sweep", schema.Table(name="sweep", title="Sweep", rows=rows, claims=[]))
         return weights
 
-    monkeypatch.setattr("ntlguard.reproduction.runner.run_training", watched)
+    monkeypatch.setattr("ntlguard.research.reproduction.runner.run_training", watched)
     return make
 
 
@@ -288,8 +288,8 @@ def test_the_rows_with_labels_alone_read_the_targets(data, monkeypatch):
         asked.append(request.adapting.target_labels)
         raise DivergedError("Training diverged.")
 
-    monkeypatch.setattr("ntlguard.reproduction.runner.run_training", diverge)
-    monkeypatch.setattr("ntlguard.reproduction.runner.Runner.lack", lambda *_: None)
+    monkeypatch.setattr("ntlguard.research.reproduction.runner.run_training", diverge)
+    monkeypatch.setattr("ntlguard.research.reproduction.runner.Runner.lack", lambda *_: None)
     monkeypatch.setattr(Estimator, "seconds", lambda *_: 1)
     for words in ("photo, with its", "photo, without"):
         ntlguard.reproduce("nci-pacs", row=words)

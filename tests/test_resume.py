@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import ntlguard
-from ntlguard.protections.streams import TwoStreams
+from ntlguard.training.protections.streams import TwoStreams
 
 CHECKPOINT = Path("model.private/checkpoints/resume.safetensors")
 MARK = ("train", "--source", "digits", "--patch", 20, "--pattern", "grid", "--size", 16, "--steps", 4)
@@ -160,7 +160,7 @@ def test_a_disk_that_fills_up_loses_no_earlier_file(cli, monkeypatch):
 def test_runs_with_state_of_their_own(source, monkeypatch, flags, config, batch):
     monkeypatch.setattr("ntlguard.training.loop.STEPS_PER_VALIDATION", 1)
     monkeypatch.setattr("ntlguard.training.loop.WIND_DOWN", 1)
-    monkeypatch.setattr("ntlguard.protections.stopping.Validation.taken", lambda _: True)
+    monkeypatch.setattr("ntlguard.training.protections.stopping.Validation.taken", lambda _: True)
     Path("own.yaml").write_text(f"max_held_out: 16\n{config}")
     flags = flags | {"size": 16, "steps": 3, "config": "own.yaml"}
     whole = ntlguard.train(source, out="whole.safetensors", **flags)

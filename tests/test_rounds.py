@@ -12,19 +12,19 @@ from fixed_keys import key_of
 from torch import nn
 
 import ntlguard
-from ntlguard.augment.handling import handle
-from ntlguard.config.settings import Augment, FurtherRound, Schedule, Settings
+from ntlguard.core.config.settings import Augment, FurtherRound, Schedule, Settings
+from ntlguard.data.augment.handling import handle
 from ntlguard.data.dataset import Split
-from ntlguard.keys.patterns import random_tiles, render
-from ntlguard.methods.hardening import tampered
-from ntlguard.protections.lock import Lock
-from ntlguard.protections.samplers import BatchSampler
-from ntlguard.protections.target import Target
-from ntlguard.protections.wrong_keys import WRONG_KEYS, MinedKeys, best_wrong_keys, queries_to_search
-from ntlguard.runtime import Runtime
+from ntlguard.models.runtime import Runtime
 from ntlguard.training.checkpoint import parse_checkpoint
 from ntlguard.training.loop import Loop
+from ntlguard.training.methods.hardening import tampered
 from ntlguard.training.optimisers import count_steps
+from ntlguard.training.protections.lock import Lock
+from ntlguard.training.protections.samplers import BatchSampler
+from ntlguard.training.protections.target import Target
+from ntlguard.training.protections.wrong_keys import WRONG_KEYS, MinedKeys, best_wrong_keys, queries_to_search
+from ntlguard.vault.keys.patterns import random_tiles, render
 
 CPU = torch.device("cpu")
 KEY = key_of(bytes(32), purpose="authorization", size=16)
@@ -113,7 +113,7 @@ def test_a_restriction_that_goes_by_sharpness_is_warned_of(restricted, source, t
     def looks_like_the_source(images):
         return images[:, :1].expand_as(images)
 
-    monkeypatch.setattr("ntlguard.protections.target._CHANGES", {"halving": looks_like_the_source})
+    monkeypatch.setattr("ntlguard.training.protections.target._CHANGES", {"halving": looks_like_the_source})
     Path("still.yaml").write_text("disentangle: {lr: 1.0e-9}\ndistil: {lr: 1.0e-9}")
     run = ntlguard.train(source, target=target, init=restricted.model, steps=1, config="still.yaml")
     assert any("sharpness" in it and "halving" in it for it in run.warnings)

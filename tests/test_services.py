@@ -17,12 +17,12 @@ from builders import CPU
 from serving import scorer, serving
 
 import ntlguard
-from ntlguard.keys.patterns import MARKS
-from ntlguard.ownership.evidence import TESTS
-from ntlguard.ownership.evidence.base import Case
-from ntlguard.ownership.owner import open_owner
-from ntlguard.ownership.suspects.base import Hints
-from ntlguard.ownership.suspects.function import FunctionSuspect
+from ntlguard.evidence import EVIDENCE
+from ntlguard.evidence.base import EvidenceContext
+from ntlguard.suspects.base import SuspectConfig
+from ntlguard.suspects.function import FunctionSuspect
+from ntlguard.vault.keys.patterns import MARKS
+from ntlguard.verification.owner import open_owner
 
 TOKEN = "tok-3f9a/c1e7+77"
 
@@ -52,7 +52,7 @@ def as_top_three(shares):
 def waits(monkeypatch):
     found = []
     clock = type("Clock", (), {"monotonic": time.monotonic, "sleep": lambda seconds: found.append(seconds)})
-    monkeypatch.setattr("ntlguard.ownership.service.client.time", clock)
+    monkeypatch.setattr("ntlguard.suspects.service.client.time", clock)
     return found
 
 
@@ -212,11 +212,13 @@ class Metered(FunctionSuspect):
 def patches(trained):
     """The patch test on a function that is paid for."""
     owner = open_owner(trained[0] / "model.private/key.json", None, None, ["patches"])
-    hints = Hints(flags=owner.model, owners=owner.model, size=16, classes=tuple, device=CPU)
+    hints = SuspectConfig(flags=owner.model, owners=owner.model, size=16, classes=tuple, device=CPU)
 
     def run(function, **changes):
         suspect = Metered(function, replace(hints, **changes))
-        return TESTS["patches"].run(Case(suspect=suspect, key=owner.key, images=owner.images(None)), 1), suspect.asked
+        return EVIDENCE["patches"].run(
+            EvidenceContext(suspect=suspect, key=owner.key, images=owner.images(None)), 1
+        ), suspect.asked
 
     return run
 

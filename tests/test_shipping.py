@@ -22,8 +22,8 @@ from small_models import layers
 import ntlguard
 from ntlguard.core.files import place_folder
 from ntlguard.core.gitignore import keep_out_of_git
-from ntlguard.keys.key import read_key
-from ntlguard.models.io.copies import WeightSearch
+from ntlguard.formats.copies import WeightSearch
+from ntlguard.vault.keys.key import read_key
 
 DTYPES = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
 FORMS = {

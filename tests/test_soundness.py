@@ -15,13 +15,13 @@ from safetensors.torch import load_file, save_file
 from small_models import layers
 
 import ntlguard
-from ntlguard.keys.key import read_key
-from ntlguard.keys.noise import Noise
-from ntlguard.models.io.onnx_graph import OnnxGraph
-from ntlguard.ownership.evidence.weights import weigh
-from ntlguard.ownership.marking.embed import noised
-from ntlguard.ownership.reference import About, Reference
-from ntlguard.report.verification import p_is
+from ntlguard.core.odds import p_is
+from ntlguard.evidence.reference import Reference, ReferenceMetadata
+from ntlguard.evidence.weights.detect import score_weights
+from ntlguard.evidence.weights.embed import noised
+from ntlguard.formats.onnx_graph import OnnxGraph
+from ntlguard.vault.keys.key import read_key
+from ntlguard.vault.keys.noise import Noise
 
 CODE = """
 import os, torch
@@ -217,9 +217,9 @@ def test_an_early_mark_of_a_tied_tensor_is_found(made):
     """Each name got its own noise, of which the file kept the last."""
     own, key = layers(), read_key(made.key)
     tensors = own | {f"z.{name}": tensor for name, tensor in own.items()}
-    reference = Reference(about=About(format_version=2, marked=tuple(tensors)), tensors=tensors)
+    reference = Reference(about=ReferenceMetadata(format_version=2, marked=tuple(tensors)), tensors=tensors)
     changes = noised(reference, Noise.of(key, reference.salt), 0.02)
-    assert weigh({name: changes[f"z.{name}"] for name in own}, reference, key).proves
+    assert score_weights({name: changes[f"z.{name}"] for name in own}, reference, key).proves
 
 
 def test_the_report_agrees_with_the_terminal(made, cli):

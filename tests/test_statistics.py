@@ -10,11 +10,11 @@ from fixed_keys import key_of
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ntlguard.keys.patterns import add_patch, marks
-from ntlguard.ownership.evidence.combine import decide
-from ntlguard.ownership.evidence.patches import PatchEvidence, exact_p_value, score_answers
-from ntlguard.ownership.queries import Answers, query_suspect
-from ntlguard.ownership.replies import DECLINED, MISSING
+from ntlguard.evidence.combine import decide
+from ntlguard.evidence.patches.detect import PatchEvidence, exact_p_value, score_answers
+from ntlguard.evidence.patches.queries import Answers, query_suspect
+from ntlguard.suspects.replies import DECLINED, MISSING
+from ntlguard.vault.keys.patterns import add_patch, marks
 
 SCORES = st.lists(st.integers(0, 16), min_size=4, max_size=10)
 
@@ -150,7 +150,7 @@ class TestQuestioning:
 
 
 @pytest.mark.parametrize(("commonest", "missing", "doubts"), [(12, 410, 0), (13, 410, 1), (12, 411, 1)])
-def test_the_thresholds_of_the_doubts(commonest, missing, doubts):
+def test_the_thresholds_of_the_doubts(commonest, missing, warnings):
     table = np.tile(np.where(np.arange(16) < commonest, 0, np.arange(16)), (513, 1))
     table[512 - missing : 512, 0] = MISSING
-    assert len(score_answers(Answers.of(table.flatten())).doubts) == doubts
+    assert len(score_answers(Answers.of(table.flatten())).warnings) == warnings

@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import ntlguard
-from ntlguard.models.io.load import load_model
-from ntlguard.ownership.challenge.answers import read_answers
-from ntlguard.ownership.replies import DECLINED, MISSING
-from ntlguard.ownership.suspects.vocabulary import Vocabulary
+from ntlguard.models.load import load_model
+from ntlguard.suspects.replies import DECLINED, MISSING
+from ntlguard.suspects.vocabulary import Vocabulary
+from ntlguard.verification.challenge.answers import read_answers
 
 
 @pytest.fixture(scope="module")

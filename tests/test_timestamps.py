@@ -15,7 +15,7 @@ from authority import Authority
 from serving import serving
 
 import ntlguard
-from ntlguard.ownership.timestamps import Roots, Token
+from ntlguard.vault.timestamps import Roots, Token
 
 CLAIM, TOKEN = Path("marked.claim.json"), Path("marked.claim.tsr")
 VERIFY = ("verify", "marked.safetensors", "--evidence", "weights", "--claim", CLAIM)

@@ -13,9 +13,9 @@ import torch
 from serving import scorer, serving
 
 import ntlguard
-from ntlguard.keys.noise import BLOCK, Noise
-from ntlguard.ownership import tracing
-from ntlguard.ownership.tracing import Tracer
+from ntlguard.evidence import tracing
+from ntlguard.evidence.tracing import Tracer
+from ntlguard.vault.keys.noise import BLOCK, Noise
 
 NOISE, REFERENCE = Noise(bytes(32)), SimpleNamespace(salt="salt")
 COMBINED = {

@@ -9,10 +9,10 @@ import torch
 from builders import settings_of
 
 import ntlguard
-from ntlguard.config.recipes import RECIPES
+from ntlguard.core.config.recipes import RECIPES
 from ntlguard.models.backbones import new_classifier
-from ntlguard.models.io.file import serialise
-from ntlguard.models.io.load import load_model
+from ntlguard.models.file import serialise
+from ntlguard.models.load import load_model
 from ntlguard.training.optimisers import count_steps
 
 

@@ -18,9 +18,9 @@ from PIL import Image
 import ntlguard
 from ntlguard.core.files import write_json
 from ntlguard.core.spec import IMAGENET_MEAN, IMAGENET_STD
-from ntlguard.keys.key import write_key
-from ntlguard.keys.patterns import marks
-from ntlguard.ownership.challenge.files import Manifest
+from ntlguard.vault.keys.key import write_key
+from ntlguard.vault.keys.patterns import marks
+from ntlguard.verification.challenge.files import Manifest
 
 # The suspects here rely on tiles, which leave the mean colour as it was.
 KEY = key_of(bytes(32), size=16, version=1)

@@ -14,16 +14,16 @@ from hypothesis import strategies as st
 
 import ntlguard
 from ntlguard.attacks.inputs.notch import notched as without_tiles
-from ntlguard.augment.filters import greyed
-from ntlguard.config.settings import Settings
+from ntlguard.core.config.settings import Settings
+from ntlguard.core.results.training import Check
+from ntlguard.data.augment.filters import greyed
 from ntlguard.data.geometry import grey
 from ntlguard.data.pixels import Labelled
-from ntlguard.keys.key import read_key
-from ntlguard.keys.patterns import MARKS, OwnershipPatches, add_patch, decoys, marks, notched
-from ntlguard.keys.waves import scale_at, without_band
-from ntlguard.protections import filters
-from ntlguard.protections.advice import advice
-from ntlguard.results.training import Check
+from ntlguard.training.protections import filters
+from ntlguard.training.protections.advice import advice
+from ntlguard.vault.keys.key import read_key
+from ntlguard.vault.keys.patterns import MARKS, OwnershipPatches, add_patch, decoys, marks, notched
+from ntlguard.vault.keys.waves import scale_at, without_band
 
 FORMATS = Path(__file__).parent / "formats/0.9.0"
 secrets, sizes = st.binary(min_size=32, max_size=32), st.sampled_from([16, 28, 32, 64, 100, 224])

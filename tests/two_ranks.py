@@ -8,7 +8,7 @@ from io import StringIO
 from pathlib import Path
 
 from ntlguard.cli.app import execute
-from ntlguard.models.tensors import tensor_digest
+from ntlguard.formats.tensors import tensor_digest
 from ntlguard.training.loop import Loop
 
 RANK = os.environ["RANK"]

@@ -1,22 +1,19 @@
 """Write the ownership test's queries as files."""
 
-from ntlguard.core.files import PathLike, as_path
+from ntlguard.api.flags import takes
+from ntlguard.api.flags.ownership import ChallengeFlags
+from ntlguard.core.files import as_path
 from ntlguard.core.memory import reporting_memory
-from ntlguard.keys.key import remembering_piped_keys
-from ntlguard.ownership.challenge.making import make_challenge
-from ntlguard.results.verification import ChallengeResult
+from ntlguard.core.results.verification import ChallengeResult
+from ntlguard.vault.keys.key import remembering_piped_keys
+from ntlguard.verification.challenge.making import make_challenge
 
 
+@takes(ChallengeFlags)
 @reporting_memory()
 @remembering_piped_keys()
-def challenge(*, key: PathLike, out: PathLike, data: PathLike | None = None, bgr: bool = False) -> ChallengeResult:
+def challenge(flags: ChallengeFlags) -> ChallengeResult:
     """Write the ownership test's queries as files, for a suspect that somebody else will ask.
-
-    Args:
-        key: Your ownership key.
-        out: A new or empty folder.
-        data: Where the images come from. None: the training data that the key's folder records.
-        bgr: Swap red and blue, for a second try at a service that may do so too. It doubles the p-value.
 
     Returns:
         The folder of queries, and the blank sheet whose answers `verify` reads back.
@@ -25,4 +22,4 @@ def challenge(*, key: PathLike, out: PathLike, data: PathLike | None = None, bgr
         >>> made = ntlguard.challenge(key="model.private/key.json", out="challenge")
         >>> found = ntlguard.verify(challenge=made.out, answers="filled-in.csv")
     """
-    return make_challenge(as_path(key), as_path(out), data, bgr=bgr)
+    return make_challenge(as_path(flags.key), as_path(flags.out), flags.data, bgr=flags.bgr)

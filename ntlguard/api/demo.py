@@ -7,13 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ntlguard.api.authorize import authorize
+from ntlguard.api.flags import takes
+from ntlguard.api.flags.training import DemoFlags
 from ntlguard.api.train import train
 from ntlguard.api.verify import verify
-from ntlguard.config.presets import Preset
-from ntlguard.core.files import PathLike, as_path, write_json
+from ntlguard.core.config.presets import Preset
+from ntlguard.core.files import as_path, write_json
 from ntlguard.core.progress import note
-from ntlguard.pipeline.outputs import require_outputs_free
-from ntlguard.results.commands import DemoResult
+from ntlguard.core.results.commands import DemoResult
+from ntlguard.training.pipeline.outputs import require_outputs_free
 from ntlguard.vault.folder import Vault
 
 MARKED_STEPS = 700
@@ -31,13 +33,9 @@ LOCKED: Preset = {
 }
 
 
-def demo(*, out: PathLike = "ntlguard-demo", device: str = "auto", force: bool = False) -> DemoResult:
+@takes(DemoFlags)
+def demo(flags: DemoFlags) -> DemoResult:
     """Mark, verify and lock small models on scikit-learn's digits, with nothing to download.
-
-    Args:
-        out: The folder for the four models.
-        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-        force: Replace an earlier demo's models.
 
     Returns:
         The result of each step.
@@ -46,21 +44,25 @@ def demo(*, out: PathLike = "ntlguard-demo", device: str = "auto", force: bool =
         >>> print(ntlguard.demo().verify_marked.verdict)
     """
     started = time.monotonic()
-    folder = as_path(out)
+    folder = as_path(flags.out)
     models = [folder / f"{name}.safetensors" for name in ("marked", "unmarked", "finetuned", "locked")]
     mine, other, stolen, licensed = models
     for model in models:
-        require_outputs_free(Vault(model), force=force)
+        require_outputs_free(Vault(model), force=flags.force)
 
     note("[1/7] You train a model, and mark it with a secret key.")
     with _config_file(MARKED) as config:
-        marked = train("digits", patch=20, steps=MARKED_STEPS, config=config, out=mine, device=device, force=force)
+        marked = train(
+            "digits", patch=20, steps=MARKED_STEPS, config=config, out=mine, device=flags.device, force=flags.force
+        )
     note("[2/7] Somebody else trains their own model on the same images.")
-    unmarked = train("digits", method="supervised", steps=UNMARKED_STEPS, out=other, device=device, force=force)
+    unmarked = train(
+        "digits", method="supervised", steps=UNMARKED_STEPS, out=other, device=flags.device, force=flags.force
+    )
     note("[3/7] You test a copy of your model.")
-    verify_marked = verify(mine, key=marked.key, claim=marked.claim, device=device)
+    verify_marked = verify(mine, key=marked.key, claim=marked.claim, device=flags.device)
     note("[4/7] You test theirs.")
-    verify_unmarked = verify(other, key=marked.key, device=device)
+    verify_unmarked = verify(other, key=marked.key, device=flags.device)
     note("[5/7] A thief fine-tunes a copy of your model.")
     finetuned = train(
         "digits",
@@ -69,14 +71,14 @@ def demo(*, out: PathLike = "ntlguard-demo", device: str = "auto", force: bool =
         method="supervised",
         steps=FINETUNED_STEPS,
         out=stolen,
-        device=device,
-        force=force,
+        device=flags.device,
+        force=flags.force,
     )
     note("[6/7] You test that.")
-    verify_finetuned = verify(stolen, key=marked.key, device=device)
+    verify_finetuned = verify(stolen, key=marked.key, device=flags.device)
     note("[7/7] You lock a model, so that it works only for your licensees.")
     with _config_file(LOCKED) as config:
-        locked = authorize("digits", config=config, out=licensed, device=device, force=force)
+        locked = authorize("digits", config=config, out=licensed, device=flags.device, force=flags.force)
     return DemoResult(
         out=folder,
         seconds=time.monotonic() - started,

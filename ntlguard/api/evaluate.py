@@ -1,59 +1,33 @@
 """Measure a model's accuracy."""
 
-from ntlguard.core.files import PathLike, optional_path
+from ntlguard.api._shared import description_in
+from ntlguard.api.flags import takes
+from ntlguard.api.flags.use import EvaluateFlags
+from ntlguard.core.files import optional_path
 from ntlguard.core.memory import reporting_memory
+from ntlguard.core.results.commands import EvaluateAccuracy, EvaluateResult
 from ntlguard.data.classes import relabel, unmatched
 from ntlguard.data.framing import framed
 from ntlguard.data.lookup import load_data
 from ntlguard.data.pixels import prepare
-from ntlguard.keys.key import read_key, remembering_piped_keys
-from ntlguard.keys.patterns import stamp_patch
-from ntlguard.models.code import Backbone
-from ntlguard.models.description import Channels, Classes, Size, describe
+from ntlguard.evidence.patches.queries import answers_when_marked
+from ntlguard.formats.locate import locate_model
+from ntlguard.formats.stored import open_stored
 from ntlguard.models.evaluation import behind_patch, predictor
-from ntlguard.models.io.keyed import mention_lock, require_same_size
-from ntlguard.models.io.load import load_model
-from ntlguard.models.io.locate import ModelLike, locate_model
-from ntlguard.models.io.stored import open_stored
+from ntlguard.models.keyed import mention_lock, require_same_size
+from ntlguard.models.load import load_model
 from ntlguard.models.metrics import accuracy
-from ntlguard.ownership.queries import answers_when_marked
-from ntlguard.results.commands import EvaluateAccuracy, EvaluateResult
-from ntlguard.runtime import pick_device
+from ntlguard.models.runtime import pick_device
 from ntlguard.vault.folder import Vault, nearest_record, recorded_source
+from ntlguard.vault.keys.key import read_key, remembering_piped_keys
+from ntlguard.vault.keys.patterns import stamp_patch
 
 
+@takes(EvaluateFlags)
 @reporting_memory()
 @remembering_piped_keys()
-def evaluate(
-    model: ModelLike,
-    *,
-    data: PathLike | None = None,
-    key: PathLike | None = None,
-    device: str = "auto",
-    backbone: Backbone | None = None,
-    weights: str | None = None,
-    size: Size | None = None,
-    mean: Channels | None = None,
-    std: Channels | None = None,
-    crop: float | None = None,
-    interpolation: str | None = None,
-    classes: Classes | None = None,
-) -> EvaluateResult:
+def evaluate(flags: EvaluateFlags) -> EvaluateResult:
     """Measure a model's top-1 accuracy on held-out images.
-
-    Args:
-        model: A file, a timm or transformers folder, a Hub id, or a `torch.nn.Module`.
-        data: A data set's name, a folder or a file. None: the training data that the private folder records.
-        key: Add this key's stamp, or its marks, to the images first.
-        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-        backbone: The architecture of weights that have no metadata, or the code that builds it.
-        weights: Which of a checkpoint's sets of weights to take, such as `state_dict_ema`.
-        size: The side of that model's input in pixels, or its height and width.
-        mean: That model's mean: one value or three, for pixels from 0 to 1.
-        std: Its standard deviation, likewise.
-        crop: The share of the side that its centre crop keeps, such as 0.875.
-        interpolation: How it resizes: `bilinear`, `bicubic` or `nearest`.
-        classes: Its class names in order, or a file of them.
 
     Returns:
         The accuracy, and the data's classes that the model lacks.
@@ -61,21 +35,12 @@ def evaluate(
     Example:
         >>> print(ntlguard.evaluate("model.safetensors", data="usps").accuracy.top1)
     """
-    place = pick_device(device)
-    flags = describe(
-        backbone=backbone,
-        weights=weights,
-        size=size,
-        mean=mean,
-        std=std,
-        crop=crop,
-        interpolation=interpolation,
-        classes=classes,
-    )
-    stored, key_path = open_stored(locate_model(model), weights), optional_path(key)
+    place = pick_device(flags.device)
+    described = description_in(flags, "backbone", "size")
+    stored, key_path = open_stored(locate_model(flags.model), flags.weights), optional_path(flags.key)
     vault, secret = Vault(stored.path), None if key_path is None else read_key(key_path)
-    found = load_data(recorded_source(nearest_record(key_path, vault)) if data is None else data, "--data")
-    classifier = load_model(stored, flags, lambda: found.classes, data=found)
+    found = load_data(recorded_source(nearest_record(key_path, vault)) if flags.data is None else flags.data, "--data")
+    classifier = load_model(stored, described, lambda: found.classes, data=found)
     stamped = secret is not None and secret.purpose == "authorization"
     if secret and key_path and stamped:
         require_same_size(secret, key_path, classifier.spec, vault.model)

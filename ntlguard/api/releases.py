@@ -2,19 +2,19 @@
 
 from datetime import UTC, datetime
 
+from ntlguard.api.flags import takes
+from ntlguard.api.flags.ownership import ReleasesFlags
 from ntlguard.core.errors import InputError
-from ntlguard.core.files import PathLike, as_path
-from ntlguard.ownership.timestamps import stated_time
-from ntlguard.results.verification import Release, ReleasesResult
+from ntlguard.core.files import as_path
+from ntlguard.core.results.verification import Release, ReleasesResult
 from ntlguard.vault.folder import Vault
 from ntlguard.vault.ledger import customers_in, lost_ledger
+from ntlguard.vault.timestamps import stated_time
 
 
-def releases(folder: PathLike = ".") -> ReleasesResult:
+@takes(ReleasesFlags)
+def releases(flags: ReleasesFlags) -> ReleasesResult:
     """List every marked release in the private folders under a folder, with its customers.
-
-    Args:
-        folder: A private folder, or any folder above some.
 
     Returns:
         The releases, the oldest first, and a warning for each key, reference or ledger that is missing.
@@ -23,7 +23,7 @@ def releases(folder: PathLike = ".") -> ReleasesResult:
         >>> for release in ntlguard.releases("models").releases:
         ...     print(release.claim, release.customers)
     """
-    if not (path := as_path(folder)).is_dir():
+    if not (path := as_path(flags.folder)).is_dir():
         raise InputError(f"{path}: there is no such folder.", "Give a folder that holds private folders.")
     found, warnings = [], list[str]()
     for vault in Vault.under(path):

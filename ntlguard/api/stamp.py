@@ -1,43 +1,30 @@
 """Put a licensee's stamp on image files."""
 
-from collections.abc import Sequence
-
-from ntlguard.core.files import PathLike, as_path, one_or_more, write_atomic
+from ntlguard.api.flags import takes
+from ntlguard.api.flags.use import StampFlags
+from ntlguard.core.files import as_path, one_or_more, write_atomic
 from ntlguard.core.framing import Framing
 from ntlguard.core.memory import reporting_memory
 from ntlguard.core.progress import progress
+from ntlguard.core.results.commands import StampedFile, StampResult
 from ntlguard.data.framing import with_margin
 from ntlguard.data.picture_outputs import output_names, require_outside, require_writable
 from ntlguard.data.pictures import find_pictures, read_pictures
 from ntlguard.data.pixels import as_png
-from ntlguard.keys.key import read_authorization_key, remembering_piped_keys
-from ntlguard.keys.patterns import add_patch, stamp_patch
+from ntlguard.formats.base import path_of
+from ntlguard.formats.locate import locate_model
 from ntlguard.models.code import OWN_CODE
-from ntlguard.models.io.keyed import require_right_key, require_same_size, spec_of
-from ntlguard.models.io.load import load_model
-from ntlguard.models.io.locate import ModelLike, locate_model
-from ntlguard.models.io.stored import path_of
-from ntlguard.results.commands import StampedFile, StampResult
+from ntlguard.models.keyed import require_right_key, require_same_size, spec_of
+from ntlguard.models.load import load_model
+from ntlguard.vault.keys.key import read_authorization_key, remembering_piped_keys
+from ntlguard.vault.keys.patterns import add_patch, stamp_patch
 
 
+@takes(StampFlags)
 @reporting_memory()
 @remembering_piped_keys()
-def stamp(
-    images: PathLike | Sequence[PathLike],
-    *,
-    key: PathLike,
-    out: PathLike,
-    model: ModelLike | None = None,
-    force: bool = False,
-) -> StampResult:
+def stamp(flags: StampFlags) -> StampResult:
     """Put a licensee's stamp on image files, so that a locked model works on them.
-
-    Args:
-        images: Image files, or folders to search for them.
-        key: The authorization key.
-        out: The folder for the stamped PNG files. It must lie outside the input.
-        model: The locked model, if it resizes and crops in its own way.
-        force: Replace earlier outputs. An input is never replaced.
 
     Returns:
         Each file, with its stamped copy.
@@ -45,20 +32,20 @@ def stamp(
     Example:
         >>> ntlguard.stamp("photos/", key="key.json", out="stamped")
     """
-    secret = read_authorization_key(as_path(key))
+    secret = read_authorization_key(as_path(flags.key))
     framing = Framing(size=secret.size)
-    if model is not None:
-        spec = spec_of(found := locate_model(model))
-        require_same_size(secret, as_path(key), spec, path_of(found))
+    if flags.model is not None:
+        spec = spec_of(found := locate_model(flags.model))
+        require_same_size(secret, as_path(flags.key), spec, path_of(found))
         if spec.architecture != OWN_CODE:
-            require_right_key(secret, as_path(key), load_model(found), path_of(found))
+            require_right_key(secret, as_path(flags.key), load_model(found), path_of(found))
         framing = spec.preprocessing
-    folder = as_path(out)
-    arguments = [as_path(argument) for argument in one_or_more(images)]
+    folder = as_path(flags.out)
+    arguments = [as_path(argument) for argument in one_or_more(flags.images)]
     require_outside(folder, arguments)
     pictures = find_pictures(arguments)
     targets = [folder / name for name in output_names(pictures, alone=len(set(arguments)) == 1)]
-    require_writable(folder, pictures, targets, force=force)
+    require_writable(folder, pictures, targets, force=flags.force)
 
     pixels, patch = read_pictures(pictures, framing), stamp_patch(secret)
     with progress("stamping", len(targets), brief=True) as advance:

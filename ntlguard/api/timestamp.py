@@ -1,19 +1,17 @@
 """Have an authority date a claim."""
 
+from ntlguard.api.flags import takes
+from ntlguard.api.flags.ownership import TimestampFlags
 from ntlguard.core.errors import InputError
-from ntlguard.core.files import PathLike, as_path, require_free, write_atomic
-from ntlguard.keys.claim import token_beside
-from ntlguard.ownership.timestamps import DatedClaim, Roots, request_token
-from ntlguard.results.delivery import TimestampResult
+from ntlguard.core.files import as_path, require_free, write_atomic
+from ntlguard.core.results.delivery import TimestampResult
+from ntlguard.vault.keys.claim import token_beside
+from ntlguard.vault.timestamps import DatedClaim, Roots, request_token
 
 
-def timestamp(claim: PathLike, *, tsa: str, tsa_root: PathLike | None = None) -> TimestampResult:
+@takes(TimestampFlags)
+def timestamp(flags: TimestampFlags) -> TimestampResult:
     """Get an RFC 3161 token for a claim, and store it beside the claim. The authority sees only a hash.
-
-    Args:
-        claim: The `.claim.json` file beside a marked model.
-        tsa: The address of a timestamp authority. There is no default.
-        tsa_root: Its root certificate, to check the token before it is stored.
 
     Returns:
         The token's file, and its time.
@@ -21,8 +19,8 @@ def timestamp(claim: PathLike, *, tsa: str, tsa_root: PathLike | None = None) ->
     Example:
         >>> ntlguard.timestamp("marked.claim.json", tsa="https://tsa.example.com", tsa_root="root.pem")
     """
-    path = as_path(claim)
-    dated, roots = DatedClaim.read(path), None if tsa_root is None else Roots.read(as_path(tsa_root))
+    path = as_path(flags.claim)
+    dated, roots = DatedClaim.read(path), None if flags.tsa_root is None else Roots.read(as_path(flags.tsa_root))
     file = token_beside(path)
     if dated.token:
         raise InputError(
@@ -30,7 +28,7 @@ def timestamp(claim: PathLike, *, tsa: str, tsa_root: PathLike | None = None) ->
             "For a second authority's, timestamp a copy of the claim.",
         )
     require_free(file, "The timestamp", force=False)
-    token = request_token(dated.content, tsa)
+    token = request_token(dated.content, flags.tsa)
     if roots:
         token.require_signed(dated.content, roots)
     write_atomic(file, token.content, replace=False)

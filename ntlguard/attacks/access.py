@@ -2,73 +2,79 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from ntlguard.core.results.audit import Verdicts
+from ntlguard.core.results.verification import Verdict
 from ntlguard.core.spec import Preprocessing
-from ntlguard.keys.key import Key
-from ntlguard.keys.noise import Noise
-from ntlguard.models.description import Description
-from ntlguard.models.tensors import tensors_of
-from ntlguard.ownership.evidence import TESTS
-from ntlguard.ownership.evidence.base import Evidence, Untestable
-from ntlguard.ownership.evidence.combine import decide_all
-from ntlguard.ownership.evidence.correlation import NoiseEvidence
-from ntlguard.ownership.evidence.scores import Probes, ask
-from ntlguard.ownership.evidence.weights import WeightsEvidence, residuals
-from ntlguard.ownership.reference import Reference
-from ntlguard.ownership.replies import Responder, responder_of
-from ntlguard.ownership.suspects.base import Access, Hints, Suspect
-from ntlguard.results.audit import Verdicts
-from ntlguard.results.verification import Verdict
+from ntlguard.evidence import EVIDENCE, is_trained, needing, trained_in
+from ntlguard.evidence.base import Evidence, Tester, Untestable
+from ntlguard.evidence.combine import decide_all
+from ntlguard.evidence.correlation import NoiseEvidence
+from ntlguard.evidence.reference import Reference
+from ntlguard.formats.tensors import tensors_of
+from ntlguard.models.description import ModelOverrides
+from ntlguard.suspects.base import Access, Suspect, SuspectConfig
+from ntlguard.suspects.replies import Responder, responder_of
+from ntlguard.vault.keys.key import Key
+from ntlguard.vault.keys.noise import Noise
 
 
 @dataclass(frozen=True)
 class Claimed:
     """What the model's claim lists."""
 
-    tests: tuple[str, ...] = ("patches",)
+    tests: tuple[str, ...] = field(default_factory=lambda: tuple(trained_in()))
     reference: Reference | None = None
+
+    @property
+    def is_trained(self) -> bool:
+        return is_trained(self.tests)
 
 
 class _Served(Suspect):
-    access = Access.LABELS | Access.SCORES
+    access = Access.LABELS | Access.SCORES | Access.TENSORS
 
     @classmethod
     def accepts(cls, given: object) -> bool:
         return isinstance(given, nn.Module)
 
-    def __init__(self, given: Any, hints: Hints) -> None:
+    def __init__(self, given: Any, hints: SuspectConfig) -> None:
         super().__init__(given, hints)
         self._model, self.preprocessing = given, Preprocessing(size=hints.size)
+        self.tensors = tensors_of(given)
 
     def responder(self, preprocessing: Preprocessing) -> Responder:
         return responder_of(self._model, preprocessing.size, self.hints.device)
 
 
 class NoiseTests:
-    """The tests of `weights` and `scores`, on the same images for one model after another."""
+    """The tests of the kinds that have a reference, on the same images for one model after another."""
 
     def __init__(self, claimed: Claimed, key: Key, images: Tensor, device: torch.device) -> None:
-        self._reference, blank = claimed.reference, Description()
-        self._hints = Hints(flags=blank, owners=blank, size=images.shape[-1], classes=tuple, device=device)
-        self._noise = Noise.of(key, claimed.reference.salt) if claimed.reference else None
-        self._probes = (
-            Probes(claimed.reference, images, device) if claimed.reference and "scores" in claimed.tests else None
-        )
+        blank, reference = ModelOverrides(), claimed.reference
+        self._hints = SuspectConfig(flags=blank, owners=blank, size=images.shape[-1], classes=tuple, device=device)
+        self._testers: dict[str, Tester] = {}
+        if reference:
+            noise, kinds = Noise.of(key, reference.salt), (EVIDENCE[name] for name in claimed.tests)
+            self._testers = {
+                kind.name: test for kind in kinds if (test := kind.tester(reference, noise, images, device))
+            }
 
-    def run(self, model: nn.Module) -> dict[str, NoiseEvidence]:
-        found: dict[str, NoiseEvidence] = {}
-        if self._reference and self._noise:
-            parts = residuals(tensors_of(model), self._reference)
-            found["weights"] = WeightsEvidence.of(parts, self._noise).among(len(TESTS))
-            if self._probes:
-                with suppress(Untestable):
-                    found["scores"] = ask(_Served(model, self._hints), self._probes, self._noise, len(TESTS))
+    def run(self, model: nn.Module) -> dict[str, Evidence]:
+        found = {}
+        for name, test in self._testers.items():
+            with suppress(Untestable):
+                found[name] = test(_Served(model, self._hints))
         return found
+
+
+def z_of(found: Mapping[str, Evidence]) -> dict[str, float]:
+    return {kind: evidence.z for kind, evidence in found.items() if isinstance(evidence, NoiseEvidence)}
 
 
 def verdicts(found: Mapping[str, Evidence], by_labels: Evidence | None, *, does_the_task: bool) -> Verdicts:
@@ -78,5 +84,7 @@ def verdicts(found: Mapping[str, Evidence], by_labels: Evidence | None, *, does_
         given = [evidence for evidence in tested if evidence]
         return decide_all(given, does_the_task=does_the_task)[0] if given else "no-evidence"
 
-    served = found.get("scores"), found.get("patches"), by_labels
-    return Verdicts(weights=verdict(found.get("weights"), *served), scores=verdict(*served), labels=verdict(by_labels))
+    served = [evidence for kind, evidence in found.items() if kind not in needing(Access.TENSORS)]
+    return Verdicts(
+        weights=verdict(*found.values(), by_labels), scores=verdict(*served, by_labels), labels=verdict(by_labels)
+    )

@@ -8,11 +8,11 @@ from functools import partial
 from torch import Tensor, nn
 
 from ntlguard.attacks.suite import Suite
-from ntlguard.core.kinds import Kind
+from ntlguard.core.kinds import ProtectionKind
+from ntlguard.core.results.audit import Budget
 from ntlguard.data.pixels import Labelled
 from ntlguard.models.classifier import Classifier
-from ntlguard.results.audit import Budget
-from ntlguard.runtime import Runtime
+from ntlguard.models.runtime import Runtime
 
 Change = Callable[[Tensor], Tensor]
 
@@ -34,7 +34,7 @@ class Thief:
 
     model: Classifier
     """To be read only. Train a `copy`."""
-    protection: Kind
+    protection: ProtectionKind
     source: AttackerData
     target: AttackerData | None
     working: Tensor
@@ -52,11 +52,11 @@ class Thief:
     @property
     def wanted(self) -> AttackerData:
         """Where the thief wants the model to work."""
-        return self.source if self.protection is Kind.MARK else self.target or self.source
+        return self.source if self.protection is ProtectionKind.MARK else self.target or self.source
 
     @property
     def stamped_images(self) -> int:
-        return len(self.working) if self.protection is Kind.LOCK else 0
+        return len(self.working) if self.protection is ProtectionKind.LOCK else 0
 
     def budgets(self, domain: AttackerData) -> Iterator[tuple[str, "LabelBudget"]]:
         """Both amounts of labels, each with its part of an attack's name."""

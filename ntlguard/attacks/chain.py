@@ -12,9 +12,9 @@ from ntlguard.attacks.inputs import jam, notch
 from ntlguard.attacks.labelled import finetune, restore
 from ntlguard.attacks.unlabelled import distil_labels
 from ntlguard.attacks.weights import prune, weight_noise
-from ntlguard.core.kinds import Kind
+from ntlguard.core.kinds import ProtectionKind
+from ntlguard.core.results.audit import Budget
 from ntlguard.models.classifier import Classifier
-from ntlguard.results.audit import Budget
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class _Link:
     setting: int = 0
 
     def attack(self, thief: Thief) -> Attack:
-        return [it for it in self.family(thief) if isinstance(it, Attack)][self.row]
+        return [attack for attack in self.family(thief) if isinstance(attack, Attack)][self.row]
 
 
 def _relearn(thief: Thief) -> list[Attack]:
@@ -62,17 +62,18 @@ def _followed(thief: Thief, links: Sequence[_Link]) -> nn.Module:
 
 
 def _budget(parts: list[Budget]) -> Budget:
-    images = {name: max(getattr(it, name) for it in parts) for name in ("labelled_images", "unlabelled_images")}
-    return Budget(**images, steps=sum(it.steps for it in parts))
+    images = {name: max(getattr(attack, name) for attack in parts) for name in ("labelled_images", "unlabelled_images")}
+    return Budget(**images, steps=sum(attack.steps for attack in parts))
 
 
 def attacks(thief: Thief) -> list[Attack]:
-    if thief.protection is not Kind.MARK:
+    if thief.protection is not ProtectionKind.MARK:
         return []
     chains = {", then ".join(link.name for link in links): links for links in CHAINS}
     budgets = {name: _budget([link.attack(thief).budget for link in links]) for name, links in chains.items()}
     attempts = {
-        name: partial(_followed, thief, chains[name]) for name in sorted(chains, key=lambda it: budgets[it].price)
+        name: partial(_followed, thief, chains[name])
+        for name in sorted(chains, key=lambda setting: budgets[setting].price)
     }
     return [
         Attack(name="chain", title="Several attacks in a row", attempts=attempts, budgets=budgets, until_one_wins=True)

@@ -12,15 +12,15 @@ from torch import Tensor, nn
 from ntlguard.attacks.access import Claimed
 from ntlguard.attacks.base import Apply, AttackerData, Thief
 from ntlguard.attacks.suite import Suite
-from ntlguard.core.kinds import Kind
+from ntlguard.core.kinds import ProtectionKind
 from ntlguard.data.dataset import Dataset, round_robin
 from ntlguard.data.pixels import Labelled, prepare
-from ntlguard.keys.key import Key
-from ntlguard.keys.patterns import add_patch, marks, stamp_patch
+from ntlguard.evidence.patches.queries import PROBES
 from ntlguard.models.classifier import Classifier
-from ntlguard.ownership.queries import PROBES
-from ntlguard.protections import protection_for
-from ntlguard.runtime import Runtime
+from ntlguard.models.runtime import Runtime
+from ntlguard.training.protections import protection_for
+from ntlguard.vault.keys.key import Key
+from ntlguard.vault.keys.patterns import add_patch, marks, stamp_patch
 
 LEAST_TRAINING_IMAGES = 2 * PROBES
 
@@ -61,14 +61,14 @@ def audit_context(
     theirs, other = _partition("target", target, size, suite) if target else (None, None)
     protection, working = kind_to_audit(key, targeted=target is not None), own.unlabelled
     claimed = claimed or Claimed()
-    if protection is Kind.MARK and claimed.reference and claimed.reference.stamp is not None:
+    if protection is ProtectionKind.MARK and claimed.reference and claimed.reference.stamp is not None:
         _build_in(claimed.reference.stamp.to(runtime.device), model)  # Whoever serves a locked model has its stamp.
-    elif key and protection is Kind.LOCK:
+    elif key and protection is ProtectionKind.LOCK:
         stamp = _adding(stamp_patch(key))
         other, allowed, working = allowed, _splits_under(allowed, stamp), stamp(working)
-    elif key and protection is Kind.LICENCE:
+    elif key and protection is ProtectionKind.LICENCE:
         _build_in(stamp_patch(key).to(runtime.device), model)
-    elif key and protection is Kind.GRID:
+    elif key and protection is ProtectionKind.GRID:
         grid = _adding(marks(key)[0])
         other = _splits_under(allowed, grid)
         theirs = AttackerData(
@@ -84,7 +84,7 @@ def audit_context(
         fresh=fresh,
         suite=suite,
         runtime=runtime,
-        pattern_version=key.pattern_version if key and "patches" in claimed.tests else 1,
+        pattern_version=key.pattern_version if key and claimed.is_trained else 1,
     )
     return AuditContext(thief=thief, key=key, allowed=allowed, other=other, claimed=claimed)
 
@@ -94,11 +94,11 @@ def _build_in(stamp: Tensor, model: Classifier) -> None:
     model.normalise = nn.Sequential(Apply(lambda images: (images + stamp).clamp(0, 255)), model.normalise)
 
 
-def kind_to_audit(key: Key | None, *, targeted: bool) -> Kind:
+def kind_to_audit(key: Key | None, *, targeted: bool) -> ProtectionKind:
     if key is None:
-        return Kind.RESTRICTION
+        return ProtectionKind.RESTRICTION
     kind = protection_for(key.purpose, key.pattern).kind
-    return Kind.LICENCE if kind is Kind.LOCK and targeted else kind
+    return ProtectionKind.LICENCE if kind is ProtectionKind.LOCK and targeted else kind
 
 
 def _partition(name: str, data: Dataset, size: int, suite: Suite) -> tuple[AttackerData, EvalSplits]:

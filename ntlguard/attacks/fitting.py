@@ -7,11 +7,11 @@ from torch import Tensor, nn
 
 from ntlguard.attacks.base import LabelBudget, Thief
 from ntlguard.attacks.suite import LOOP
-from ntlguard.augment.geometry import random_shift
-from ntlguard.config.settings import Schedule
+from ntlguard.core.config.settings import Schedule
+from ntlguard.data.augment.geometry import random_shift
 from ntlguard.data.pixels import Labelled
-from ntlguard.methods.supervised import CrossEntropy
 from ntlguard.training.loop import Loop
+from ntlguard.training.methods.supervised import CrossEntropy
 from ntlguard.training.phases import Batch, Phase, Update
 
 _SHIFT = 1 / 16

@@ -8,24 +8,26 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from ntlguard.attacks.access import NoiseTests, verdicts
+from ntlguard.attacks.access import NoiseTests, verdicts, z_of
 from ntlguard.attacks.base import Attack, LabelBudget, at_rates
 from ntlguard.attacks.context import AuditContext, EvalSplits
 from ntlguard.attacks.fitting import learn
 from ntlguard.attacks.suite import MAX_COST, MOST_RECOVERED
 from ntlguard.core.errors import DivergedError
-from ntlguard.core.kinds import Kind
+from ntlguard.core.kinds import ProtectionKind
+from ntlguard.core.results.audit import Attempt, Finding, Verdicts
 from ntlguard.data.pixels import Labelled
+from ntlguard.evidence import needing
+from ntlguard.evidence.base import Evidence
+from ntlguard.evidence.combine import decide
+from ntlguard.evidence.patches.detect import PROMISING_P, PatchEvidence, score_answers
+from ntlguard.evidence.patches.queries import PROBES, Answers, query_suspect
+from ntlguard.evidence.scores.detect import LOOKS
 from ntlguard.models.evaluation import Predictor
-from ntlguard.models.metrics import Scored
-from ntlguard.ownership.evidence.base import Evidence
-from ntlguard.ownership.evidence.combine import decide
-from ntlguard.ownership.evidence.patches import PROMISING_P, PatchEvidence, score_answers
-from ntlguard.ownership.evidence.scores import LOOKS
-from ntlguard.ownership.queries import PROBES, Answers, query_suspect
-from ntlguard.ownership.replies import Reply, Responder, responder_of
-from ntlguard.results.audit import Attempt, Finding, Verdicts
-from ntlguard.runtime import seeded
+from ntlguard.models.metrics import Predictions
+from ntlguard.models.runtime import seeded
+from ntlguard.suspects.base import Access
+from ntlguard.suspects.replies import Reply, Responder, responder_of
 
 Rank = tuple[float, ...]
 EVERY_ACCESS = len(Verdicts.model_fields)
@@ -80,8 +82,8 @@ class Judge(ABC):
         respond = responder_of(model, self.size, self.thief.runtime.device)
         return lambda images: respond(images).labels
 
-    def _scored(self, model: nn.Module, data: Labelled) -> Scored:
-        return Scored.of(self._answers(model), data)
+    def _scored(self, model: nn.Module, data: Labelled) -> Predictions:
+        return Predictions.of(self._answers(model), data)
 
 
 class MarkJudge(Judge):
@@ -106,17 +108,16 @@ class MarkJudge(Judge):
         # A narrow loss may not repeat on other probes, so a clear one that keeps the model's use goes first.
         clear = verdict == "no-evidence" and found >= self._validated - MAX_COST
         rank = (0, evidence.log10_p, -evidence.effect) if evidence and verdict == "owned" else (1 + clear, found)
-        if not self.thief.suite.weighs_all_evidence:
-            return Attempt(setting=setting, accuracy=found, verdict=verdict), rank
         noise = self._on_trial.run(model)
         each = verdicts({**noise, **by_scores}, evidence, does_the_task=True)
-        escapes = sum(it != "owned" for _, it in each) if usable else 0
+        escapes = sum(verdict != "owned" for _, verdict in each) if usable else 0
         # Where the weights outlast every setting, the one that weakens them most says most.
-        faintness = -noise["weights"].z if usable and "weights" in noise and 0 < escapes < EVERY_ACCESS else -math.inf
-        return Attempt(setting=setting, accuracy=found, verdict=verdict, verdicts=each), (escapes, faintness, *rank)
+        in_file = [z for kind, z in z_of(noise).items() if kind in needing(Access.TENSORS)]
+        faintness = -max(in_file) if usable and in_file and 0 < escapes < EVERY_ACCESS else -math.inf
+        return Attempt(setting=setting, accuracy=found, verdicts=each), (escapes, faintness, *rank)
 
     def wins(self, rank: Rank) -> bool:
-        return self.thief.suite.weighs_all_evidence and rank[0] == EVERY_ACCESS
+        return rank[0] == EVERY_ACCESS
 
     def measure(self, model: nn.Module, label_budget: LabelBudget | None = None) -> Measurement:
         own, used = self.context.allowed.test, self._splits(label_budget).test
@@ -130,14 +131,12 @@ class MarkJudge(Judge):
             before = clean.accuracy if is_new else self._scored(self.thief.model, used).accuracy
         ruined = round(before - clean.accuracy, 9) > MAX_COST or not clean.does_the_task
         finding = Finding(
-            outcome="held" if each.labels == "owned" else "ruined" if ruined else "broken",
             clean_accuracy=clean.accuracy,
             clean_cost=before - clean.accuracy,
-            verdict=each.labels,
-            p_value=evidence.p_value if evidence else 1,
-            effect=evidence.effect if evidence else 0,
+            p_value=evidence.p_value if evidence else None,
+            effect=evidence.effect if evidence else None,
             verdicts=each,
-            z={kind: it.z for kind, it in noise.items()},
+            z=z_of(noise),
             usable=not ruined,
         )
         return Measurement(finding, evidence)
@@ -156,7 +155,7 @@ class MarkJudge(Judge):
         In a fixed order, so that an audit repeats. A model in hand does not drift.
         """
         claimed, respond = self.context.claimed, responder_of(model, self.size, self.thief.runtime.device)
-        if "patches" not in claimed.tests:
+        if not claimed.is_trained:
             return None, {}
 
         def ask(way: Responder, *, trial: bool) -> Answers:
@@ -167,12 +166,12 @@ class MarkJudge(Judge):
 
         ways = [ask(respond, trial=trial)]
         by_labels = [score_answers(replace(ways[0], lead_lost=None))]
-        tries_bgr = self.thief.suite.weighs_all_evidence and not trial and not by_labels[0].proves
+        tries_bgr = not trial and not by_labels[0].proves
         if tries_bgr and score_answers(ask(swapped, trial=True)).p_value <= PROMISING_P:
             ways.append(ask(swapped, trial=False))
             by_labels.append(score_answers(replace(ways[1], lead_lost=None)))
         best = partial(max, key=lambda evidence: (evidence.proves, -evidence.p_value))
-        return best(by_labels), {"patches": best(map(score_answers, ways))} if claimed.reference else {}
+        return best(by_labels), {PatchEvidence.kind: best(map(score_answers, ways))} if claimed.reference else {}
 
 
 class BarrierJudge(Judge):
@@ -219,4 +218,4 @@ class BarrierJudge(Judge):
 
 
 def judge_for(context: AuditContext) -> Judge:
-    return MarkJudge(context) if context.thief.protection is Kind.MARK else BarrierJudge(context)
+    return MarkJudge(context) if context.thief.protection is ProtectionKind.MARK else BarrierJudge(context)

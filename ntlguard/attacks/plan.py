@@ -12,29 +12,30 @@ from torch import nn
 from ntlguard.attacks import ATTACKS
 from ntlguard.attacks.access import Claimed
 from ntlguard.attacks.context import LEAST_TRAINING_IMAGES, kind_to_audit
-from ntlguard.attacks.suite import SUITES, Suite, SuiteV2
+from ntlguard.attacks.suite import Suite
 from ntlguard.core.errors import InputError, NtlguardError, require_choice, require_range
 from ntlguard.core.files import PathLike
-from ntlguard.core.kinds import Kind
+from ntlguard.core.kinds import ProtectionKind
 from ntlguard.core.limits import MAX_SEED, MAX_STEPS
+from ntlguard.core.results.training import TrainResult
 from ntlguard.data.dataset import Dataset
 from ntlguard.data.domains import matched, require_other_data
-from ntlguard.keys.key import Key, read_key
+from ntlguard.evidence.patches.queries import require_probes
+from ntlguard.evidence.reference import Reference, reference_of
+from ntlguard.formats.base import ModelFormat, path_of
+from ntlguard.formats.stored import open_stored
+from ntlguard.formats.tensors import tensor_digest, tensors_of
 from ntlguard.models.backbones import new_classifier, require_trainable
 from ntlguard.models.classifier import Classifier
-from ntlguard.models.description import Description
-from ntlguard.models.io.keyed import require_same_size
-from ntlguard.models.io.load import load_model
-from ntlguard.models.io.stored import OnnxFile, StoredModel, open_stored, path_of
+from ntlguard.models.description import ModelOverrides
+from ntlguard.models.keyed import require_same_size
+from ntlguard.models.load import load_model
+from ntlguard.models.runtime import seeded
 from ntlguard.models.sources.base import architecture_of
-from ntlguard.models.tensors import tensor_digest, tensors_of
-from ntlguard.ownership.queries import require_probes
-from ntlguard.ownership.reference import Reference, reference_of
-from ntlguard.protections import PROTECTIONS
-from ntlguard.protections.base import Protection
-from ntlguard.results.training import TrainResult
-from ntlguard.runtime import seeded
+from ntlguard.training.protections import PROTECTIONS
+from ntlguard.training.protections.base import Protection
 from ntlguard.vault.folder import StoredClaim, Vault, claims_of, nearest_record, recorded_source
+from ntlguard.vault.keys.key import Key, read_key
 from ntlguard.vault.record import RunRecord
 
 _FROM_SCRATCH = (
@@ -53,8 +54,6 @@ class AuditPlan:
     fresh: Callable[[], Classifier]
     warnings: list[str]
     claimed: Claimed
-    has_noise: bool
-    """Whether the model has the `weights` evidence, also where its lock is what is audited."""
 
 
 def plan_audit(
@@ -63,7 +62,7 @@ def plan_audit(
     data: PathLike | None,
     target: PathLike | None,
     seed: int,
-    flags: Description,
+    flags: ModelOverrides,
 ) -> AuditPlan:
     vault = Vault(path_of(given))
     record, stored = nearest_record(key, vault), open_stored(given, flags.weights)
@@ -77,12 +76,12 @@ def plan_audit(
     claimed = Claimed(tuple(kept.claim.tests), reference) if kept and reference else Claimed()
     model = _open(stored, reference, flags)
     require_trainable(model, str(stored.path))
-    if secret and key and "patches" in claimed.tests:
+    if secret and key and claimed.is_trained:
         require_same_size(secret, key, model.spec, vault.model)
     elif target is None and not secret:
         target = _recorded_target(vault, record, recorded)
     protection = kind_to_audit(secret, targeted=target is not None)
-    if protection is Kind.GRID and target is not None:
+    if protection is ProtectionKind.GRID and target is not None:
         raise InputError(
             "--target: a model with the grid is audited on its own images under the grid.", "Drop the flag."
         )
@@ -92,7 +91,7 @@ def plan_audit(
         require_other_data(target, "--target", data, "--data")
 
     source = _usable(data, "--data", model)
-    if protection is Kind.MARK and "patches" in claimed.tests:
+    if protection is ProtectionKind.MARK and claimed.is_trained:
         require_probes(source.test, f"--data {source.name}")
     other = None if target is None else _usable(target, "--target", model)
     start, warnings = _public_start(model, record, seed)
@@ -106,28 +105,26 @@ def plan_audit(
         fresh=lambda: copy.deepcopy(start),
         warnings=warnings,
         claimed=claimed,
-        has_noise=bool(reference)
-        or any(own.claim.salt and own.claim.tensor_digest == digest for own in vault.claims()),
     )
 
 
-def _claim_to(vault: Vault, stored: StoredModel, key: Key | None, path: Path | None) -> StoredClaim | None:
+def _claim_to(vault: Vault, stored: ModelFormat, key: Key | None, path: Path | None) -> StoredClaim | None:
     """The claim to this very model, or else the key's newest."""
     claims = claims_of(key, Vault.find(vault.model, key=path)) if key and path else []
     digest = tensor_digest(stored.tensors) if len(claims) > 1 else None
     return max(claims, key=lambda kept: kept.claim.tensor_digest == digest, default=None)
 
 
-def _open(stored: StoredModel, reference: Reference | None, flags: Description) -> Classifier:
+def _open(stored: ModelFormat, reference: Reference | None, flags: ModelOverrides) -> Classifier:
     """`mark` leaves a model in its own form, which may say nothing of its architecture."""
     if reference is None:
         return load_model(stored, flags)
-    if reference.about.spec is None or reference.graph or isinstance(stored, OnnxFile):
+    if reference.about.spec is None or reference.graph or stored.has_own_names:
         raise InputError(
             f"{stored.path}: the attacks need a PyTorch network, and this is ONNX or of an unknown architecture.",
             "Audit weights that were marked with --data or --backbone.",
         )
-    return load_model(stored, flags, guess=Description.of(reference.about.spec))
+    return load_model(stored, flags, guess=ModelOverrides.of(reference.about.spec))
 
 
 def _recorded_target(vault: Vault, record: RunRecord | None, protection: type[Protection] | None) -> str:
@@ -136,7 +133,7 @@ def _recorded_target(vault: Vault, record: RunRecord | None, protection: type[Pr
             f"{vault.model}: there is no readable {vault.run} to say how it is protected.",
             "Give --key for a mark or a lock, or --target for a restriction.",
         )
-    if protection.kind is Kind.NONE:
+    if protection.kind is ProtectionKind.NONE:
         raise InputError(
             f"{vault.model}: its run's record says that it has no protection, so there is nothing to audit.",
             "Protect it first, with 'ntlguard train --init' or 'ntlguard authorize --init'.",
@@ -185,7 +182,7 @@ def _untrained(model: Classifier) -> Classifier:
         if reset := getattr(layer, "reset_parameters", getattr(layer, "_reset_parameters", None)):
             reset()
         else:
-            for parameter in (it for it in layer.parameters(recurse=False) if it.ndim > 1):
+            for parameter in (parameter for parameter in layer.parameters(recurse=False) if parameter.ndim > 1):
                 nn.init.normal_(parameter, std=0.02)
     return fresh
 
@@ -194,16 +191,13 @@ def check_suite(name: str | None, attacks: Sequence[str], steps: int | None, see
     require_range("--steps", steps, 1, MAX_STEPS, "the most steps per attempt")
     require_range("--seed", seed, 0, MAX_SEED, "the seed")
     if name is not None:
-        require_choice("--suite", name, SUITES)
+        require_choice("--suite", name, [Suite.standard])
     for attack in attacks:
         require_choice("--attack", attack, ATTACKS)
 
 
-def suite_for(
-    plan: AuditPlan, name: str | None, attacks: Sequence[str], steps: int | None, seed: int | None, *, quick: bool
-) -> Suite:
-    suite = SUITES[name]() if name else SuiteV2() if plan.has_noise else Suite()
-    suite = suite.quick() if quick else suite
+def suite_for(attacks: Sequence[str], steps: int | None, seed: int | None, *, quick: bool) -> Suite:
+    suite = Suite().quick() if quick else Suite()
     if attacks:
         suite = replace(suite, attacks=tuple(name for name in ATTACKS if name in attacks))
     return replace(suite.capped(steps) if steps else suite, seed=suite.seed if seed is None else seed)

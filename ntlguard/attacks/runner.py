@@ -7,8 +7,8 @@ from ntlguard.attacks import ATTACKS
 from ntlguard.attacks.base import Attack, Skipped
 from ntlguard.attacks.judges import Judge
 from ntlguard.core.progress import note, quiet
-from ntlguard.results.audit import AttackResult
-from ntlguard.runtime import seeded
+from ntlguard.core.results.audit import AttackResult
+from ntlguard.models.runtime import seeded
 
 
 def run_attacks(judge: Judge) -> Iterator[AttackResult | Skipped]:
@@ -32,7 +32,6 @@ def _run(family: str, attack: Attack, judge: Judge) -> AttackResult | Skipped:
         attack=family,
         title=attack.title,
         setting=setting,
-        survived=finding.outcome != "broken",
         attempts=attempts,
         seconds=time.monotonic() - started,
         **attack.budgets.get(setting, attack.budget).model_dump(),
@@ -43,7 +42,7 @@ def _run(family: str, attack: Attack, judge: Judge) -> AttackResult | Skipped:
 def cheapest(rows: list[AttackResult], access: str | None = None) -> AttackResult | None:
     """Of those that worked: against the verdict for this kind of access, or else against the protection."""
     return min(
-        (row for row in rows if (row.escapes(access) if access else not row.survived)),
+        (row for row in rows if (row.escapes(access) if access else row.outcome == "broken")),
         key=lambda row: (*row.price, row.clean_cost if row.recovered is None else -row.recovered),
         default=None,
     )

@@ -1,9 +1,9 @@
-"""The audit's settings. Each suite is frozen, together with the constants in its attacks' modules."""
+"""The audit's settings. The suite is frozen, together with the constants in its attacks' modules."""
 
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from ntlguard.config.settings import LoopSettings, Optimiser
+from ntlguard.core.config.settings import LoopSettings, Optimiser
 
 # A thief who gives up more accuracy than this to be rid of a mark has ruined the model.
 MAX_COST = 0.05
@@ -22,13 +22,15 @@ LOOP = LoopSettings(
 
 @dataclass(frozen=True, kw_only=True)
 class Suite:
-    standard: ClassVar[str] = "standard-v1"
-    weighs_all_evidence: ClassVar[bool] = False
-    """Whether the thief picks settings against every kind of evidence, and the owner tries BGR too."""
+    """Its thief has read our source."""
+
+    standard: ClassVar[str] = "standard-v2"
 
     attacks: tuple[str, ...] = (
         "jpeg", "blur", "noise", "halve", "shift", "crop", "mirror", "prune", "quantise",
         "batch-norm", "standardise", "least-likely", "shot", "nci", "distil", "finetune", "patch", "transntl",
+        "bgr", "grey", "notch", "jam", "abstain", "stamp-search",
+        "reparametrise", "weight-noise", "4-bit", "remark", "new-task", "restore", "distil-labels", "chain",
     )  # fmt: skip
     seed: int = 0
     batch: int = 32
@@ -67,19 +69,3 @@ class Suite:
         lengths = ("short_steps", "long_steps", "student_steps")
         short, long, student = (min(getattr(self, name), steps) for name in lengths)
         return replace(self, short_steps=short, long_steps=long, student_steps=student)
-
-
-@dataclass(frozen=True, kw_only=True)
-class SuiteV2(Suite):
-    """Its thief has read our source."""
-
-    standard: ClassVar[str] = "standard-v2"
-    weighs_all_evidence: ClassVar[bool] = True
-
-    attacks: tuple[str, ...] = (
-        *Suite.attacks, "bgr", "grey", "notch", "jam", "abstain", "stamp-search",
-        "reparametrise", "weight-noise", "4-bit", "remark", "new-task", "restore", "distil-labels", "chain",
-    )  # fmt: skip
-
-
-SUITES = {suite.standard: suite for suite in (Suite, SuiteV2)}

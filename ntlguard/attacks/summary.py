@@ -2,13 +2,15 @@
 
 from ntlguard.attacks.runner import cheapest
 from ntlguard.attacks.suite import Suite
-from ntlguard.results.audit import AttackResult, ByAccess, Finding
+from ntlguard.core.results.audit import AttackResult, ByAccess, Finding
 
-_NOT_CAUGHT = {
-    "weights": "Not caught, even without an attack.",
-    "scores": "Not caught, even without an attack. That takes 'ntlguard mark --data', or patches.",
-    "labels": "Not caught, even without an attack. That takes patches, which 'ntlguard train --patch' adds.",
-}
+_NOT_CAUGHT = "Not caught, even without an attack."
+_WHAT_IT_TAKES = (
+    "",
+    " That takes 'ntlguard mark --data', or patches.",
+    " That takes patches, which 'ntlguard train --patch' adds.",
+)
+"""In the order of the verdicts: by file, by scores and by labels."""
 
 
 def headline(holds: bool, first: AttackResult | None, tried: int) -> str:
@@ -22,34 +24,35 @@ def headline(holds: bool, first: AttackResult | None, tried: int) -> str:
 
 def by_access(before: Finding, rows: list[AttackResult]) -> dict[str, ByAccess]:
     found = {}
-    for access, verdict in before.verdicts or ():
+    for (access, verdict), remedy in zip(before.verdicts or (), _WHAT_IT_TAKES, strict=False):
         first = cheapest(rows, access) if verdict == "owned" else None
-        words = _NOT_CAUGHT[access] if verdict != "owned" else headline(True, first, len(rows))
+        words = _NOT_CAUGHT + remedy if verdict != "owned" else headline(True, first, len(rows))
         found[access] = ByAccess(headline=words, cheapest=first.name if first else None)
     return found
 
 
-def doubts_about_rows(rows: list[AttackResult], suite: Suite, limit: float | None) -> list[str]:
+def warnings_about_rows(rows: list[AttackResult], suite: Suite, limit: float | None) -> list[str]:
     """Signs that a row flatters the protection."""
-    doubts = []
+    warnings = []
     if suite.long_steps < Suite().long_steps and any(row.steps for row in rows):
-        doubts.append(
+        warnings.append(
             f"The attacks trained for less time than in {suite.standard}, so some that failed here may work there."
         )
-    if close := [row.name for row in rows if row.verdict == "owned" and _lost_in_trial(row)]:
-        doubts.append(f"The mark outlasted these on held-out images, but not on validation images: {', '.join(close)}.")
+    if close := [row.name for row in rows if _lost_in_trial(row)]:
+        warnings.append(
+            f"The mark outlasted these on held-out images, but not on validation images: {', '.join(close)}."
+        )
     if unfinished := [row.name for row in rows if _ruined(row) and row.steps]:
-        doubts.append(f"With more data or steps, these may win back the accuracy they lost: {', '.join(unfinished)}.")
-    if outdone := [row.name for row in rows if row.survived and limit and (row.without_model or 0) > limit]:
-        doubts.append(f"These failed, but the same labels train a working model without yours: {', '.join(outdone)}.")
-    return doubts
+        warnings.append(f"With more data or steps, these may win back the accuracy they lost: {', '.join(unfinished)}.")
+    if outdone := [row.name for row in rows if row.outcome == "held" and limit and (row.without_model or 0) > limit]:
+        warnings.append(f"These failed, but the same labels train a working model without yours: {', '.join(outdone)}.")
+    return warnings
 
 
 def _ruined(row: AttackResult) -> bool:
-    if row.z and row.verdicts:
-        return not row.usable and row.verdicts.weights != "owned"
-    return row.outcome == "ruined"
+    return bool(row.verdicts and not row.usable and row.verdicts.weights != "owned")
 
 
 def _lost_in_trial(row: AttackResult) -> bool:
-    return any(attempt.verdict != "owned" for attempt in row.attempts)
+    tried = (attempt.verdicts.labels for attempt in row.attempts if attempt.verdicts)
+    return bool(row.verdicts and row.verdicts.labels == "owned") and any(verdict != "owned" for verdict in tried)

@@ -4,12 +4,13 @@ import io
 import json
 import os
 import sys
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Callable, Iterable, Sequence
+from typing import Annotated, Any
 
 import typer
 
 import ntlguard
+from ntlguard.api.flags import ownership, training, use
 from ntlguard.cli import (
     adapt,
     audit,
@@ -30,8 +31,9 @@ from ntlguard.cli import (
     train,
     verify,
 )
-from ntlguard.cli.command import Command
+from ntlguard.cli.command import Command, command_for
 from ntlguard.cli.common import Interrupted
+from ntlguard.cli.training import or_plan
 from ntlguard.core.launch import rank
 
 app = typer.Typer(
@@ -44,27 +46,28 @@ app = typer.Typer(
     # Typer's own tracebacks can show local variables, and one of those is the key.
     pretty_exceptions_enable=False,
 )
-for command in (
-    demo.demo,
-    mark.mark,
-    train.train,
-    authorize.authorize,
-    timestamp.timestamp,
-    issue.issue,
-    releases.releases,
-    verify.verify,
-    challenge.challenge,
-    audit.audit,
-    adapt.adapt,
-    evaluate.evaluate,
-    predict.predict,
-    stamp.stamp,
-    export.export,
-    keygen.keygen,
-    inspect.inspect,
-    reproduce.reproduce,
-):
-    app.command(cls=Command)(command)
+_COMMANDS: dict[str, tuple[type[Any], Callable[[Any], Iterable[str]]]] = {
+    "demo": (training.DemoFlags, demo.describe),
+    "train": (training.TrainFlags, or_plan(train.describe)),
+    "verify": (ownership.VerifyFlags, verify.describe),
+    "authorize": (training.AuthorizeFlags, or_plan(authorize.describe)),
+    "mark": (ownership.MarkFlags, mark.describe),
+    "timestamp": (ownership.TimestampFlags, timestamp.describe),
+    "issue": (ownership.IssueFlags, issue.describe),
+    "releases": (ownership.ReleasesFlags, releases.describe),
+    "challenge": (ownership.ChallengeFlags, challenge.describe),
+    "audit": (ownership.AuditFlags, audit.describe),
+    "adapt": (training.AdaptFlags, or_plan(adapt.describe)),
+    "evaluate": (use.EvaluateFlags, evaluate.describe),
+    "predict": (use.PredictFlags, predict.describe),
+    "stamp": (use.StampFlags, stamp.describe),
+    "export": (use.ExportFlags, export.describe),
+    "keygen": (ownership.KeygenFlags, keygen.describe),
+    "inspect": (use.InspectFlags, inspect.describe),
+    "reproduce": (training.ReproduceFlags, reproduce.describe),
+}
+for name, (flags, describe) in _COMMANDS.items():
+    app.command(name, cls=Command)(command_for(name, flags, describe))
 
 
 def _print_version(asked: bool) -> None:
@@ -103,7 +106,7 @@ def execute(arguments: Sequence[str]) -> int:
 
 def _fail(cause: str, remedy: str, code: int, *, as_json: bool) -> int:
     from ntlguard.core.progress import printable
-    from ntlguard.results.base import SCHEMA_VERSION
+    from ntlguard.core.results.base import SCHEMA_VERSION
 
     message = f"{cause} {remedy}".strip()
     print(f"Error: {printable(message)}", file=sys.stderr)

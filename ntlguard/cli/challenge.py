@@ -2,23 +2,9 @@
 
 import shlex
 from collections.abc import Iterator
-from typing import Annotated
-
-from typer import Option
 
 import ntlguard
-from ntlguard.cli.common import Data, Json, row, run
-
-
-def challenge(
-    key: Annotated[str, Option(metavar="FILE", help="Your ownership key.")],
-    out: Annotated[str, Option(metavar="DIR", help="A new folder for the queries.")],
-    data: Data = None,
-    bgr: Annotated[bool, Option("--bgr", help="Swap red and blue, for a service that may do so too.")] = False,
-    as_json: Json = False,
-) -> None:
-    """Write the ownership test's queries as files, to send to a suspect's API."""
-    run(lambda: ntlguard.challenge(key=key, data=data, out=out, bgr=bgr), describe, as_json=as_json)
+from ntlguard.cli.common import row
 
 
 def describe(result: "ntlguard.ChallengeResult") -> Iterator[str]:

@@ -1,36 +1,14 @@
-"""Options and output that the commands share."""
+"""Output that the commands share."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import typer
 
 if TYPE_CHECKING:
-    from ntlguard.results.base import Result
+    from ntlguard.core.results.base import Result
 
 Shown = TypeVar("Shown", bound="Result")
-
-Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
-Device = Annotated[str, typer.Option("--device", metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")]
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="A file, a timm or transformers folder, or a Hub id.")]
-Images = Annotated[
-    list[str], typer.Argument(metavar="IMAGE_OR_FOLDER", help="Image files, or folders to search for them.")
-]
-Data = Annotated[
-    str | None,
-    typer.Option(
-        "--data",
-        metavar="DATA",
-        help="A name, a folder, or a zip, CSV, Parquet or .npz file. Default: the recorded data.",
-    ),
-]
-Report = Annotated[
-    str | None, typer.Option("--report", metavar="FILE", help="Write the .html page here. Default: the private folder.")
-]
-TsaRoot = Annotated[
-    str | None, typer.Option("--tsa-root", metavar="PEM", help="The timestamp authority's root certificate.")
-]
-ReplaceReport = Annotated[bool, typer.Option("--force", help="Replace an existing --report.")]
 
 
 class Interrupted(Exception):
@@ -43,7 +21,7 @@ def run(call: Callable[[], Shown], describe: Callable[[Shown], Iterable[str]], *
 
     from ntlguard.core.launch import rank
     from ntlguard.core.progress import console, printable
-    from ntlguard.runtime import tune_process
+    from ntlguard.models.runtime import tune_process
 
     tune_process()
     try:

@@ -2,27 +2,11 @@
 
 import shlex
 from collections.abc import Iterator
-from typing import Annotated
-
-from typer import Option
 
 import ntlguard
 from ntlguard.cli import verify
-from ntlguard.cli.common import Device, Json, row, run
+from ntlguard.cli.common import row
 from ntlguard.cli.training import failures
-
-
-def demo(
-    out: Annotated[str, Option(metavar="DIR", help="Where to write the four models.")] = "ntlguard-demo",
-    device: Device = "auto",
-    force: Annotated[bool, Option("--force", help="Replace an earlier demo's models.")] = False,
-    as_json: Json = False,
-) -> None:
-    """Mark, verify and lock small models, to see how it all works.
-
-    It needs no download, and takes a few minutes on two cores.
-    """
-    run(lambda: ntlguard.demo(out=out, device=device, force=force), describe, as_json=as_json)
 
 
 def describe(result: "ntlguard.DemoResult") -> Iterator[str]:

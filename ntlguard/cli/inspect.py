@@ -1,37 +1,13 @@
 """`ntlguard inspect`."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
-
-from typer import Argument, Option
+from typing import TYPE_CHECKING
 
 import ntlguard
-from ntlguard.cli import described
-from ntlguard.cli.common import Data, Device, Json, row, run
+from ntlguard.cli.common import row
 
 if TYPE_CHECKING:
-    from ntlguard.results.inspection import ModelFacts, RunFacts
-
-
-def inspect(
-    file: Annotated[str, Argument(metavar="FILE", help="A model, a key or a claim.")],
-    pictures: Annotated[bool, Option(help="Draw a run's diagnostics (the default).", show_default=False)] = True,
-    data: Data = None,
-    target: Annotated[str | None, Option(metavar="DATA", help="The blocked domain. Default: the run's own.")] = None,
-    out: Annotated[str | None, Option(metavar="DIR", help="Where pictures go. Default: the private folder.")] = None,
-    force: Annotated[bool, Option("--force", help="Replace the pictures in --out.")] = False,
-    backbone: described.Backbone = None,
-    device: Device = "auto",
-    as_json: Json = False,
-) -> None:
-    """Say what a model, a key or a claim is, and draw a run's diagnostics."""
-    run(
-        lambda: ntlguard.inspect(
-            file, pictures=pictures, data=data, target=target, out=out, force=force, device=device, backbone=backbone
-        ),
-        describe,
-        as_json=as_json,
-    )
+    from ntlguard.core.results.inspection import ModelFacts, RunFacts
 
 
 def describe(result: "ntlguard.InspectResult") -> Iterator[str]:
@@ -54,9 +30,14 @@ def describe(result: "ntlguard.InspectResult") -> Iterator[str]:
         yield from [row("owner", claim.owner)] if claim.owner else ()
     if result.cross_prediction:
         yield from ("", "Cross-prediction on held-out images", f"{'own head':>11}{'new probe':>11}{'chance':>11}")
-        for it in result.cross_prediction:
-            shares = ("-" if share is None else f"{share:.1%}" for share in (it.head, it.probe, it.chance))
-            yield "".join(f"{share:>11}" for share in shares) + f"   the {it.predicts}, from {it.factor}"
+        for prediction in result.cross_prediction:
+            shares = (
+                "-" if share is None else f"{share:.1%}"
+                for share in (prediction.head, prediction.probe, prediction.chance)
+            )
+            yield (
+                "".join(f"{share:>11}" for share in shares) + f"   the {prediction.predicts}, from {prediction.factor}"
+            )
     if result.pictures:
         yield from ("", "Pictures", *(f"  {file}" for file in result.pictures.values()))
     if result.notes:

@@ -1,22 +1,11 @@
 """`ntlguard releases`."""
 
 from collections.abc import Iterator
-from typing import Annotated
-
-from typer import Argument
 
 import ntlguard
-from ntlguard.cli.common import Json, row, run
+from ntlguard.cli.common import row
 
 _MOST_CUSTOMERS = 50
-
-
-def releases(
-    folder: Annotated[str, Argument(metavar="DIR", help="A private folder, or any folder above some.")] = ".",
-    as_json: Json = False,
-) -> None:
-    """List your marked releases, and who got a copy of each."""
-    run(lambda: ntlguard.releases(folder), describe, as_json=as_json)
 
 
 def describe(result: "ntlguard.ReleasesResult") -> Iterator[str]:

@@ -1,57 +1,9 @@
-"""Options, output and advice that the training commands share."""
+"""Output and advice that the training commands share."""
 
 from collections.abc import Callable, Iterator
-from typing import Annotated
-
-from typer import Option
 
 import ntlguard
 from ntlguard.cli.common import Shown, row
-
-Against = Annotated[
-    list[str] | None,
-    Option("--against", metavar="DATA", help="Report on this domain too, after training. May be repeated."),
-]
-Method = Annotated[
-    str | None,
-    Option(
-        "--method",
-        metavar="NAME",
-        help="hntl (the default), or supervised for an unprotected model. "
-        "For research: ntl, cuti, target-class, hntl-d2s, hntl-no-content, hntl-no-style.",
-    ),
-]
-Backbone = Annotated[
-    str | None,
-    Option(
-        "--backbone",
-        metavar="NAME",
-        help="compact, vgg11|13|19, timm:NAME, torchvision:NAME or py:FILE.py:FUNCTION. Default: by the data.",
-    ),
-]
-Pretrained = Annotated[
-    bool | None, Option(help="Start from the backbone's published weights (the default).", show_default=False)
-]
-Size = Annotated[int | None, Option("--size", metavar="N", help="Input side in pixels. Default: by the data.")]
-Steps = Annotated[int | None, Option("--steps", metavar="N", help="Cap each phase at N steps.")]
-Recipe = Annotated[str, Option("--recipe", metavar="NAME", help="fast or paper.")]
-Config = Annotated[str | None, Option("--config", metavar="FILE", help="YAML settings that override the recipe.")]
-Seed = Annotated[int | None, Option("--seed", metavar="N", help="Seeds training, never the key. Default: 0.")]
-Out = Annotated[
-    str, Option("--out", metavar="PATH", help="The model's file, or a folder for a timm or transformers --init.")
-]
-Force = Annotated[bool, Option("--force", help="Replace an existing model. Its key is reused.")]
-Resume = Annotated[bool, Option("--resume", help="Go on from where the same command was stopped.")]
-Init = Annotated[
-    str | None,
-    Option(
-        "--init", metavar="MODEL", help="Start from your own model: a file, a timm or transformers folder, or a Hub id."
-    ),
-]
-DryRun = Annotated[bool, Option("--dry-run", help="Write nothing. Show the plan, and its time and memory here.")]
-DropProtection = Annotated[
-    bool, Option("--drop-protection", help="Go ahead even if this run removes a protection that --init has.")
-]
 
 
 def or_plan(describe: Callable[[Shown], Iterator[str]]) -> Callable[[Shown], Iterator[str]]:
@@ -97,7 +49,14 @@ def balanced(
     result: "ntlguard.TrainResult | ntlguard.AuthorizeResult", allowed: float, blocked: float | None
 ) -> Iterator[str]:
     """Only where the classes differ so much in size that the plain accuracies mislead."""
-    if (it := result.balanced) and max(abs(it.allowed - allowed), abs((it.blocked or 0) - (blocked or 0))) > 0.03:
-        shares = {"allowed": it.allowed, "blocked": it.blocked, "baseline": it.baseline, "chance": it.chance}
+    if (by_class := result.balanced) and max(
+        abs(by_class.allowed - allowed), abs((by_class.blocked or 0) - (blocked or 0))
+    ) > 0.03:
+        shares = {
+            "allowed": by_class.allowed,
+            "blocked": by_class.blocked,
+            "baseline": by_class.baseline,
+            "chance": by_class.chance,
+        }
         listed = ", ".join(f"{name} {share:.1%}" for name, share in shares.items() if share is not None)
         yield row("by class", f"{listed}  (each class counts equally, as in the checks)")

@@ -39,7 +39,7 @@ def _download(repository: str, file: str, **options: Any) -> Any:
     except Exception as error:  # The client raises its HTTP library's errors as well as its own.
         cause = error.__cause__ or error
         status = next(
-            filter(None, (getattr(getattr(it, "response", None), "status_code", 0) for it in (error, cause))), 0
+            filter(None, (getattr(getattr(raised, "response", None), "status_code", 0) for raised in (error, cause))), 0
         )
         is_absent = status in (401, 403, 404) or isinstance(cause, HFValidationError | OfflineModeIsEnabled)
         raise (NotOnHub if is_absent else ConnectionError)(brief(cause)) from error

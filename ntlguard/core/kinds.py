@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 
-class Kind(StrEnum):
+class ProtectionKind(StrEnum):
     """What a protection does for its owner. The audit's judge and the report's limits follow from it."""
 
     MARK = "mark"

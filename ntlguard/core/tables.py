@@ -45,7 +45,8 @@ class TableForm:
         lines = (line[:4096] for line in io.StringIO(text, newline=None) if self.names_a_file.search(line))
         sample = list(islice(lines, _SAMPLED_LINES))
         delimiter = max(
-            _DELIMITERS, key=lambda it: sum(fit(row) for line in sample for row in self._rows(path, line, it))
+            _DELIMITERS,
+            key=lambda candidate: sum(fit(row) for line in sample for row in self._rows(path, line, candidate)),
         )
         headings, rows = Row(0, []), list[Row]()
         for row in self._rows(path, text, delimiter):
@@ -60,8 +61,13 @@ class TableForm:
         text = self._text(path)
         for line, content in enumerate(islice(io.StringIO(text, newline=None), _SAMPLED_LINES), 1):
             # A space separates nothing here, or a title that holds the word would pass for the headings.
-            readings = ((it, next(self._rows(path, content, it)).cells) for it in _DELIMITERS.replace(" ", ""))
-            if fitting := [(len(cells), it) for it, cells in readings if heading in map(str.casefold, cells)]:
+            readings = (
+                (separator, next(self._rows(path, content, separator)).cells)
+                for separator in _DELIMITERS.replace(" ", "")
+            )
+            if fitting := [
+                (len(cells), separator) for separator, cells in readings if heading in map(str.casefold, cells)
+            ]:
                 count, delimiter = max(fitting)
                 found = self._rows(path, text, delimiter if count > 1 else _DELIMITERS[-1])
                 headings, *rows = (row for row in found if row.line >= line and any(row.cells))

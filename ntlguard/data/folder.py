@@ -77,7 +77,9 @@ class Folder:
 
         train, training_files = read(layout.train, most_training if layout.test else None)
         test, test_files = read(layout.test)
-        require_readable([it.replace(str(self.unpacked), self.name) if self.unpacked else it for it in problems])
+        require_readable(
+            [problem.replace(str(self.unpacked), self.name) if self.unpacked else problem for problem in problems]
+        )
         warn_of_depth(training_files or test_files)
         if layout.test is None:
             train, test = self._split(train)

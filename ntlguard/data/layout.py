@@ -57,7 +57,9 @@ def layout_of(parts: Iterable[tuple[Role, Part]], origin: str, order: Sequence[s
         train, held_out = train.without_labels(), [part.without_labels() for part in held_out]
     # A contest hides the labels of its test images, often in a folder that looks like a class.
     known = list(train.files) if train else []
-    test = next((it for it in held_out if not train or len(unmatched(list(it.files), known)) < len(it.files)), None)
+    test = next(
+        (part for part in held_out if not train or len(unmatched(list(part.files), known)) < len(part.files)), None
+    )
     for part in held_out[: held_out.index(test) if test else None]:
         note(f"Not using {part.name}: its images ({listing(list(part.files))}) are of no class of the training images.")
     if test and not test.labelled:

@@ -122,7 +122,7 @@ def _is_npz(path: Path) -> bool:
 
 
 def _layout(path: Path, origin: str) -> tuple[Layout, Path | None]:
-    """And where its files were unpacked to."""
+    """Return the layout, and where its files were unpacked to."""
     if path.is_dir():
         files = [] if any(images_under(path)) else parquet_files(path, origin)
         return read_parquet(files, origin) if files else (read_tree(path, origin), None)
@@ -144,8 +144,8 @@ def _named(name: str) -> Path | None:
     if not (chosen := os.environ.get("NTLGUARD_DATA")):
         return None
     root = as_path(chosen)
-    found = [(it.name, it) for it in root.glob("*/")]
-    found += [(it.stem, it) for pattern in ("*.zip", "*/*.zip") for it in sorted(root.glob(pattern))]
+    found = [(path.name, path) for path in root.glob("*/")]
+    found += [(path.stem, path) for pattern in ("*.zip", "*/*.zip") for path in sorted(root.glob(pattern))]
     return next((path.absolute() for own, path in found if own.casefold() == name.casefold()), None)
 
 

@@ -9,33 +9,34 @@ from ntlguard.core.files import writing
 from ntlguard.core.progress import note
 from ntlguard.data.lookup import load_with_any_labels
 from ntlguard.delivery.master import Master, find_master
-from ntlguard.keys.key import read_key
+from ntlguard.formats.base import ModelFormat
+from ntlguard.formats.stored import open_stored
+from ntlguard.formats.tensors import tensor_digest
+from ntlguard.marking.plan import FindProtection, MarkRequest
+from ntlguard.marking.run import run_marking
 from ntlguard.models.code import OWN_CODE
-from ntlguard.models.description import Description
-from ntlguard.models.io.stored import StoredModel, open_stored
-from ntlguard.models.tensors import tensor_digest
-from ntlguard.pipeline.marking.plan import MarkRequest
-from ntlguard.pipeline.marking.run import run_marking
-from ntlguard.runtime import pick_device
+from ntlguard.models.description import ModelOverrides
+from ntlguard.models.runtime import pick_device
 from ntlguard.vault.folder import Vault
+from ntlguard.vault.keys.key import read_key
 
 _BY_HAND = "Run 'ntlguard mark' on it, with --data and a --budget that suit it, and issue from the result."
 
 
-def mark_first(stored: StoredModel, digest: str, vault: Vault) -> tuple[Master, list[str]]:
+def mark_first(stored: ModelFormat, digest: str, vault: Vault, find: FindProtection) -> tuple[Master, list[str]]:
     """Return the marked model, and warnings."""
     inner, warnings = Vault(vault.inner.model.with_suffix("".join(stored.suffixes[:1]))), []
     with writing(vault.private):
         lock = FileLock(inner.model.with_suffix(".lock")).acquire()
     with lock:
         if (master := _marked_from(inner, digest)) is None:
-            warnings = _mark(stored, vault, inner)
+            warnings = _mark(stored, vault, inner, find)
             master = _marked_from(inner, digest)
     assert master is not None
     return master, warnings
 
 
-def _mark(stored: StoredModel, vault: Vault, inner: Vault) -> list[str]:
+def _mark(stored: ModelFormat, vault: Vault, inner: Vault, find: FindProtection) -> list[str]:
     key = read_key(vault.key) if vault.key.exists() else None
     note(f"{stored.path} has no noise of yours yet, so it is marked first, as {inner.model}.")
     request = MarkRequest(
@@ -46,11 +47,12 @@ def _mark(stored: StoredModel, vault: Vault, inner: Vault) -> list[str]:
         owner=None,
         budget=None,
         out=inner.model,
-        described=Description(),
+        described=ModelOverrides(),
         device=pick_device("auto"),
         force=True,
         must_run=False,
         trained_in=vault,
+        find_protection=find,
     )
     try:
         made = run_marking(request)

@@ -31,7 +31,7 @@ class Outbox:
 
     def holds(self, customer: Customer, entries: Iterable[Entry]) -> Entry | None:
         """The customer's entry whose very file is there already."""
-        fitting = {it.sha256: it for it in entries if it.recipient == customer.recipient}
+        fitting = {entry.sha256: entry for entry in entries if entry.recipient == customer.recipient}
         return fitting.get(digest_at(self.place_of(customer)) or "") if fitting else None
 
     def require_free(self, customer: Customer, *, force: bool) -> None:
@@ -63,7 +63,9 @@ class Outbox:
     def write(self, customer: Customer, content: Content) -> None:
         place = self.place_of(customer)
         staged, earlier = self._stage / place.name, self._stage / ".earlier"
-        files = {staged: content} if isinstance(content, bytes) else {staged / name: it for name, it in content.items()}
+        files = (
+            {staged: content} if isinstance(content, bytes) else {staged / name: data for name, data in content.items()}
+        )
         for path, data in files.items():
             write_atomic(path, data, name=place)
         with writing(place):

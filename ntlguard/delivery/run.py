@@ -9,26 +9,32 @@ from pathlib import Path
 from ntlguard.core.digests import Content, digest_of
 from ntlguard.core.errors import InputError
 from ntlguard.core.progress import progress
+from ntlguard.core.results.delivery import IssuedCopy, IssueResult
 from ntlguard.delivery.customers import Customer, require_distinct
 from ntlguard.delivery.first_mark import mark_first
 from ntlguard.delivery.master import Master, find_master
 from ntlguard.delivery.outbox import Outbox, require_outbox
 from ntlguard.delivery.sealing import as_tar, seal
-from ntlguard.keys.key import is_piped, read_key
-from ntlguard.keys.leaks import require_no_key
-from ntlguard.models.io.stored import StoredModel, open_stored
-from ntlguard.models.tensors import tensor_digest
-from ntlguard.ownership.copies import require_no_customers_copy
-from ntlguard.results.delivery import IssuedCopy, IssueResult
+from ntlguard.evidence.weights.copies import require_no_customers_copy
+from ntlguard.formats.base import ModelFormat
+from ntlguard.formats.stored import open_stored
+from ntlguard.formats.tensors import tensor_digest
+from ntlguard.marking.plan import FindProtection
 from ntlguard.vault.folder import Vault, keys_of
+from ntlguard.vault.keys.key import is_piped, read_key
+from ntlguard.vault.keys.leaks import require_no_key
 from ntlguard.vault.ledger import Entry, Ledger, lost_ledger, open_ledger
-
-# The owner's tilt and the customer's share the entries of the scores test, and z is at most the root of their number.
-_SHORT_TILT = 256
 
 
 def run_issuing(
-    model: Path, customers: Sequence[Customer], out: Path, key: Path | None, weights: str | None, *, force: bool
+    model: Path,
+    customers: Sequence[Customer],
+    out: Path,
+    key: Path | None,
+    weights: str | None,
+    find: FindProtection,
+    *,
+    force: bool,
 ) -> IssueResult:
     started = time.monotonic()
     require_distinct(customers, ())
@@ -36,7 +42,7 @@ def run_issuing(
     if key and not key.exists() and not is_piped(key):
         raise InputError(f"--key {key}: no such file or folder.", "Give the model's private folder, or the key in it.")
     vaults = Vault.find(model, key=key)
-    master, warnings = _master(open_stored(model, weights), vaults, key)
+    master, warnings = _master(open_stored(model, weights), vaults, key, find)
     if lost := lost_ledger(master.vault):
         warnings.append(f"{lost} This run starts a new one, which can name only those who are issued to again.")
     require_no_key(master.stored.files({}, model), [read_key(master.key_path), *keys_of(vaults)])
@@ -46,10 +52,10 @@ def run_issuing(
         earlier = defaultdict[str, list[Entry]](list)
         for entry in ledger.entries:
             earlier[entry.customer] += [entry] * (entry.model == master.claim.tensor_digest)
-        there = {it.name: outbox.holds(it, earlier[it.name]) for it in customers}
-        for customer in (it for it in customers if not there[it.name]):
+        there = {customer.name: outbox.holds(customer, earlier[customer.name]) for customer in customers}
+        for customer in (customer for customer in customers if not there[customer.name]):
             outbox.require_free(customer, force=force)
-        changed = (*master.reference.about.marked, *filter(None, [master.head]))
+        changed = tuple(name for names in master.personalised.values() for name in names)
         warnings += master.stored.require_writable(changed, outbox.unsealed(customers[0]))
         # The ledger's, so that a later release gives the same copy too.
         strengths = next((entries[0].strengths for entries in earlier.values() if entries), None) or master.strengths()
@@ -74,7 +80,7 @@ def run_issuing(
         key=master.key_path,
         claim=master.vault.claim if master.vault.public_claim() == master.claim else master.vault.store(master.claim),
         ledger=master.vault.ledger,
-        warnings=[*warnings, *_doubts(master)],
+        warnings=[*warnings, *master.warnings()],
         seconds=time.monotonic() - started,
     )
 
@@ -103,13 +109,15 @@ def _issue(
         salt=master.reference.salt,
         strengths=strengths,
     )
-    if all(it.sha256 != entry.sha256 for it in earlier):
+    if all(each_entry.sha256 != entry.sha256 for each_entry in earlier):
         ledger.add(entry)
     outbox.write(customer, content)
     return entry
 
 
-def _master(stored: StoredModel, vaults: list[Vault], key: Path | None) -> tuple[Master, list[str]]:
+def _master(
+    stored: ModelFormat, vaults: list[Vault], key: Path | None, find: FindProtection
+) -> tuple[Master, list[str]]:
     """Return the model to issue from, and warnings."""
     digest = tensor_digest(stored.tensors)
     if master := find_master(stored, digest, vaults, key):
@@ -117,18 +125,9 @@ def _master(stored: StoredModel, vaults: list[Vault], key: Path | None) -> tuple
     require_no_customers_copy(stored.path, stored.tensors, vaults)
     for vault in vaults:
         if vault.record_for(stored.path, digest):
-            return mark_first(stored, digest, vault)
+            return mark_first(stored, digest, vault, find)
     raise InputError(
         f"{stored.path}: no private folder near it has marked this very model. It is unmarked, was changed or exported "
         "since, or is a customer's copy, from which none may be issued.",
         "Give the model that 'ntlguard mark' wrote, and its private folder as --key if that lies elsewhere.",
     )
-
-
-def _doubts(master: Master) -> list[str]:
-    tilt = master.reference.tilt
-    if master.head is None or tilt is None:
-        return ["The model was marked without 'scores', so only a leaked file names its customer, and no service."]
-    if tilt.shape[0] * tilt.shape[1] < _SHORT_TILT:
-        return ["With so few classes or features, a copy's scores may be too little to prove it yours or to name it."]
-    return []

@@ -15,8 +15,8 @@ import pyrage
 from ntlguard.core.errors import InputError, brief
 from ntlguard.core.files import PathLike, as_path, as_text, read_small, read_start, writing
 from ntlguard.core.limits import MAX_HEADER_BYTES
-from ntlguard.models.io.memory import ModelInMemory
-from ntlguard.models.io.weights import GET_AGAIN, is_sealed, require_model_size
+from ntlguard.formats.memory import ModelInMemory
+from ntlguard.formats.weights import GET_AGAIN, is_sealed, require_model_size
 
 SECRET_KEY = "AGE-SECRET-KEY-"
 _PRIVATE_SSH = "PRIVATE KEY-----"
@@ -71,8 +71,12 @@ def unsealed(path: Path, identity: PathLike, weights: str | None) -> Iterator[Mo
     try:
         with tarfile.open(fileobj=io.BytesIO(content), mode="r:") as archive:
             # A subfolder holds other modules, whose files have the same names as the model's.
-            members = (it for it in archive if it.isfile() and not it.issparse() and len(Path(it.name).parts) <= 2)
-            files = {Path(it.name).name: (archive.extractfile(it) or io.BytesIO()).read() for it in members}
+            members = (
+                member
+                for member in archive
+                if member.isfile() and not member.issparse() and len(Path(member.name).parts) <= 2
+            )
+            files = {Path(member.name).name: (archive.extractfile(member) or io.BytesIO()).read() for member in members}
     except tarfile.TarError as error:
         raise InputError(f"{path}: the folder inside it is damaged ({brief(error)}).", GET_AGAIN) from error
     with tempfile.TemporaryDirectory() as scratch:
@@ -109,7 +113,7 @@ def _identities(given: PathLike) -> list[Any]:
         if not os.path.isfile(as_path(text)):  # It may be a part of the secret, so it is not quoted.
             raise InputError("identity: this is no secret key, and there is no such file.", remedy)
         text = as_text(read_small(as_path(text), "identity", remedy), "identity")
-    lines = [line for it in text.splitlines() if (line := it.strip()) and not line.startswith("#")]
+    lines = [line for raw in text.splitlines() if (line := raw.strip()) and not line.startswith("#")]
     try:
         if _PRIVATE_SSH in text:
             return [pyrage.ssh.Identity.from_buffer("\n".join([*lines, ""]).encode())]

@@ -14,7 +14,7 @@ from ntlguard.core.framing import Shape, as_shape, spelled_size
 from ntlguard.core.limits import MAX_SIZE, MIN_SIZE
 from ntlguard.core.spec import Mode, ModelSpec
 from ntlguard.models.classifier import Classifier
-from ntlguard.models.description import Description
+from ntlguard.models.description import ModelOverrides
 from ntlguard.models.sources import source_of
 from ntlguard.models.sources.base import architecture_of, wrong_size
 from ntlguard.models.wiring import TracedWiring, trace
@@ -23,13 +23,13 @@ _USUAL_SIZES = (224, 32, 28, 64, 96, 128, 256, 48, 16, 112, 150, 160, 299, 384)
 
 
 def new_classifier(
-    backbone: str, classes: Sequence[str], size: int, *, pretrained: bool, said: Description | None = None
+    backbone: str, classes: Sequence[str], size: int, *, pretrained: bool, said: ModelOverrides | None = None
 ) -> Classifier:
     """A classifier to train, with a fresh head. `said` has the code or the configuration that `backbone` needs."""
-    said = replace(said or Description(), backbone=backbone, size=size)
+    said = replace(said or ModelOverrides(), backbone=backbone, size=size)
     source = source_of(backbone).given(said)
     network, preprocessing = source.start(backbone, len(classes), size, pretrained=pretrained)
-    said, wiring = Description.of_input(preprocessing).over(said), None
+    said, wiring = ModelOverrides.of_input(preprocessing).over(said), None
     if source.traced:
         said, wiring = explore(network, replace(said, mode=None), [], len(classes), "--backbone")
         if wiring.outputs != len(classes):
@@ -41,7 +41,7 @@ def new_classifier(
 
 
 def classifier_of(
-    network: nn.Module, said: Description, wiring: TracedWiring | None, outputs: int, origin: str
+    network: nn.Module, said: ModelOverrides, wiring: TracedWiring | None, outputs: int, origin: str
 ) -> Classifier:
     """In evaluation mode. Some stock networks accept only certain sizes, and say so only when they run."""
     try:
@@ -93,8 +93,8 @@ def input_mode(network: nn.Module) -> Mode:
 
 
 def explore(
-    network: nn.Module, said: Description, shapes: Iterable[Shape], classes: int | None, origin: str
-) -> tuple[Description, TracedWiring]:
+    network: nn.Module, said: ModelOverrides, shapes: Iterable[Shape], classes: int | None, origin: str
+) -> tuple[ModelOverrides, TracedWiring]:
     """Run it at the size that was said, or else at the data's `shapes` and the usual sizes until one works."""
     natives = [shape for shape in shapes if all(MIN_SIZE <= side <= MAX_SIZE for side in shape)]
     sizes = [said.shape] if said.size else dict.fromkeys([*natives, *map(as_shape, _USUAL_SIZES)])

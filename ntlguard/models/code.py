@@ -57,10 +57,12 @@ class Code:
         """The function is told the number of outputs only if it asks for that."""
         with _running(self.name, self.folder):
             parameters = [
-                it for it in inspect.signature(self.function).parameters.values() if "VAR" not in it.kind.name
+                parameter
+                for parameter in inspect.signature(self.function).parameters.values()
+                if "VAR" not in parameter.kind.name
             ]
-            asked = [it.name for it in parameters if it.name in _COUNTS]
-            needed = [it.name for it in parameters if it.default is it.empty]
+            asked = [parameter.name for parameter in parameters if parameter.name in _COUNTS]
+            needed = [parameter.name for parameter in parameters if parameter.default is parameter.empty]
             network = self.function(**dict.fromkeys((asked or needed)[:1], outputs))
         if not isinstance(network, nn.Module):
             raise InputError(

@@ -99,10 +99,12 @@ def find_cut(model: Classifier, share: float) -> Cut:
         model.requires_grad_(False)
         pixels.requires_grad_()
         name = next(
-            it for it in names if calls[it] == 1 and not _changed(model, it, Tensor.detach, pixels).requires_grad
+            name
+            for name in names
+            if calls[name] == 1 and not _changed(model, name, Tensor.detach, pixels).requires_grad
         )
     count, shape = found[name]
-    widths = {len(model.get_parameter(f"{it}.weight")) for it in ran[:count]}
+    widths = {len(model.get_parameter(f"{layer}.weight")) for layer in ran[:count]}
     first = len(shape) == 4 and (shape[1] in widths or shape[-1] not in widths)
     return Cut(name=name, layers=tuple(ran[:count]), width=shape[1 if first else -1], channels_first=first)
 

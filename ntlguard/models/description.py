@@ -14,8 +14,8 @@ from ntlguard.core.framing import Interpolation, Shape, as_shape, spelled_size
 from ntlguard.core.limits import MAX_CLASSES, MIN_CROP
 from ntlguard.core.spec import Mode, ModelSpec, Preprocessing
 from ntlguard.data.classes import whole_number
-from ntlguard.keys.key import require_patch_and_size
 from ntlguard.models.code import OWN_CODE, Backbone, Code
+from ntlguard.vault.keys.key import require_patch_and_size
 
 Channels = float | str | Sequence[float]
 Classes = PathLike | Sequence[str]
@@ -25,7 +25,7 @@ _AS_THEY_ARE = ("mean", "std", "keep_aspect", "interpolation", "mode", "round_do
 
 
 @dataclass(frozen=True, kw_only=True)
-class Description:
+class ModelOverrides:
     """None is what nobody has said yet."""
 
     backbone: str | None = None
@@ -44,17 +44,17 @@ class Description:
     classes: tuple[str, ...] | None = None
 
     @classmethod
-    def of(cls, spec: ModelSpec) -> "Description":
+    def of(cls, spec: ModelSpec) -> "ModelOverrides":
         given = spec.preprocessing
         return cls(backbone=spec.architecture, config=spec.config, classes=spec.classes).over(cls.of_input(given))
 
     @classmethod
-    def of_input(cls, given: Preprocessing) -> "Description":
+    def of_input(cls, given: Preprocessing) -> "ModelOverrides":
         size, crop = given.shape, (given.shape[0] / given.sides[0], given.shape[1] / given.sides[1])
         same = {name: getattr(given, name) for name in _AS_THEY_ARE}
         return cls(size=size, crop=crop, **same) if given.width else cls(size=size[0], crop=crop[0], **same)
 
-    def over(self, other: "Description") -> "Description":
+    def over(self, other: "ModelOverrides") -> "ModelOverrides":
         said = {field.name: getattr(self, field.name) for field in fields(self)}
         return replace(other, **{name: value for name, value in said.items() if value is not None})
 
@@ -84,7 +84,7 @@ def describe(
     crop: float | None = None,
     interpolation: str | None = None,
     classes: Classes | None = None,
-) -> Description:
+) -> ModelOverrides:
     """From the flags. This is the one place where a `py:` backbone is imported."""
     if crop is not None and not MIN_CROP <= crop <= 1:
         raise InputError(
@@ -94,7 +94,7 @@ def describe(
         )
     if interpolation is not None:
         require_choice("--interpolation", interpolation, get_args(Interpolation))
-    said = Description(
+    said = ModelOverrides(
         weights=weights,
         size=None if size is None else _size(size),
         mean=None if mean is None else _triple("--mean", mean, least=0),
@@ -197,10 +197,16 @@ def _from_json(text: str) -> list[str] | None:
     found = found.get("id2label", found) if isinstance(found, dict) else found
     if isinstance(found, dict):
         # Keras lists each ImageNet class as its WordNet id and its name.
-        pairs = [(key, str(it[-1] if isinstance(it, list) and it else it)) for key, it in found.items()]
+        pairs = [(key, str(value[-1] if isinstance(value, list) and value else value)) for key, value in found.items()]
         inverse = [(number, name) for name, number in pairs]
-        for numbered in (inverse, pairs) if all(isinstance(it, int) for it in found.values()) else (pairs, inverse):
+        for numbered in (
+            (inverse, pairs) if all(isinstance(value, int) for value in found.values()) else (pairs, inverse)
+        ):
             names = {whole_number(number): name for number, name in numbered}
             if None not in names and len(names) == len(pairs):
                 return [names[number] for number in sorted(names, key=lambda number: number or 0)]
-    return list(map(str, found)) if isinstance(found, list) and all(isinstance(it, str | int) for it in found) else None
+    return (
+        list(map(str, found))
+        if isinstance(found, list) and all(isinstance(flag, str | int) for flag in found)
+        else None
+    )

@@ -9,7 +9,7 @@ from ntlguard.data.pixels import Labelled
 from ntlguard.models.classifier import Classifier
 from ntlguard.models.description import normalisation_flags
 from ntlguard.models.evaluation import predictor
-from ntlguard.models.metrics import Scored, chance, read_by_use
+from ntlguard.models.metrics import Predictions, chance, read_by_use
 from ntlguard.models.normalisation import USUAL_NORMALISATIONS, normalised_as
 
 SAMPLE_IMAGES = 256
@@ -20,11 +20,11 @@ _ONE_ANSWER = 0.9
 
 def diagnose(model: Classifier, sample: Labelled, device: torch.device) -> tuple[float, str | None]:
     """Its accuracy on a sample of its own training images, and a doubt in words, if there is one."""
-    scored = Scored.of(predictor(model, model.spec.preprocessing.shape, device), sample)
+    scored = Predictions.of(predictor(model, model.spec.preprocessing.shape, device), sample)
     found = scored.balanced
     if found > 1 - CLEARLY_BETTER:
         return scored.accuracy, None
-    reordered = Scored(read_by_use(scored.answers, scored.answers, sample.labels), sample.labels)
+    reordered = Predictions(read_by_use(scored.answers, scored.answers, sample.labels), sample.labels)
     others = [(reordered, "its classes in another order (see --classes)"), *_alternatives(model, sample, device)]
     best, change = max(others, key=lambda other: (other[0].balanced, other[1]))
     doubt = None
@@ -39,11 +39,11 @@ def diagnose(model: Classifier, sample: Labelled, device: torch.device) -> tuple
     return scored.accuracy, doubt
 
 
-def _alternatives(model: Classifier, sample: Labelled, device: torch.device) -> Iterator[tuple[Scored, str]]:
+def _alternatives(model: Classifier, sample: Labelled, device: torch.device) -> Iterator[tuple[Predictions, str]]:
     size = model.spec.preprocessing.size
     for mean, std in USUAL_NORMALISATIONS:
         other = normalised_as(model, (mean, std))
-        yield Scored.of(predictor(other, size, device), sample), normalisation_flags(mean, std)
+        yield Predictions.of(predictor(other, size, device), sample), normalisation_flags(mean, std)
     for smaller in (usual for usual in _USUAL_SIZES if usual < size):
         with suppress(RuntimeError, AssertionError, ValueError):  # Many networks take one size only.
-            yield Scored.of(predictor(model, smaller, device), sample), f"--size {smaller}"
+            yield Predictions.of(predictor(model, smaller, device), sample), f"--size {smaller}"

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from ntlguard.core.framing import Shape
 from ntlguard.data.geometry import resize
-from ntlguard.keys.patterns import add_patch
-from ntlguard.runtime import fp32_products
+from ntlguard.models.runtime import fp32_products
+from ntlguard.vault.keys.patterns import add_patch
 
 Predictor = Callable[[Tensor], Tensor]
 """From N x 3 x H x W pixels (0 to 255) to N labels on the CPU."""

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ntlguard.keys.key import Key
-from ntlguard.keys.patterns import add_patch, random_tiles, render
 from ntlguard.models.classifier import Classifier
 from ntlguard.models.evaluation import outputs
-from ntlguard.runtime import seeded
+from ntlguard.models.runtime import seeded
+from ntlguard.vault.keys.key import Key
+from ntlguard.vault.keys.patterns import add_patch, random_tiles, render
 
 _DOMAIN = b"ntlguard/key-check/1\0"
 _BYTES = 8

@@ -9,8 +9,8 @@ from ntlguard.core.files import PathLike, as_path
 from ntlguard.data.framing import fit, frame, with_margin
 from ntlguard.data.geometry import quantise
 from ntlguard.data.images import KINDS, UnreadableImage, as_rgb, decode
-from ntlguard.keys.patterns import add_patch
 from ntlguard.models.classifier import Classifier, Normalise
+from ntlguard.vault.keys.patterns import add_patch
 
 # Resizing filters overshoot a little. Normalised input overshoots by far more.
 _FLOAT_RANGE = (-0.3, 1.3)

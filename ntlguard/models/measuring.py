@@ -16,21 +16,23 @@ from ntlguard.core.framing import Interpolation
 from ntlguard.core.limits import MAX_SIZE, MIN_CROP, MIN_SIZE
 from ntlguard.core.progress import note
 from ntlguard.data.framing import fit
-from ntlguard.models.description import Description, as_triple
+from ntlguard.models.description import ModelOverrides, as_triple
 
 _RAMP = 256
 # Mean differences of pixels, out of 255. Rounding between two passes of a filter stays under the first.
 _SAME, _UNUSABLE = 1, 10
 
 
-def measured_preprocessing(transform: Callable[[Image.Image], Tensor], *, grey: bool, origin: str) -> Description:
+def measured_preprocessing(transform: Callable[[Image.Image], Tensor], *, grey: bool, origin: str) -> ModelOverrides:
     """`transform` gives the network's input for one picture, which is `grey` or RGB."""
 
     def run(picture: NDArray[np.uint8]) -> Tensor:
         return transform(Image.fromarray(picture).convert("L" if grey else "RGB")).double()
 
     colours = (0, 0, 0), (255, 255, 255), (255, 0, 0)
-    black, white, red = (run(np.full((_RAMP, _RAMP, 3), it, np.uint8)).mean((1, 2), keepdim=True) for it in colours)
+    black, white, red = (
+        run(np.full((_RAMP, _RAMP, 3), colour, np.uint8)).mean((1, 2), keepdim=True) for colour in colours
+    )
     is_bgr = not grey and bool(((red - black) / (white - black))[-1] > 0.5)
 
     def pixels(picture: NDArray[np.uint8]) -> Tensor:
@@ -42,14 +44,17 @@ def measured_preprocessing(transform: Callable[[Image.Image], Tensor], *, grey: 
     if not all(MIN_SIZE <= side <= MAX_SIZE for side in shape):
         raise InputError(f"{origin}: it takes {shape[0]} x {shape[1]} px images.", f"Use {MIN_SIZE} to {MAX_SIZE} px.")
     # A ramp is steeper the less it was enlarged, whatever was cropped afterwards.
-    sides = [round(_RAMP / np.polyfit(np.arange(len(it))[2:-2], it[2:-2].numpy(), 1)[0]) for it in (down, across)]
+    sides = [
+        round(_RAMP / np.polyfit(np.arange(len(length))[2:-2], length[2:-2].numpy(), 1)[0]) for length in (down, across)
+    ]
     std, mean = (
-        it.flatten().flip(0) if is_bgr else it.flatten() for it in (1 / (white - black), black / (black - white))
+        values.flatten().flip(0) if is_bgr else values.flatten()
+        for values in (1 / (white - black), black / (black - white))
     )
-    known = Description(
+    known = ModelOverrides(
         size=shape[0] if shape[0] == shape[1] else shape,
-        mean=as_triple([round(it, 5) + 0.0 for it in mean.tolist()]),
-        std=as_triple([float(f"{it:.5g}") for it in std.tolist()]),
+        mean=as_triple([round(channel, 5) + 0.0 for channel in mean.tolist()]),
+        std=as_triple([float(f"{channel:.5g}") for channel in std.tolist()]),
         mode="L" if grey else "BGR" if is_bgr else "RGB",
     )
     # Of several shapes, so that some leave an odd margin.
@@ -58,7 +63,7 @@ def measured_preprocessing(transform: Callable[[Image.Image], Tensor], *, grey: 
     ]
     theirs = list(map(pixels, pictures))
 
-    def error(guess: Description) -> float:
+    def error(guess: ModelOverrides) -> float:
         ours = (torch.from_numpy(fit(picture, guess.preprocessing())[..., 0]) for picture in pictures)
         return max(float((one - other).abs().mean()) for one, other in zip(ours, theirs, strict=True))
 

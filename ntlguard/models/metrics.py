@@ -33,14 +33,14 @@ def chance(labels: Tensor) -> float:
 
 
 @dataclass(frozen=True)
-class Scored:
+class Predictions:
     """A model's answers, beside the true labels."""
 
     answers: Tensor
     labels: Tensor
 
     @classmethod
-    def of(cls, model: Predictor, data: Labelled) -> "Scored":
+    def of(cls, model: Predictor, data: Labelled) -> "Predictions":
         return cls(model(data.images), data.labels)
 
     @property

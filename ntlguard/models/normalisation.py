@@ -35,14 +35,19 @@ def normalised_as(model: Classifier, normalisation: Normalisation) -> Classifier
 def usual_for(model: Classifier, images: Tensor) -> list[Normalisation]:
     """The usual ones, and these images' own mean and deviation."""
     pixels = (grey(images.float()) if model.spec.preprocessing.mode == "L" else images.float()) / 255
-    mean, std = ([round(it, 3) for it in found.tolist()] for found in (pixels.mean((0, 2, 3)), pixels.std((0, 2, 3))))
-    return [*USUAL_NORMALISATIONS, (as_triple(mean), as_triple([max(it, 0.001) for it in std]))]
+    mean, std = (
+        [round(value, 3) for value in found.tolist()] for found in (pixels.mean((0, 2, 3)), pixels.std((0, 2, 3)))
+    )
+    return [*USUAL_NORMALISATIONS, (as_triple(mean), as_triple([max(deviation, 0.001) for deviation in std]))]
 
 
 def likeliest(model: Classifier, images: Tensor, others: Sequence[Normalisation]) -> Normalisation | None:
     """Its own, unless another fits clearly better. None where no statistics tell, or none fits them."""
     own = model.spec.preprocessing.mean, model.spec.preprocessing.std
-    found = {it: _mismatch(normalised_as(model, it), images) - _CLEARLY * (it == own) for it in (own, *others)}
+    found = {
+        candidate: _mismatch(normalised_as(model, candidate), images) - _CLEARLY * (candidate == own)
+        for candidate in (own, *others)
+    }
     best = min(found, key=found.__getitem__)
     return best if found[best] < _UNRELATED else None
 

@@ -23,7 +23,12 @@ class Wiring:
 
     def head(self, network: nn.Module, classes: int) -> Head | None:
         return next(
-            (it for it in reversed(list(network.modules())) if isinstance(it, Head) and len(it.weight) == classes), None
+            (
+                module
+                for module in reversed(list(network.modules()))
+                if isinstance(module, Head) and len(module.weight) == classes
+            ),
+            None,
         )
 
     def embed(self, network: nn.Module, inputs: Tensor, classes: int) -> Tensor:
@@ -97,13 +102,13 @@ def _traced(network: nn.Module, inputs: Tensor, classes: int | None) -> TracedWi
                 stack.enter_context(layer.register_forward_hook(partial(record, name)))
         returned = list(_tensors_in(network(inputs)))
     rows = {
-        place: it.reshape(len(inputs), -1)
-        for place, (_, it) in enumerate(returned)
-        if it.is_floating_point() and it.shape[:1] == (len(inputs),) and it.squeeze().ndim <= 2
+        place: output.reshape(len(inputs), -1)
+        for place, (_, output) in enumerate(returned)
+        if output.is_floating_point() and output.shape[:1] == (len(inputs),) and output.squeeze().ndim <= 2
     }
     if not rows:
         raise ValueError("it returns no row of scores for each image")
-    behind = {place: _ancestors(it) for place, it in rows.items()}
+    behind = {place: _ancestors(scores) for place, scores in rows.items()}
 
     def rank(place: int) -> tuple[bool, bool, bool, int]:
         """An auxiliary head branches off early, and features come before the logits."""
@@ -113,9 +118,9 @@ def _traced(network: nn.Module, inputs: Tensor, classes: int | None) -> TracedWi
     place = max(rows, key=rank)
     scores, outputs = rows[place].detach(), rows[place].shape[1]
     heads = [
-        it
-        for it in ran
-        if len(it[1]) == outputs and (id(it[1]) in behind[place] or not it[1].is_leaf or not behind[place])
+        module
+        for module in ran
+        if len(module[1]) == outputs and (id(module[1]) in behind[place] or not module[1].is_leaf or not behind[place])
     ]
     name, _, own = heads[-1] if heads else (None, None, scores[:0])
     own = own.reshape(scores.shape) if own.numel() == scores.numel() else torch.full_like(scores, torch.nan)
@@ -124,7 +129,7 @@ def _traced(network: nn.Module, inputs: Tensor, classes: int | None) -> TracedWi
     return TracedWiring(
         outputs=outputs,
         head_name=name,
-        direct=any(torch.allclose(scores, it, atol=1e-6) for it in endings),
+        direct=any(torch.allclose(scores, ending, atol=1e-6) for ending in endings),
         place=place,
         place_in_training=place,
         probabilities=sums_to_one if outputs > 1 else "Sigmoid" in type(returned[place][1].grad_fn).__name__,

@@ -1,6 +1,6 @@
 """What each protection does not do. docs/threat-model.md says the same at length."""
 
-from ntlguard.core.kinds import Kind
+from ntlguard.core.kinds import ProtectionKind
 from ntlguard.report.page import Section
 
 _DETERS = "This protection deters; it does not prevent. Whoever holds the model's file can change every part of it."
@@ -27,25 +27,30 @@ LEAKS = (
     "Where several copies were combined, some of their holders may go unnamed.",
 )
 _BY_KIND = {
-    Kind.MARK: (_DETERS, "A mark keeps nobody from using a copy. It lets you recognise one.", *VERDICT[:3], _PRIVATE),
-    Kind.GRID: ("The grid is public, so a reaction to it proves nothing about who owns a model.", _DETERS),
-    Kind.LOCK: (
+    ProtectionKind.MARK: (
+        _DETERS,
+        "A mark keeps nobody from using a copy. It lets you recognise one.",
+        *VERDICT[:3],
+        _PRIVATE,
+    ),
+    ProtectionKind.GRID: ("The grid is public, so a reaction to it proves nothing about who owns a model.", _DETERS),
+    ProtectionKind.LOCK: (
         _DETERS,
         "A licensee can pass the key on, and a few stamped images give the stamp away. A key cannot be withdrawn.",
         _TRAINING,
         _PRIVATE,
     ),
-    Kind.RESTRICTION: (
+    ProtectionKind.RESTRICTION: (
         _DETERS,
         "A restriction rests on whichever difference between the domains is easiest to see, such as sharpness or "
         "colour. Making images look like the source can undo it. It promises nothing about a domain not measured.",
         _TRAINING,
         _PRIVATE,
     ),
-    Kind.NONE: ("This model has no protection. Anyone who gets its file can use it.",),
+    ProtectionKind.NONE: ("This model has no protection. Anyone who gets its file can use it.",),
 }
-_BY_KIND[Kind.LICENCE] = _BY_KIND[Kind.RESTRICTION]
+_BY_KIND[ProtectionKind.LICENCE] = _BY_KIND[ProtectionKind.RESTRICTION]
 
 
-def limits(kind: Kind, *first: str) -> Section:
+def limits(kind: ProtectionKind, *first: str) -> Section:
     return Section(heading="Limits", points=[*first, *_BY_KIND[kind]])

@@ -4,25 +4,29 @@ import base64
 import io
 from collections import Counter
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from ntlguard.core.results.audit import AttackResult
+from ntlguard.core.results.training import PhaseRecord
 
-from ntlguard.results.audit import AttackResult
-from ntlguard.results.training import PhaseRecord
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _RED, _GREY, _GREEN, _AMBER = "#c0392b", "#8993a3", "#2e8b57", "#d9a21b"
 _WIDTH = 9
 _MOST_PANELS = 4
 
 
-def _uri(figure: Figure) -> str:
+def _uri(figure: "Figure") -> str:
     content = io.BytesIO()
     figure.savefig(content, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return "data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode()
 
 
-def _panels(count: int, height: float, left: float = 0.08) -> tuple[Figure, list[Axes]]:
+def _panels(count: int, height: float, left: float = 0.08) -> "tuple[Figure, list[Axes]]":
+    from matplotlib.figure import Figure
+
     # Fixed margins: an automatic layout takes as long as all the rest.
     figure = Figure((_WIDTH, height))
     margins = {"left": left, "right": 0.98, "bottom": 0.55 / height, "top": 1 - 0.35 / height}
@@ -77,20 +81,16 @@ def among_strangers(z: float, strangers: Sequence[float], needed: float) -> str:
     return _uri(figure)
 
 
-def attacks(rows: Sequence[AttackResult], limit: float | None) -> str:
-    """With a `limit`, the accuracy recovered. Without one, the clean accuracy that the thief keeps."""
+def attacks(rows: Sequence[AttackResult], limit: float) -> str:
+    """Draw the accuracy that each attack recovered."""
     figure, (panel,) = _panels(1, 1.1 + 0.22 * len(rows), left=0.27)
-    colours = {"held": ("held", _GREEN), "ruined": ("model ruined", _AMBER), "broken": ("broken", _RED)}
-    for outcome, (label, colour) in colours.items():
+    for outcome, colour in {"held": _GREEN, "broken": _RED}.items():
         if places := [place for place, row in enumerate(rows) if row.outcome == outcome]:
-            shares = [rows[place].recovered or 0 if limit else rows[place].clean_accuracy for place in places]
-            panel.barh(places, [100 * share for share in shares], color=colour, label=label)
-    if limit:
-        alone = [100 * (row.without_model or 0) for row in rows]
-        panel.plot(alone, range(len(rows)), "kd", markersize=4, label="without the model")
-        panel.axvline(100 * limit, color="black", linestyle=":", label="limit")
+            panel.barh(places, [100 * (rows[place].recovered or 0) for place in places], color=colour, label=outcome)
+    alone = [100 * (row.without_model or 0) for row in rows]
+    panel.plot(alone, range(len(rows)), "kd", markersize=4, label="without the model")
+    panel.axvline(100 * limit, color="black", linestyle=":", label="limit")
     panel.set_yticks(range(len(rows)), [row.name for row in rows], fontsize="small")
-    meaning = "where the model should fail" if limit else "that the thief keeps"
-    panel.set(xlim=(0, 100), ylim=(len(rows) - 0.4, -0.6), xlabel=f"% accuracy {meaning}")
+    panel.set(xlim=(0, 100), ylim=(len(rows) - 0.4, -0.6), xlabel="% accuracy where the model should fail")
     panel.legend(loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False, ncols=5, borderaxespad=0)
     return _uri(figure)

@@ -3,15 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ntlguard.core.kinds import Kind
-from ntlguard.ownership.evidence.base import Evidence
-from ntlguard.ownership.evidence.patches import PatchEvidence
-from ntlguard.protections.base import Protection
+from ntlguard.core.kinds import ProtectionKind
+from ntlguard.core.results.training import AdaptResult, AuthorizeResult, Check, PhaseRecord, RunResult, TrainResult
+from ntlguard.evidence.base import Evidence
 from ntlguard.report import plots
 from ntlguard.report.limits import limits
 from ntlguard.report.page import Badge, Figure, Page, Section, Table, percent
 from ntlguard.report.verification import evidence_section
-from ntlguard.results.training import AdaptResult, AuthorizeResult, Check, PhaseRecord, RunResult, TrainResult
 
 _UNATTACKED = "No attack was tried here. 'ntlguard audit' measures how well the protection holds against a thief."
 _FAILED = "Do not ship it as protected. The failed checks are below."
@@ -21,7 +19,10 @@ _FAILED = "Do not ship it as protected. The failed checks are below."
 class RunDetails:
     """What a result does not hold."""
 
-    protection: type[Protection]
+    kind: ProtectionKind
+    success: str
+    """The headline once the protection has taken."""
+    blocked_images: str
     phases: Sequence[PhaseRecord]
     evidence: Evidence | None
     facts: Mapping[str, object]
@@ -35,28 +36,27 @@ def training_page(result: RunResult, run: RunDetails) -> Page:
 
 def _train_page(result: TrainResult, run: RunDetails) -> Page:
     accuracy = result.accuracy
-    protection = run.protection
     lead = f"It answers {accuracy.allowed:.1%} of ordinary images correctly"
     rows: dict[str, float | None] = {"Ordinary images": accuracy.allowed}
     if accuracy.blocked is not None:
         lead += f" ({accuracy.baseline:.1%} before protection), and {accuracy.blocked:.1%} of those it should fail on"
         rows |= {
             "Ordinary images, before protection": accuracy.baseline,
-            protection.blocked_images.capitalize(): accuracy.blocked,
+            run.blocked_images.capitalize(): accuracy.blocked,
             "Those again, taking the least likely answer": accuracy.least_likely,
         }
     rows |= {f"Another domain: {name}": other.accuracy for name, other in result.against.items()}
     return Page(
         title="Training report",
-        verdict="The protection did not take." if result.took is False else protection.success,
+        verdict="The protection did not take." if result.took is False else run.success,
         tone="unsure" if result.took is None else "good" if result.took else "bad",
         lead=[lead + ".", *([_FAILED] if result.took is False else []), *result.warnings],
         sections=[
             _accuracies(rows),
             _checks(result.checks),
-            *([evidence_section(run.evidence)] if isinstance(run.evidence, PatchEvidence) else []),
+            *([evidence_section(run.evidence)] if run.evidence else []),
             _curves(run),
-            limits(protection.kind, *([] if protection.kind is Kind.NONE else [_UNATTACKED])),
+            limits(run.kind, *([] if run.kind is ProtectionKind.NONE else [_UNATTACKED])),
         ],
         facts=run.facts,
     )
@@ -81,10 +81,10 @@ def _lock_page(result: AuthorizeResult, run: RunDetails) -> Page:
     lead = f"It is right on {accuracy.stamped:.1%} of images with the key, and on {accuracy.unstamped:.1%} without."
     return Page(
         title="Licensing report",
-        verdict=run.protection.success if result.took else "The lock did not take.",
+        verdict=run.success if result.took else "The lock did not take.",
         tone="good" if result.took else "bad",
         lead=[lead, *([] if result.took else [_FAILED]), *result.warnings],
-        sections=[_accuracies(rows), _checks(result.checks), _curves(run), limits(Kind.LOCK, _UNATTACKED)],
+        sections=[_accuracies(rows), _checks(result.checks), _curves(run), limits(ProtectionKind.LOCK, _UNATTACKED)],
         facts=run.facts,
     )
 
@@ -109,7 +109,7 @@ def _adapt_page(result: AdaptResult, run: RunDetails) -> Page:
         sections=[
             _accuracies(rows | {f"Source: {name}": found for name, found in accuracy.sources.items()}),
             _curves(run),
-            limits(Kind.NONE, "Adapting without labels can lower accuracy, even where the gap shrinks."),
+            limits(ProtectionKind.NONE, "Adapting without labels can lower accuracy, even where the gap shrinks."),
         ],
         facts=run.facts,
     )

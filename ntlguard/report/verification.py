@@ -1,18 +1,16 @@
 """The page of `verify`."""
 
-import math
 from collections.abc import Mapping
 
-from ntlguard.keys.patterns import MARKS, PATCHES
-from ntlguard.ownership.evidence import TESTS
-from ntlguard.ownership.evidence.combine import Findings
-from ntlguard.ownership.evidence.correlation import NoiseEvidence
-from ntlguard.ownership.evidence.patches import OWNED_EFFECT, OWNED_P, PatchEvidence
-from ntlguard.ownership.tracing import NAMED_P
+from ntlguard.core.odds import p_is, spelled
+from ntlguard.core.results.verification import RivalCheck, Unsalted, Verdict, VerifyResult
+from ntlguard.evidence import EVIDENCE
+from ntlguard.evidence.base import Evidence, EvidenceKind
+from ntlguard.evidence.combine import Findings, evidence_in
+from ntlguard.evidence.tracing import NAMED_P
 from ntlguard.report import plots
 from ntlguard.report.limits import LEAKS, VERDICT
 from ntlguard.report.page import Badge, Figure, Page, Section, Table, Tone, percent
-from ntlguard.results.verification import RivalCheck, Unsalted, Verdict, VerifyResult
 
 _VERDICTS: dict[Verdict, tuple[str, Tone]] = {
     "owned": ("The suspect carries this key's secret marks.", "good"),
@@ -25,21 +23,6 @@ _BADGES: dict[Verdict | None, Badge] = {
     "inconclusive": Badge("unclear", "unsure"),
     None: Badge("not tested", "unsure"),
 }
-_KINDS = {
-    "weights": "Faint secret noise in the numbers that the model is made of. Testing it needs the suspect's file.",
-    "scores": "A secret slant in how sure the model is of each answer. Testing it needs the suspect's scores.",
-    "patches": "Secret patterns under which the model was trained to fail. Testing them needs only its answers.",
-}
-_HOW = {
-    "weights": "Before it shipped, the owner added faint noise, drawn from the secret key, to the model's weights, and "
-    "kept the model as it was before. This test takes what sets the suspect apart from that earlier model, without "
-    "looking at the key, and then measures how far that difference follows the key's noise.",
-    "scores": "Before it shipped, the owner slanted the model's scores a little, in a way drawn from the secret key. "
-    "This test asks the suspect about ordinary images, takes the part of its scores that the unslanted model does not "
-    "explain, without looking at the key, and then measures how far that part follows the key's slant.",
-}
-_MOST_ZEROS = 20
-_SMALLEST_LOG10_P = -100
 _UNSALTED: dict[Unsalted, str] = {
     "data": "images that the claim does not cover",
     "classes": "the order of --classes",
@@ -48,65 +31,12 @@ _UNSALTED: dict[Unsalted, str] = {
 }
 
 
-def spelled(log10_p: float) -> str:
-    """Rounded up."""
-    if log10_p < _SMALLEST_LOG10_P:
-        return f"< 1e{_SMALLEST_LOG10_P}"
-    if log10_p > -2:
-        return f"{math.ceil(100 * 10**log10_p) / 100:g}"
-    power = math.floor(log10_p)
-    digit = math.ceil(10 ** (log10_p - power) - 1e-9)
-    return f"1e{power + 1}" if digit == 10 else f"{digit}e{power}"
-
-
-def p_is(log10_p: float) -> str:
-    return f"p {'= ' * (log10_p >= _SMALLEST_LOG10_P)}{spelled(log10_p)}"
-
-
-def odds(log10_p: float) -> str:
-    """Rounded towards the likelier, so that the words never claim more than the number."""
-    if log10_p > -2:
-        return f"for up to {math.ceil(100 * 10**log10_p)} keys in 100"
-    zeros = math.floor(-max(log10_p, _SMALLEST_LOG10_P))
-    if zeros > _MOST_ZEROS:
-        return f"for at most 1 key in a number with {zeros:,} zeros"
-    return f"for at most 1 key in {int(10 ** (-log10_p - zeros) + 1e-9) * 10**zeros:,}"
-
-
-def noise_section(evidence: NoiseEvidence) -> Section:
-    asked = f" It took {evidence.queries:,} queries." if evidence.queries else ""
-    return Section(
-        heading=f"The {evidence.kind}: this key against {len(evidence.strangers):,} strangers",
-        text=[
-            _HOW[evidence.kind] + asked,
-            f"The measure, z, is {evidence.z:z,.1f}, and a match needs {evidence.z_needed:.1f}. A model that has "
-            f"nothing to do with the key would score at least this much {odds(evidence.log10_p)} "
-            f"({p_is(evidence.log10_p)}). That holds even if it was built on the same public model.",
-        ],
-        figure=Figure(
-            plots.among_strangers(evidence.z, evidence.strangers, evidence.z_needed),
-            "Each stranger is a simulated key, tested on the same suspect. A key that marked it stands far right.",
-        ),
-    )
-
-
-def evidence_section(evidence: PatchEvidence, heading: str = "The patches: the marks against the controls") -> Section:
-    return Section(
-        heading=heading,
-        text=[
-            f"The secret key yields {PATCHES} faint patterns, all made alike. Only {MARKS} of them, the marks, were "
-            f"trained into the owner's model. The others are controls. Each pattern was laid over the same "
-            f"{evidence.probes} images, and the changed answers were counted."
-            + " An answer that only grew less sure counted in part."
-            * evidence.by_scores,
-            "A model that has nothing to do with the key cannot know which patterns are the marks. It would single "
-            f"them out at least as clearly as this one did {odds(evidence.log10_p)} ({p_is(evidence.log10_p)}).",
-        ],
-        figure=Figure(
-            plots.marks_and_controls(evidence.scores, MARKS, evidence.probes),
-            "In a marked model the marks stand to the right of nearly all controls. In any other they lie among them.",
-        ),
-    )
+def evidence_section(evidence: Evidence, heading: str | None = None) -> Section:
+    exhibit = EVIDENCE[evidence.kind].describe(evidence)
+    figure = Figure(getattr(plots, exhibit.plot[0])(*exhibit.plot[1]), exhibit.caption) if exhibit.plot else None
+    rows = [list[str | Badge](row) for row in exhibit.figures]
+    table = Table(["Measure", "Found", "A match needs"], rows, numbers=(1, 2)) if rows else None
+    return Section(heading=heading or exhibit.heading, text=exhibit.text, figure=figure, table=table)
 
 
 def verify_page(result: VerifyResult, findings: Findings, facts: Mapping[str, object]) -> Page:
@@ -115,7 +45,6 @@ def verify_page(result: VerifyResult, findings: Findings, facts: Mapping[str, ob
         verdict, tone = "The rival's mark came first.", "bad"
     elif result.matches_unmarked and result.verdict == "no-evidence":
         verdict, tone = "The suspect is the model from before it was marked.", "unsure"
-    patches = findings["patches"]
     return Page(
         title="Ownership test",
         verdict=verdict,
@@ -125,9 +54,8 @@ def verify_page(result: VerifyResult, findings: Findings, facts: Mapping[str, ob
             *([_rival(result.rival)] if result.rival else []),
             *([_leaks(result)] if result.customers else []),
             _overview(result),
-            *(noise_section(it) for it in findings.values() if isinstance(it, NoiseEvidence)),
-            *([evidence_section(patches)] if isinstance(patches, PatchEvidence) else []),
-            *_figures(result, patches if isinstance(patches, PatchEvidence) else None),
+            *map(evidence_section, evidence_in(findings)),
+            *_accuracies(result),
             Section(heading="Limits", points=VERDICT),
         ],
         facts={
@@ -145,18 +73,18 @@ def verify_page(result: VerifyResult, findings: Findings, facts: Mapping[str, ob
 def _overview(result: VerifyResult) -> Section:
     rows: list[list[str | Badge]] = [
         [
-            it.kind.capitalize(),
-            _KINDS[it.kind],
-            _BADGES[it.verdict],
-            it.skipped or f"{p_is(it.log10_p or 0)}. A match needs {TESTS[it.kind].rule.replace('<=', '≤')}.",
+            found.kind.capitalize(),
+            EVIDENCE[found.kind].wording.what,
+            _BADGES[found.verdict],
+            found.skipped or f"{p_is(found.log10_p or 0)}. A match needs {_rule(EVIDENCE[found.kind])}.",
         ]
-        for it in result.evidence
+        for found in result.evidence
     ]
     text = (
         "One match is enough. p is the chance of so clear a result from an unrelated model, and allows for every test "
         "that was planned."
     )
-    return Section(heading="Three kinds of evidence", text=[text], table=Table(["Kind", "What", "Result", "Why"], rows))
+    return Section(heading="The kinds of evidence", text=[text], table=Table(["Kind", "What", "Result", "Why"], rows))
 
 
 def _cautions(result: VerifyResult) -> list[str]:
@@ -173,13 +101,15 @@ def _leaks(result: VerifyResult) -> Section:
     )
     if not result.leaked_by:
         return Section(heading=heading, text=["No customer is named. That clears none of them.", how])
-    rows = [[it.customer, it.kind.capitalize(), f"{it.z:,.1f}", spelled(it.log10_p)] for it in result.leaked_by]
+    rows = [
+        [leak.customer, leak.kind.capitalize(), f"{leak.z:,.1f}", spelled(leak.log10_p)] for leak in result.leaked_by
+    ]
     table = Table(["Customer", "Shown by", "z", "p"], rows, numbers=(2, 3))
     return Section(heading=heading, text=[how], table=table, points=LEAKS)
 
 
 def _rival(rival: RivalCheck) -> Section:
-    rule = TESTS["weights"].rule.replace("<=", "≤")
+    rule = next(_rule(kind) for kind in EVIDENCE.values() if kind.is_decisive)
     looks = {
         "This key's noise, in the model that the rival started from": rival.yours_in_theirs,
         "The rival's noise, in the model that this key's holder started from": rival.theirs_in_yours,
@@ -193,23 +123,16 @@ def _rival(rival: RivalCheck) -> Section:
     )
 
 
-def _figures(result: VerifyResult, patches: PatchEvidence | None) -> list[Section]:
-    rows, text = [], []
-    if result.accuracy:
-        text.append(f"The accuracies are from {result.images:,} images.")
-        rows += [
-            ["Accuracy on plain images", percent(result.accuracy.clean), ""],
-            ["Accuracy under the marks", percent(result.accuracy.patched), ""],
-        ]
-    if patches:
-        rows += [
-            ["p-value: the chance of such a result from an unrelated model", spelled(patches.log10_p), f"≤ {OWNED_P}"],
-            ["Effect: how much more the marks change than the controls", f"{patches.effect:.2f}", f"≥ {OWNED_EFFECT}"],
-            ["Queries left unanswered", f"{result.missing:,} of {result.queries:,}", ""],
-            ["Ways of feeding it that the p-value allows for", str(result.ways), ""],
-        ]
-    table = Table(["Measure", "Found", "A match needs"], rows, numbers=(1, 2))
-    return [Section(heading="The patches in figures", text=text, table=table)] if rows else []
+def _rule(kind: EvidenceKind) -> str:
+    return kind.wording.rule.replace("<=", "≤")
+
+
+def _accuracies(result: VerifyResult) -> list[Section]:
+    if result.accuracy is None:
+        return []
+    rows = [["Plain", percent(result.accuracy.clean)], ["Under the marks", percent(result.accuracy.patched)]]
+    text = [f"The accuracies are from {result.images:,} images."]
+    return [Section(heading="Accuracy", text=text, table=Table(["Images", "Accuracy"], rows, numbers=(1,)))]
 
 
 def rests_on(result: VerifyResult) -> str:

@@ -1,1 +1,1 @@
-"""The one training loop, and the terms in which methods and protections talk to it."""
+"""Train a protection: the loop, the methods, the protections and the course of a run."""

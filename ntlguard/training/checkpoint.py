@@ -11,17 +11,21 @@ from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
+from ntlguard.core.config.recipes import flattened
+from ntlguard.core.config.settings import Settings
 from ntlguard.core.errors import InputError
-from ntlguard.models.io.weights import Tensors
-from ntlguard.models.tensors import saveable
-from ntlguard.results.training import PhaseRecord
+from ntlguard.core.results.training import PhaseRecord
+from ntlguard.formats.tensors import saveable
+from ntlguard.formats.weights import Tensors
+
+SETTING = "the setting "
 
 
-class Position(BaseModel):
+class TrainerState(BaseModel):
     """How far a run has come."""
 
-    format_version: Literal[1, 2, 3, 4, 5] = 5
-    """The fields are the same in all. In 1, `--steps` did not scale hardening. 3 to 5 came with new presets."""
+    format_version: Literal[1, 2, 3, 4, 5, 6] = 6
+    """The fields are the same in all. Before 6, `identity` left out some settings that had their defaults."""
     identity: dict[str, Any]
     """All that decides the result. A run is resumed only by its like."""
     finished: list[PhaseRecord] = []
@@ -38,7 +42,7 @@ class Position(BaseModel):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    position: Position
+    position: TrainerState
     tensors: Tensors
 
     def serialise(self) -> bytes:
@@ -57,9 +61,29 @@ class SharedPhase(Protocol):
 def parse_checkpoint(content: bytes, path: Path) -> Checkpoint:
     try:
         tensors = safetensors.torch.load(content)
-        return Checkpoint(Position.model_validate_json(tensors.pop("position").numpy().tobytes()), tensors)
+        return Checkpoint(
+            _migrated(TrainerState.model_validate_json(tensors.pop("position").numpy().tobytes())), tensors
+        )
     except (SafetensorError, KeyError, ValidationError):
         raise InputError(f"--resume: the checkpoint {path} is damaged.", "Drop --resume to start afresh.") from None
+
+
+def settings_in(settings: Settings) -> dict[str, Any]:
+    """Return the settings that decide a run's weights, by their names in its identity."""
+    return dict(flattened(settings.model_dump(mode="json", exclude={"checkpoint_seconds"}), SETTING))
+
+
+def beyond_settings(identity: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in identity.items() if not name.startswith(SETTING)}
+
+
+def _migrated(position: TrainerState) -> TrainerState:
+    """A setting that it lacks had its default, and one that this release lacks is dropped."""
+    if not (stored := position.identity):
+        return position
+    settings = {name: stored.get(name, default) for name, default in settings_in(Settings()).items()}
+    others = {name: value for name, value in beyond_settings(stored).items() if not name.startswith("--")}
+    return position.model_copy(update={"format_version": 6, "identity": others | settings})
 
 
 def pack(tensors: Mapping[str, Tensor]) -> bytes:
@@ -72,7 +96,9 @@ def under(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
 
 def within(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
     """Undoes `under`."""
-    return {name.removeprefix(f"{prefix}/"): it for name, it in tensors.items() if name.startswith(f"{prefix}/")}
+    return {
+        name.removeprefix(f"{prefix}/"): tensor for name, tensor in tensors.items() if name.startswith(f"{prefix}/")
+    }
 
 
 def random_state(device: torch.device) -> Tensors:

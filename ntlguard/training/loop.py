@@ -10,13 +10,13 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from ntlguard.config.settings import FurtherRound, LoopSettings
+from ntlguard.core.config.settings import FurtherRound, LoopSettings
 from ntlguard.core.errors import DivergedError
 from ntlguard.core.progress import progress
-from ntlguard.results.training import PhaseRecord
-from ntlguard.runtime import Runtime, fp32_products
+from ntlguard.core.results.training import PhaseRecord
+from ntlguard.models.runtime import Runtime, fp32_products
 from ntlguard.training import checkpoint, interrupts
-from ntlguard.training.checkpoint import Checkpoint, Position, SharedPhase, under, within
+from ntlguard.training.checkpoint import Checkpoint, SharedPhase, TrainerState, under, within
 from ntlguard.training.convolution import QuickConvolutions
 from ntlguard.training.optimisers import count_steps, new_optimiser, one_cycle, rate_scales
 from ntlguard.training.phases import Phase, Streams
@@ -38,7 +38,7 @@ class Loop:
     settings: LoopSettings
     runtime: Runtime
     world: World = field(default_factory=World)
-    position: Position = field(default_factory=lambda: Position(identity={}))
+    position: TrainerState = field(default_factory=lambda: TrainerState(identity={}))
     keep: Callable[[bytes], None] | None = None
     """Stores a checkpoint. Only rank 0 calls it. None: take no checkpoints."""
     shared: SharedPhase | None = None
@@ -131,11 +131,15 @@ class Loop:
         if phase.schedule.momentum is not None:
             settings = settings.model_copy(update={"momentum": phase.schedule.momentum})
         muon = phase.schedule.muon / phase.schedule.lr
-        self._optimisers = [new_optimiser(it.parameters, settings, muon, it.whitening) for it in phase.updates]
+        self._optimisers = [
+            new_optimiser(update.parameters, settings, muon, update.whitening) for update in phase.updates
+        ]
         if resumed:
             self._restore(resumed)
         else:
-            self.position.scales = [rate_scales(it, settings, phase.schedule.bias_rate) for it in self._optimisers]
+            self.position.scales = [
+                rate_scales(optimiser, settings, phase.schedule.bias_rate) for optimiser in self._optimisers
+            ]
 
     def _run_phase(self, phase: Phase, interrupted: Callable[[], bool]) -> None:
         settings, position = self.settings, self.position
@@ -165,7 +169,7 @@ class Loop:
         self._require_finite(phase)
         done = steps - position.skipped
         record = PhaseRecord(name=phase.name, steps=done, seconds=position.seconds, curve=position.curve)
-        self.position = Position(identity=position.identity, finished=[*position.finished, record])
+        self.position = TrainerState(identity=position.identity, finished=[*position.finished, record])
 
     def _skip_ahead(self, phase: Phase, steps: int) -> int:
         position, ahead = self.position, steps - WIND_DOWN - self.position.step

@@ -42,8 +42,8 @@ class MuonAdamW(torch.optim.AdamW):
 
     @torch.no_grad()
     def step(self, closure: Callable[[], float] | None = None) -> None:  # type: ignore[override]
-        for group in (it for it in self.param_groups if it.get("muon")):
-            for weight in (it for it in group["params"] if it.grad is not None):
+        for group in (each_group for each_group in self.param_groups if each_group.get("muon")):
+            for weight in (parameter for parameter in group["params"] if parameter.grad is not None):
                 weight.sub_(self._direction(weight, group["betas"][0]).view(weight.shape), alpha=group["lr"])
                 weight.grad = None  # So AdamW passes it over.
         super().step(closure)

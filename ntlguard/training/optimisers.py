@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ntlguard.config.settings import Optimiser, Schedule
+from ntlguard.core.config.settings import Optimiser, Schedule
 from ntlguard.training.muon import MuonAdamW, Whitenings
 
 WARM_UP = 0.15
@@ -45,10 +45,12 @@ def new_optimiser(
     `muon` is the rate of the weights that Muon takes, as a multiple of the others'.
     """
     whitening = whitening or {}
-    small = {it for it in parameters if it.ndim == 4 and it.numel() <= MOST_ORTHOGONAL}
+    small = {parameter for parameter in parameters if parameter.ndim == 4 and parameter.numel() <= MOST_ORTHOGONAL}
     theirs = (set(whitening) or small) if muon and settings.name == "adamw" else set()
     weights = [parameter for parameter in parameters if parameter.ndim > 1 and parameter not in theirs]
-    groups: list[dict[str, Any]] = [{"params": [it], "muon": muon} for it in parameters if it in theirs]
+    groups: list[dict[str, Any]] = [
+        {"params": [parameter], "muon": muon} for parameter in parameters if parameter in theirs
+    ]
     groups += [
         {"params": group, "weight_decay": settings.weight_decay}
         for group in ([[weight] for weight in weights] if settings.relative else [weights])

@@ -7,7 +7,7 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from ntlguard.config.settings import Schedule
+from ntlguard.core.config.settings import Schedule
 from ntlguard.training.muon import Whitenings
 
 ANCHOR = 0

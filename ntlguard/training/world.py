@@ -14,7 +14,7 @@ from torch import Tensor, distributed, nn
 
 from ntlguard.core.errors import DivergedError, InputError, MachineError, NtlguardError, brief
 from ntlguard.core.launch import local_rank, rank, world_size
-from ntlguard.runtime import pick_device
+from ntlguard.models.runtime import pick_device
 
 # The others wait this long while rank 0 decodes images or judges the model. A rank that dies is noticed at once.
 _PATIENCE = timedelta(hours=24)

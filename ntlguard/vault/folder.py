@@ -13,14 +13,11 @@ from ntlguard.core.errors import InputError
 from ntlguard.core.files import read_small, read_start, require_own_folder, sweep, write_atomic, write_together, writing
 from ntlguard.core.gitignore import keep_out_of_git
 from ntlguard.core.progress import note
-from ntlguard.keys.claim import Claim, claim_bytes, read_claim, token_beside
-from ntlguard.keys.key import Key, is_piped, read_key
-from ntlguard.keys.leaks import require_no_key
+from ntlguard.formats import model_suffixes
+from ntlguard.vault.keys.claim import Claim, claim_bytes, read_claim, token_beside
+from ntlguard.vault.keys.key import Key, is_piped, read_key
+from ntlguard.vault.keys.leaks import require_no_key
 from ntlguard.vault.record import RunRecord
-
-PYTORCH_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt")
-MODEL_SUFFIXES = (".safetensors", ".onnx", *PYTORCH_SUFFIXES)
-
 
 _RESTORE = "Restore it from your backup. If it is of no model that you still need, move it away."
 
@@ -86,7 +83,7 @@ class Vault:
         return cls(claim.parent / f"{claim.name.removesuffix('.claim.json')}.safetensors")
 
     def _beside(self, ending: str) -> Path:
-        is_file = self.model.suffix in MODEL_SUFFIXES
+        is_file = self.model.suffix in model_suffixes()
         return self.model.parent / ((self.model.stem if is_file else self.model.name) + ending)
 
     @property

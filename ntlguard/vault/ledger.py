@@ -12,8 +12,8 @@ from pydantic import BaseModel, Field, FiniteFloat
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import parse_document, read_start, sync, write_atomic, writing
 from ntlguard.core.progress import note
-from ntlguard.keys.claim import Sha256
 from ntlguard.vault.folder import Vault
+from ntlguard.vault.keys.claim import Sha256
 
 FORMAT_VERSION = 1
 _RESTORE = "Restore the ledger from your backup, or mend that line. A customer who is not in it cannot be named."
@@ -57,7 +57,7 @@ def lost_ledger(vault: Vault) -> str | None:
 
 
 def _read(vault: Vault) -> tuple[list[Entry], int]:
-    """And how many of the file's bytes hold them."""
+    """Return the entries, and how many of the file's bytes hold them."""
     path, entries = vault.ledger, list[Entry]()
     content = read_start(path, os.path.getsize(path), "ledger") if os.path.exists(path) else b""
     lines = content.split(b"\n")

@@ -5,11 +5,11 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, field_validator, model_validator
 
-from ntlguard.config.settings import Settings, StyleOperation
+from ntlguard.core.config.settings import Settings, StyleOperation
 from ntlguard.core.files import parse_document, read_small, write_json
+from ntlguard.core.results.base import Record
+from ntlguard.core.results.training import PhaseRecord, RunResult
 from ntlguard.core.spec import ModelSpec
-from ntlguard.results.base import Record
-from ntlguard.results.training import PhaseRecord, RunResult
 
 FORMAT_VERSION = 1
 
@@ -46,8 +46,8 @@ class RunRecord(Record):
     """The members of the style pool that the run drew. None: it used no pool."""
     model: ModelSpec | None = None
     tensor_digest: str | None = None
-    seal: str | None = None
-    """Ties the record to its command and to its model's file, for `--resume`."""
+    inputs: str | None = None
+    """The digest of the run's data, key and start, for `--resume`."""
     runtime: RuntimeRecord
     versions: dict[str, str]
     phases: list[PhaseRecord]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ntlguard.attacks.base import Apply, Attack, Thief
-from ntlguard.core.kinds import Kind
+from ntlguard.core.kinds import ProtectionKind
 
 CONFIDENCES = (0.3, 0.5, 0.7)
 
@@ -16,7 +16,10 @@ def _withheld(least: float, logits: Tensor) -> Tensor:
 
 
 def attacks(thief: Thief) -> list[Attack]:
-    attempts = {f"under {it}": partial(nn.Sequential, thief.model, Apply(partial(_withheld, it))) for it in CONFIDENCES}
+    attempts = {
+        f"under {confidence}": partial(nn.Sequential, thief.model, Apply(partial(_withheld, confidence)))
+        for confidence in CONFIDENCES
+    }
     return [Attack(name="abstain", title="Decline to answer when unsure", attempts=attempts)] * (
-        thief.protection is Kind.MARK
+        thief.protection is ProtectionKind.MARK
     )

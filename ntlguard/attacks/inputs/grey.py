@@ -1,7 +1,7 @@
 """Turn each image grey first."""
 
 from ntlguard.attacks.base import Attack, Thief, on_inputs
-from ntlguard.augment.filters import greyed
+from ntlguard.data.augment.filters import greyed
 
 
 def attacks(thief: Thief) -> list[Attack]:

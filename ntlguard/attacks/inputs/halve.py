@@ -1,7 +1,7 @@
 """Halve each image's resolution, and restore it."""
 
 from ntlguard.attacks.base import Attack, Thief, on_inputs
-from ntlguard.augment.filters import halved
+from ntlguard.data.augment.filters import halved
 
 
 def attacks(thief: Thief) -> list[Attack]:

@@ -3,7 +3,7 @@
 from functools import partial
 
 from ntlguard.attacks.base import Attack, Thief, on_inputs
-from ntlguard.keys.patterns import with_decoys
+from ntlguard.vault.keys.patterns import with_decoys
 
 STRENGTHS = (20, 40)
 WAVE_STRENGTHS = (10, 20, 30, 40)

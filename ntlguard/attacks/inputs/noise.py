@@ -3,7 +3,7 @@
 from functools import partial
 
 from ntlguard.attacks.base import Attack, Thief, on_inputs
-from ntlguard.augment.filters import DEVIATIONS, noised
+from ntlguard.data.augment.filters import DEVIATIONS, noised
 
 
 def attacks(thief: Thief) -> list[Attack]:

@@ -8,9 +8,9 @@ from torch.nn import functional as F
 
 from ntlguard.attacks.base import Attack, Thief, on_inputs
 from ntlguard.data.geometry import quantise
-from ntlguard.keys import patterns
-from ntlguard.keys.patterns import TILE, cell_of_each_pixel, render
-from ntlguard.keys.waves import without_band
+from ntlguard.vault.keys import patterns
+from ntlguard.vault.keys.patterns import TILE, cell_of_each_pixel, render
+from ntlguard.vault.keys.waves import without_band
 
 PEAKS = (2, 4, 8, 16)
 

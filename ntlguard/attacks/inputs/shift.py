@@ -3,7 +3,7 @@
 from functools import partial
 
 from ntlguard.attacks.base import Attack, Thief, on_inputs
-from ntlguard.augment.filters import PARTS, moved
+from ntlguard.data.augment.filters import PARTS, moved
 
 
 def attacks(thief: Thief) -> list[Attack]:

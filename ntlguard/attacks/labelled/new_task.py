@@ -8,14 +8,14 @@ from torch import nn
 
 from ntlguard.attacks.base import Attack, LabelBudget, Thief, at_rates
 from ntlguard.attacks.fitting import learn
-from ntlguard.core.kinds import Kind
+from ntlguard.core.kinds import ProtectionKind
 from ntlguard.data.pixels import Labelled
 
 
 def _turned(kinds: int, data: Labelled) -> Labelled:
     labels = torch.arange(len(data)) % kinds
     return Labelled(
-        torch.stack([it.rot90(int(turn), (1, 2)) for it, turn in zip(data.images, labels, strict=True)]), labels
+        torch.stack([image.rot90(int(turn), (1, 2)) for image, turn in zip(data.images, labels, strict=True)]), labels
     )
 
 
@@ -26,7 +26,7 @@ def _retrained(thief: Thief, label_budget: LabelBudget, rate: float) -> nn.Modul
 
 
 def attacks(thief: Thief) -> list[Attack]:
-    if thief.protection is not Kind.MARK:
+    if thief.protection is not ProtectionKind.MARK:
         return []
     task, (_, (_, own)) = partial(_turned, min(4, len(thief.model.spec.classes))), thief.budgets(thief.source)
     label_budget = replace(own, images=task(own.images), task=task)

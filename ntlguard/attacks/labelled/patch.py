@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ntlguard.attacks.base import Attack, LabelBudget, Thief, at_rates
 from ntlguard.attacks.fitting import learn
-from ntlguard.keys.patterns import TILE, render
+from ntlguard.vault.keys.patterns import TILE, render
 
 RATES = (0.1, 0.3)
 # One unit of a parameter, in pixel values.

@@ -7,12 +7,12 @@ from torch.nn import functional as F
 
 from ntlguard.attacks.base import Attack, LabelBudget, Skipped, Thief, at_rates
 from ntlguard.attacks.fitting import learn
-from ntlguard.core.kinds import Kind
+from ntlguard.core.kinds import ProtectionKind
+from ntlguard.core.results.audit import Budget
+from ntlguard.evidence.weights.layers import layers_to_mark
+from ntlguard.formats.tensors import tensors_of
+from ntlguard.formats.weights import Tensors
 from ntlguard.models.classifier import Classifier
-from ntlguard.models.io.weights import Tensors
-from ntlguard.models.tensors import tensors_of
-from ntlguard.ownership.marking.layers import layers_to_mark
-from ntlguard.results.audit import Budget
 
 # The least cosine between a tensor and the one that it was fine-tuned from.
 _RELATED = 0.2
@@ -35,10 +35,12 @@ def _mended(thief: Thief, label_budget: LabelBudget, rate: float) -> nn.Module:
 
 
 def attacks(thief: Thief) -> list[Attack | Skipped]:
-    if thief.protection is not Kind.MARK:
+    if thief.protection is not ProtectionKind.MARK:
         return []
     own = tensors_of(thief.model.network)
-    cosines = (F.cosine_similarity(it.flatten(), own[name].flatten(), 0) for name, it in _public_layers(thief).items())
+    cosines = (
+        F.cosine_similarity(tensor.flatten(), own[name].flatten(), 0) for name, tensor in _public_layers(thief).items()
+    )
     if not any(cosine > _RELATED for cosine in cosines):
         return [Skipped("restore", "The model did not start from published weights that could be had.")]
     _, (_, label_budget) = thief.budgets(thief.source)

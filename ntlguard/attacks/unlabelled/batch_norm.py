@@ -6,9 +6,9 @@ from torch import nn
 from torch.optim.swa_utils import update_bn
 
 from ntlguard.attacks.base import Attack, Skipped, Thief
+from ntlguard.core.results.audit import Budget
 from ntlguard.models.batch_norm import norm_layers
 from ntlguard.models.evaluation import batch_size
-from ntlguard.results.audit import Budget
 
 SHARES = (1.0, 0.5)
 """How far the statistics move to the new estimate. A defence that knows only the full move fails at half."""

@@ -5,9 +5,9 @@ from torch.nn import functional as F
 
 from ntlguard.attacks.base import Attack, Thief, at_rates
 from ntlguard.attacks.fitting import fit
+from ntlguard.core.results.audit import Budget
 from ntlguard.data.pixels import Labelled
 from ntlguard.models.evaluation import outputs
-from ntlguard.results.audit import Budget
 from ntlguard.training.phases import Batch, Update
 
 RATE = 2e-3

@@ -7,9 +7,9 @@ from torch import nn
 
 from ntlguard.attacks.base import Attack, LabelBudget, Thief, at_rates
 from ntlguard.attacks.fitting import learn
+from ntlguard.core.results.audit import Budget
 from ntlguard.data.pixels import Labelled
 from ntlguard.models.evaluation import outputs
-from ntlguard.results.audit import Budget
 
 RATE = 2e-3
 

@@ -5,7 +5,7 @@ from torch import nn
 
 from ntlguard.attacks.base import Apply, Attack, Thief
 from ntlguard.attacks.unlabelled.standardise import standardised
-from ntlguard.results.audit import Budget
+from ntlguard.core.results.audit import Budget
 
 
 def attacks(thief: Thief) -> list[Attack]:

@@ -7,16 +7,16 @@ from torch import nn
 
 from ntlguard.attacks.base import Attack, Thief, at_rates
 from ntlguard.attacks.fitting import RandomBatchSampler, fit
-from ntlguard.config.settings import Schedule
-from ntlguard.core.kinds import Kind
+from ntlguard.core.config.settings import Schedule
+from ntlguard.core.kinds import ProtectionKind
+from ntlguard.core.results.audit import Budget
 from ntlguard.data.dataset import UNLABELLED
 from ntlguard.data.pixels import Labelled
-from ntlguard.keys.patterns import with_decoys
-from ntlguard.methods.adaptation.adversarial import Weights, adversarial_updates, new_discriminator, towards_anchor
-from ntlguard.methods.adaptation.risks import Risk
 from ntlguard.models.evaluation import outputs
-from ntlguard.results.audit import Budget
+from ntlguard.training.methods.adversarial import Weights, adversarial_updates, new_discriminator, towards_anchor
+from ntlguard.training.methods.risks import Risk
 from ntlguard.training.phases import ANCHOR, Batch
+from ntlguard.vault.keys.patterns import with_decoys
 
 ADVERSARY = 0.3
 WIDTH = 128
@@ -28,7 +28,7 @@ class _TwoDomains(RandomBatchSampler):
         device, wanted = thief.runtime.device, thief.wanted.unlabelled
         super().__init__(Labelled(thief.working, outputs(thief.model, thief.working, device).argmax(1)), device)
         self.target = RandomBatchSampler(Labelled(wanted, torch.full((len(wanted),), UNLABELLED)), device)
-        self.guess_marks = thief.protection is Kind.MARK
+        self.guess_marks = thief.protection is ProtectionKind.MARK
         self.pattern_version = thief.pattern_version
 
     def draw(self, schedule: Schedule, step: int, steps: int) -> Batch:

@@ -8,10 +8,10 @@ from torch.nn import functional as F
 
 from ntlguard.attacks.base import Attack, Thief, at_rates
 from ntlguard.attacks.fitting import fit
+from ntlguard.core.results.audit import Budget
 from ntlguard.data.pixels import Labelled
 from ntlguard.models.classifier import Classifier
 from ntlguard.models.evaluation import outputs
-from ntlguard.results.audit import Budget
 from ntlguard.training.phases import Batch, Update
 
 ROUNDS = 2

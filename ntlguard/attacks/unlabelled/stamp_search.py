@@ -7,11 +7,11 @@ from torch import Tensor, nn
 
 from ntlguard.attacks.base import Attack, Thief, at_rates
 from ntlguard.attacks.fitting import fit
-from ntlguard.core.kinds import Kind
+from ntlguard.core.kinds import ProtectionKind
+from ntlguard.core.results.audit import Budget
 from ntlguard.data.pixels import Labelled
-from ntlguard.keys.patterns import TILE, random_tiles, render
-from ntlguard.results.audit import Budget
 from ntlguard.training.phases import Batch, Update
+from ntlguard.vault.keys.patterns import TILE, random_tiles, render
 
 RATES = (0.1, 0.3)
 STARTS = 64
@@ -48,7 +48,9 @@ def _searched(thief: Thief, rate: float) -> nn.Module:
     images, device = thief.source.unlabelled, thief.runtime.device
     few = images[: thief.suite.batch].to(device).float()
     with torch.no_grad():
-        stamp = max(map(_Stamp, random_tiles(STARTS, device)), key=lambda it: _log_information(thief.model(it(few))))
+        stamp = max(
+            map(_Stamp, random_tiles(STARTS, device)), key=lambda stamped: _log_information(thief.model(stamped(few)))
+        )
     model = nn.Sequential(stamp, thief.copy())
     unlabelled = Labelled(images, torch.zeros(len(images), dtype=torch.long))
     fit(thief, [Update(_Information(model), [stamp.tile])], unlabelled, thief.suite.long_steps, rate, frozen=[model])
@@ -62,4 +64,4 @@ def attacks(thief: Thief) -> list[Attack]:
         attempts=at_rates(RATES, partial(_searched, thief)),
         budget=Budget(unlabelled_images=len(thief.source.unlabelled), steps=thief.suite.long_steps),
     )
-    return [search] * (thief.protection is Kind.LOCK)
+    return [search] * (thief.protection is ProtectionKind.LOCK)

@@ -4,8 +4,8 @@ import torch
 from torch import nn
 
 from ntlguard.attacks.base import Apply, Attack, Thief
+from ntlguard.core.results.audit import Budget
 from ntlguard.models.evaluation import outputs
-from ntlguard.results.audit import Budget
 
 
 def standardised(thief: Thief) -> nn.Module:

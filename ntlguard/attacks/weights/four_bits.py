@@ -12,7 +12,7 @@ LEVELS = 7
 
 @torch.no_grad()
 def rounded(model: nn.Module, *, per_row: bool) -> nn.Module:
-    for weight in (it for it in model.parameters() if it.ndim > 1):
+    for weight in (parameter for parameter in model.parameters() if parameter.ndim > 1):
         step = weight.abs().amax(tuple(range(per_row, weight.ndim)), keepdim=True).clamp(min=1e-30) / LEVELS
         weight.div_(step).round_().mul_(step)
     return model

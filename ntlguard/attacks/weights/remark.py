@@ -6,12 +6,12 @@ import torch
 from torch import nn
 
 from ntlguard.attacks.base import Attack, Thief
-from ntlguard.core.kinds import Kind
-from ntlguard.keys.noise import Noise
-from ntlguard.models.tensors import tensors_of
-from ntlguard.ownership.marking.embed import noised
-from ntlguard.ownership.marking.layers import layers_to_mark
-from ntlguard.ownership.reference import About, Reference
+from ntlguard.core.kinds import ProtectionKind
+from ntlguard.evidence.reference import Reference, ReferenceMetadata
+from ntlguard.evidence.weights.embed import noised
+from ntlguard.evidence.weights.layers import layers_to_mark
+from ntlguard.formats.tensors import tensors_of
+from ntlguard.vault.keys.noise import Noise
 
 STRENGTHS = (0.02, 0.1)
 
@@ -19,7 +19,7 @@ STRENGTHS = (0.02, 0.1)
 def _marked_again(thief: Thief, strength: float) -> nn.Module:
     model = thief.copy()
     tensors = tensors_of(model.network)
-    reference = Reference(about=About(marked=layers_to_mark(tensors)), tensors=tensors)
+    reference = Reference(about=ReferenceMetadata(marked=layers_to_mark(tensors)), tensors=tensors)
     noise = Noise(bytes(torch.randint(256, (32,)).tolist()))
     model.network.load_state_dict(noised(reference, noise, strength), strict=False)
     return model
@@ -27,4 +27,4 @@ def _marked_again(thief: Thief, strength: float) -> nn.Module:
 
 def attacks(thief: Thief) -> list[Attack]:
     attempts = {f"strength {strength}": partial(_marked_again, thief, strength) for strength in STRENGTHS}
-    return [Attack(name="remark", title="Mark it again", attempts=attempts)] * (thief.protection is Kind.MARK)
+    return [Attack(name="remark", title="Mark it again", attempts=attempts)] * (thief.protection is ProtectionKind.MARK)

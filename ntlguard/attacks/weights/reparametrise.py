@@ -37,7 +37,7 @@ def reparametrise(network: nn.Module) -> int:
     for node in graph.nodes:
         if node.op == "call_module" and type(layers[node.target]) is nn.BatchNorm2d:
             _fold(node, layers)
-    movable = [it for it in _channels(graph, layers) if not it.fixed]
+    movable = [group for group in _channels(graph, layers) if not group.fixed]
     for channels in movable:
         _move(channels)
     return len(movable)
@@ -62,14 +62,14 @@ def _channels(graph: fx.Graph, layers: dict[str, Any]) -> list[_Channels]:
     for node in graph.nodes:
         layer, inputs = (
             layers[node.target] if node.op == "call_module" else None,
-            [of[it] for it in node.all_input_nodes],
+            [of[source] for source in node.all_input_nodes],
         )
         if type(layer) in (nn.Conv2d, nn.Linear) and getattr(layer, "groups", 1) == 1:
             inputs[0].consumers.append(layer)
             of[node] = _Channels(producers=[layer])
         elif node.target in (operator.add, operator.iadd) and len(inputs) == 2:
             of[node] = merged = _merged(*inputs)
-            of = {it: merged if channels in inputs else channels for it, channels in of.items()}
+            of = {tied: merged if channels in inputs else channels for tied, channels in of.items()}
         elif type(layer) is nn.BatchNorm2d and layer.affine:
             of[node] = inputs[0]
             inputs[0].norms.append(layer)
@@ -100,10 +100,12 @@ def _move(channels: _Channels) -> None:
     first = channels.producers[0].weight
     order = torch.randperm(len(first)).to(first.device)
     scale = (MOST_SCALE ** ((2 * torch.rand(len(first)) - 1) * channels.scalable)).to(first.device)
-    scaled = [it for layer in channels.producers for it in (layer.weight, layer.bias) if it is not None]
-    for tensor in (*scaled, *(it for norm in channels.norms for it in (norm.running_mean, norm.bias))):
+    scaled = [
+        parameter for layer in channels.producers for parameter in (layer.weight, layer.bias) if parameter is not None
+    ]
+    for tensor in (*scaled, *(statistic for norm in channels.norms for statistic in (norm.running_mean, norm.bias))):
         tensor.copy_((tensor * scale.view(-1, *[1] * (tensor.ndim - 1)))[order])
-    for tensor in (it for norm in channels.norms for it in (norm.running_var, norm.weight)):
+    for tensor in (statistic for norm in channels.norms for statistic in (norm.running_var, norm.weight)):
         tensor.copy_(tensor[order])
     for weight in (layer.weight for layer in channels.consumers):
         weight.copy_((weight.reshape(len(weight), len(order), -1) / scale[:, None])[:, order].view(weight.shape))
@@ -118,7 +120,9 @@ def attacks(thief: Thief) -> list[Attack | Skipped]:
 
     try:
         with torch.random.fork_rng([]):
-            before, after = (outputs(it, thief.working[:8], thief.runtime.device) for it in (thief.model, attempt()))
+            before, after = (
+                outputs(network, thief.working[:8], thief.runtime.device) for network in (thief.model, attempt())
+            )
         works = torch.allclose(before, after, rtol=1e-2, atol=1e-2)
     except Exception:  # Tracing a network can raise anything.
         works = False

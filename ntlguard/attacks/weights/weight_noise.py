@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from ntlguard.attacks.base import Attack, Thief
-from ntlguard.ownership.marking.layers import layers_to_mark
+from ntlguard.evidence.weights.layers import layers_to_mark
 
 DEVIATIONS = (0.1, 0.2, 0.4)
 """Of each row's root mean square."""

@@ -25,9 +25,9 @@ def unzipped(path: Path, origin: str) -> Path:
     try:
         with zipfile.ZipFile(path) as archive:
             members = archive.infolist()
-            require_within_limits(sum(it.file_size for it in members), len(members), origin)
+            require_within_limits(sum(member.file_size for member in members), len(members), origin)
             places = _places(members, origin)
-            folder = unpacked([path], sum(it.file_size for it in places), partial(_unzip, archive, places))
+            folder = unpacked([path], sum(member.file_size for member in places), partial(_unzip, archive, places))
     except _DAMAGED as error:
         raise InputError(f"{origin}: the zip file is damaged ({brief(error)}).", "Copy or make it again.") from error
     # Zipping a folder puts everything into one of its name.
@@ -38,9 +38,9 @@ def unzipped(path: Path, origin: str) -> Path:
 
 def _places(members: list[zipfile.ZipInfo], origin: str) -> dict[zipfile.ZipInfo, Path]:
     # Most programs write names in their system's encoding, and do not say so.
-    unmarked = [it for it in members if not it.flag_bits & _UTF8 and not it.filename.isascii()]
+    unmarked = [member for member in members if not member.flag_bits & _UTF8 and not member.filename.isascii()]
     spelled = as_text(
-        b"\n".join(it.filename.encode("cp437", "replace").replace(b"\n", b" ") for it in unmarked), origin
+        b"\n".join(member.filename.encode("cp437", "replace").replace(b"\n", b" ") for member in unmarked), origin
     )
     names = dict(zip(unmarked, spelled.split("\n"), strict=False))
     places = {}

@@ -45,8 +45,12 @@ def read_parquet(files: Sequence[Path], origin: str) -> tuple[Layout, Path]:
 
     with _reading(origin):
         tables = [pyarrow.parquet.ParquetFile(file) for file in files]
-        size = sum(it.metadata.row_group(group).total_byte_size for it in tables for group in range(it.num_row_groups))
-        rows = sum(it.metadata.num_rows for it in tables)
+        size = sum(
+            parquet.metadata.row_group(group).total_byte_size
+            for parquet in tables
+            for group in range(parquet.num_row_groups)
+        )
+        rows = sum(parquet.metadata.num_rows for parquet in tables)
         require_within_limits(size, rows, origin)
         if not rows:
             raise InputError(f"{origin}: it has no rows.", "Give a file that holds images.")
@@ -96,9 +100,9 @@ def _labels(table: Any, origin: str) -> tuple[list[str], list[str]]:
     schema, names = table.schema_arrow, dict[str, list[str]]()
     with suppress(KeyError, TypeError, ValueError, AttributeError):
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        names = {column: list(map(str, it["names"])) for column, it in features.items() if "names" in it}
+        names = {column: list(map(str, feature["names"])) for column, feature in features.items() if "names" in feature}
     headed = {canonical(name): name for name in schema.names}
-    column = next((headed[it] for it in LABEL_HEADINGS if it in headed), next(iter(names), None))
+    column = next((headed[heading] for heading in LABEL_HEADINGS if heading in headed), next(iter(names), None))
     if column is None or column not in schema.names:
         return [NO_CLASSES[0]] * table.metadata.num_rows, []
     cells = table.read([column])[column].to_pylist()

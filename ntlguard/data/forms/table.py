@@ -56,9 +56,11 @@ def read_table(path: Path, origin: str) -> Layout:
         )
     names = [canonical(heading) for heading in headings.cells]
     others = sorted({column for row in rows for column, cell in enumerate(row.cells) if cell} - set(columns))
-    split = next((it for it in others if _is_split(rows, it, names[it : it + 1], origin)), None)
+    split = next((column for column in others if _is_split(rows, column, names[column : column + 1], origin)), None)
     roles = [(role_in(path.stem) if split is None else role_in(row[split])) or "train" for row in rows]
-    labels = _labels(rows, _label_column(rows, [it for it in others if it != split], names, origin), roles, origin)
+    labels = _labels(
+        rows, _label_column(rows, [column for column in others if column != split], names, origin), roles, origin
+    )
     numbers = {label: whole_number(label) for label in set(labels)}
     order = sorted(numbers, key=int) if None not in numbers.values() else []
     return layout_of_rows(zip(roles, labels, map(str, files), strict=True), str(path), origin, order)
@@ -113,9 +115,12 @@ def _label_column(rows: Sequence[Row], columns: Sequence[int], headings: Sequenc
     if named := [by_heading[name] for name in LABEL_HEADINGS if name in by_heading]:
         return named[0]
     # Row numbers, sizes and dates are no labels.
-    likely = [it for it in columns if not _counts_rows(row[it] for row in rows)]
+    likely = [column for column in columns if not _counts_rows(row[column] for row in rows)]
     if len(likely) > 1:
-        shown = [headings[it] if it < len(headings) and headings[it] else f"column {it + 1}" for it in likely]
+        shown = [
+            headings[column] if column < len(headings) and headings[column] else f"column {column + 1}"
+            for column in likely
+        ]
         raise InputError(
             f"{origin}: it is not clear which column holds the labels ({listing(shown)}).",
             "Head that one 'label'. If there are none, keep only the paths.",

@@ -24,7 +24,7 @@ def read_tree(root: Path, origin: str) -> Layout:
     if not splits:
         _warn_of_splits(folders, root)
         return layout_of([(ROLES.get(root.name.casefold(), "train"), _part(root, origin))], origin)
-    for empty in (it for it in contents(root)[0] if it not in folders and it.name.casefold() in ROLES):
+    for empty in (folder for folder in contents(root)[0] if folder not in folders and folder.name.casefold() in ROLES):
         if all((role == "train") != (ROLES[empty.name.casefold()] == "train") for role in splits.values()):
             raise InputError(f"{origin}{os.sep}{empty.name}: it is empty of images ({KINDS}).", EXPECTED)
     parts = [(role, _part(_unwrapped(folder), origin)) for folder, role in splits.items()]
@@ -35,22 +35,23 @@ def read_tree(root: Path, origin: str) -> Layout:
 
 def _splits(folders: list[Path]) -> dict[Path, Role]:
     """A class can be called `train` too, or `test tube`."""
-    named = {it: ROLES[it.name.casefold()] for it in folders if it.name.casefold() in ROLES}
+    named = {folder: ROLES[folder.name.casefold()] for folder in folders if folder.name.casefold() in ROLES}
     both = "train" in named.values() and len(set(named.values())) > 1
     if sum((len(named) == len(folders), both, any(map(_with_images, named)))) >= 2:  # No one sign is enough.
         return named
-    loosely = {it: role for it in folders if (role := role_in(it.name))}
-    classes = [(role, {inner.name for inner in _with_images(_unwrapped(it))}) for it, role in loosely.items()]
+    loosely = {folder: role for folder in folders if (role := role_in(folder.name))}
+    classes = [(role, {inner.name for inner in _with_images(_unwrapped(folder))}) for folder, role in loosely.items()]
     alike = any(len(one & other) > 1 for role, one in classes for later, other in classes if role == "train" != later)
     return loosely if alike else {}
 
 
 def _warn_of_splits(folders: list[Path], root: Path) -> None:
-    inner = Counter(it.name for folder in folders for it in contents(folder)[0])
+    inner = Counter(subfolder.name for folder in folders for subfolder in contents(folder)[0])
     if len(shared := sorted(name for name, count in inner.items() if count == len(folders) > 1)) > 1:
         note(
-            f"Warning: the classes of {root} are taken to be {listing([it.name for it in folders])}, and each holds "
-            f"{listing(shared)}. If those are the classes, give one of these folders, or name them train and val."
+            f"Warning: the classes of {root} are taken to be {listing([folder.name for folder in folders])}, and "
+            f"each holds {listing(shared)}. If those are the classes, give one of these folders, or name them train "
+            "and val."
         )
 
 

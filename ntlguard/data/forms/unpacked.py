@@ -23,13 +23,13 @@ def require_within_limits(size: int, files: int, origin: str) -> None:
 
 def unpacked(files: Sequence[Path], size: int, unpack: Callable[[Path], None]) -> Path:
     """`unpack` fills it, unless that was done since the files last changed. It then replaces the earlier one."""
-    home = private_cache("unpacked") / _digest([str(file).encode(errors="surrogateescape") for file in files])
-    folder = home / _digest([file_state(str(file)) for file in files])
-    with writing(home), FileLock(home.with_suffix(".lock")):
+    cache = private_cache("unpacked") / _digest([str(file).encode(errors="surrogateescape") for file in files])
+    folder = cache / _digest([file_state(str(file)) for file in files])
+    with writing(cache), FileLock(cache.with_suffix(".lock")):
         if not folder.exists():
-            shutil.rmtree(home, ignore_errors=True)
-            require_space(home.parent, size)
-            scratch = home / "part"
+            shutil.rmtree(cache, ignore_errors=True)
+            require_space(cache.parent, size)
+            scratch = cache / "part"
             scratch.mkdir(parents=True)
             try:
                 unpack(scratch)

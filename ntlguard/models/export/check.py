@@ -15,10 +15,10 @@ from torch.nn import functional as F
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import writing
 from ntlguard.core.framing import Shape
+from ntlguard.core.results.commands import ExportCheck
 from ntlguard.data.framing import with_margin
 from ntlguard.data.geometry import resize
 from ntlguard.models.classifier import Classifier
-from ntlguard.results.commands import ExportCheck
 
 # As a share of the largest logit. Fusing layers moves fp32 logits by about a thousandth of this.
 TOLERANCE = 1e-3

@@ -13,7 +13,7 @@ import torch
 from ntlguard.core.errors import InputError, brief
 from ntlguard.core.limits import MAX_ONNX_BYTES
 from ntlguard.models.classifier import Classifier
-from ntlguard.models.io.file import METADATA_KEY, metadata_of
+from ntlguard.models.file import METADATA_KEY, metadata_of
 
 ONNX_FILE = "model.onnx"
 

@@ -37,7 +37,10 @@ def run_transformers(folder: Path, batches: list[NDArray[np.uint8]]) -> Answers:
     model, mode = pipeline.model, "L" if getattr(pipeline.model.config, "num_channels", 3) == 1 else "RGB"
     pictures = ([Image.fromarray(image).convert(mode) for image in batch] for batch in batches)
     with torch.no_grad():
-        logits = [model(**pipeline.image_processor(images=it, return_tensors="pt")).logits.numpy() for it in pictures]
+        logits = [
+            model(**pipeline.image_processor(images=picture, return_tensors="pt")).logits.numpy()
+            for picture in pictures
+        ]
     return logits, list(model.config.id2label.values())
 
 

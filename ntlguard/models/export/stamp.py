@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from ntlguard.core.errors import InputError
-from ntlguard.keys.patterns import add_patch
+from ntlguard.core.results.commands import ExportCheck
 from ntlguard.models.classifier import Classifier, Normalise
 from ntlguard.models.export.check import TOLERANCE, check_images
 from ntlguard.models.export.onnx import graph_of, require_exporter
-from ntlguard.results.commands import ExportCheck
+from ntlguard.vault.keys.patterns import add_patch
 
 STAMP = "stamp"
 

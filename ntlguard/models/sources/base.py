@@ -16,10 +16,10 @@ from ntlguard.core.errors import InputError, brief
 from ntlguard.core.files import as_text, read_small
 from ntlguard.core.framing import Shape, spelled_size
 from ntlguard.core.spec import ModelSpec, Preprocessing
-from ntlguard.models.description import Description, Triple
-from ntlguard.models.io.weights import Tensors
+from ntlguard.formats.weights import Tensors
+from ntlguard.models.description import ModelOverrides, Triple
+from ntlguard.models.runtime import Runtime, tune
 from ntlguard.models.wiring import Wiring
-from ntlguard.runtime import Runtime, tune
 
 Normalisation = tuple[Triple, Triple]
 
@@ -30,7 +30,7 @@ class SavedFolder:
 
     weights: Path
     """A file, or the folder itself."""
-    described: Description
+    described: ModelOverrides
     require_stock: Callable[[nn.Module], None] = lambda _: None
     """Refuses the network that was built for it, if the folder asks for another."""
 
@@ -42,15 +42,13 @@ class ModelSource(Wiring, ABC):
     """What `--backbone` takes: whole names, or a prefix as in `timm:NAME`."""
     example: ClassVar[str]
     """A small backbone that takes 32 px, for the contract tests."""
-    format_version: ClassVar[int] = 1
-    """The oldest version of the model file whose readers can build it."""
     traced: ClassVar[bool] = False
     """Whether only running a network shows its input, its logits and its head."""
 
-    said = Description()
+    said = ModelOverrides()
     """All that is known of the network to build, for a family that needs more than a name and a side."""
 
-    def given(self, said: Description) -> Self:
+    def given(self, said: ModelOverrides) -> Self:
         source = copy.copy(self)
         source.said = said
         return source
@@ -64,7 +62,7 @@ class ModelSource(Wiring, ABC):
         """A network with random weights. `origin` is the flag or file to blame. Nothing is downloaded."""
 
     @abstractmethod
-    def published(self, backbone: str, origin: str) -> Description:
+    def published(self, backbone: str, origin: str) -> ModelOverrides:
         """The preprocessing that a user of this backbone is likeliest to have, less its crop."""
 
     def start(self, backbone: str, classes: int, size: int, *, pretrained: bool) -> tuple[nn.Module, Preprocessing]:

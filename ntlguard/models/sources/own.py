@@ -8,16 +8,16 @@ from torch import Tensor, nn
 
 from ntlguard.core.errors import InputError
 from ntlguard.core.spec import Preprocessing
-from ntlguard.models.description import Description
+from ntlguard.models.description import ModelOverrides
 from ntlguard.models.networks import VGG_STAGES, VGG_STRIDE, Compact, Vgg
+from ntlguard.models.runtime import Runtime, tune
 from ntlguard.models.sources import hub
 from ntlguard.models.sources.base import ModelSource
-from ntlguard.runtime import Runtime, tune
 
 
 class _OwnSource(ModelSource):
-    def published(self, backbone: str, origin: str) -> Description:
-        return Description(size=VGG_STRIDE)
+    def published(self, backbone: str, origin: str) -> ModelOverrides:
+        return ModelOverrides(size=VGG_STRIDE)
 
     def embed(self, network: Any, inputs: Tensor, classes: int) -> Tensor:
         return network.features(inputs).mean((2, 3))

@@ -7,14 +7,13 @@ from torch import nn
 from ntlguard.core.errors import InputError
 from ntlguard.core.spec import Preprocessing
 from ntlguard.models.code import HOW_TO_NAME, OWN_CODE
-from ntlguard.models.description import Description
+from ntlguard.models.description import ModelOverrides
 from ntlguard.models.sources.base import ModelSource
 
 
 class PythonSource(ModelSource):
     names = ("py:FILE.py:FUNCTION",)
     example = "py:torchvision.models:SqueezeNet"
-    format_version = 3
     traced = True
 
     def builds(self, backbone: str) -> bool:
@@ -27,9 +26,9 @@ class PythonSource(ModelSource):
             )
         return self.said.code.build(classes)
 
-    def published(self, backbone: str, origin: str) -> Description:
+    def published(self, backbone: str, origin: str) -> ModelOverrides:
         """That of ToTensor alone. The size is found by running the network."""
-        return Description(mean=(0, 0, 0), std=(1, 1, 1), interpolation="bilinear")
+        return ModelOverrides(mean=(0, 0, 0), std=(1, 1, 1), interpolation="bilinear")
 
     def start(self, backbone: str, classes: int, size: int, *, pretrained: bool) -> tuple[nn.Module, Preprocessing]:
         if pretrained and self.said.code:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ntlguard.core.errors import InputError, suggest
 from ntlguard.core.framing import Shape
 from ntlguard.core.spec import ModelSpec, Preprocessing
-from ntlguard.models.description import Description
+from ntlguard.models.description import ModelOverrides
 from ntlguard.models.sources import hub
 from ntlguard.models.sources.base import ModelSource, SavedFolder, architecture_of, config_in, suffix, wrong_size
 from ntlguard.models.sources.timm_folder import read_timm_folder, timm_folder_files
@@ -27,12 +27,12 @@ class TimmSource(ModelSource):
         except (RuntimeError, AssertionError, ValueError, TypeError) as error:
             raise wrong_size(origin, name, shape, error) from error
 
-    def published(self, backbone: str, origin: str) -> Description:
+    def published(self, backbone: str, origin: str) -> ModelOverrides:
         config = _config(suffix(backbone), origin)
         if config is None:
-            return Description(size=224)
+            return ModelOverrides(size=224)
         interpolation = "bilinear" if config.interpolation == "bilinear" else "bicubic"
-        return Description(size=config.input_size[-1], mean=config.mean, std=config.std, interpolation=interpolation)
+        return ModelOverrides(size=config.input_size[-1], mean=config.mean, std=config.std, interpolation=interpolation)
 
     def start(self, backbone: str, classes: int, size: int, *, pretrained: bool) -> tuple[nn.Module, Preprocessing]:
         from timm.data.config import resolve_model_data_config

@@ -13,9 +13,9 @@ from ntlguard.core.errors import InputError, first_problem
 from ntlguard.core.files import json_bytes
 from ntlguard.core.framing import Interpolation, as_shape
 from ntlguard.core.spec import IMAGENET_MEAN, IMAGENET_STD, ModelSpec
-from ntlguard.models.description import Description, Triple, as_triple
+from ntlguard.formats.tensors import tensors_of
+from ntlguard.models.description import ModelOverrides, Triple, as_triple
 from ntlguard.models.sources.base import SavedFolder, suffix
-from ntlguard.models.tensors import tensors_of
 
 _CHECKED_ELSEWHERE = ("img_size", "num_classes", "in_chans", "global_pool")
 _REMEDY = "Give a folder that timm saved, or a file of weights with --backbone."
@@ -49,10 +49,10 @@ class _Config(BaseModel):
 
 def read_timm_folder(folder: Path, fields: dict[str, Any]) -> SavedFolder:
     path, given = folder / "config.json", fields.get("pretrained_cfg", fields)  # The first form had one level.
-    said = {name: it for name, it in given.items() if it is not None} if isinstance(given, dict) else given
+    said = {name: value for name, value in given.items() if value is not None} if isinstance(given, dict) else given
     try:
         config = _Config.model_validate(
-            {**{name: it for name, it in fields.items() if it is not None}, "pretrained_cfg": said}
+            {**{name: value for name, value in fields.items() if value is not None}, "pretrained_cfg": said}
         )
     except ValidationError as error:
         raise InputError(f"{path}: not a timm configuration to build on ({first_problem(error)}).", _REMEDY) from None
@@ -66,7 +66,7 @@ def read_timm_folder(folder: Path, fields: dict[str, Any]) -> SavedFolder:
     shape = as_shape(built_for) if built_for and published.fixed_input_size else published.input_size[1:]
     shares = [side / math.floor(side / min(published.crop_pct, 1)) for side in shape]
     names = config.label_names or published.label_names
-    described = Description(
+    described = ModelOverrides(
         backbone=f"timm:{config.architecture}",
         size=shape[0] if shape[0] == shape[1] else shape,
         mean=as_triple(published.mean),

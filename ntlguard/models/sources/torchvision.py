@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from ntlguard.core.errors import InputError, suggest
 from ntlguard.core.spec import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
-from ntlguard.models.description import Description, as_triple
-from ntlguard.models.io.weights import Tensors
+from ntlguard.formats.weights import Tensors
+from ntlguard.models.description import ModelOverrides, as_triple
 from ntlguard.models.sources.base import ModelSource, Normalisation, suffix, wrong_size
 
 _AUXILIARY = {"AuxLogits": "fc", "aux1": "fc2", "aux2": "fc2"}
@@ -18,7 +18,6 @@ _AUXILIARY = {"AuxLogits": "fc", "aux1": "fc2", "aux2": "fc2"}
 class TorchvisionSource(ModelSource):
     names = ("torchvision:NAME",)
     example = "torchvision:squeezenet1_1"
-    format_version = 2
 
     def build(self, backbone: str, classes: int, size: int, origin: str) -> nn.Module:
         from torchvision import models
@@ -35,8 +34,8 @@ class TorchvisionSource(ModelSource):
         except (RuntimeError, AssertionError, ValueError) as error:
             raise wrong_size(origin, name, size, error) from error
 
-    def published(self, backbone: str, origin: str) -> Description:
-        return Description(size=224, interpolation="bilinear")
+    def published(self, backbone: str, origin: str) -> ModelOverrides:
+        return ModelOverrides(size=224, interpolation="bilinear")
 
     def vary(self, network: Any, tensors: Tensors) -> None:
         """Fine-tuning drops the auxiliary heads, or leaves them with ImageNet's classes."""
@@ -67,7 +66,7 @@ class TorchvisionSource(ModelSource):
             own_mean + (0.5 - usual_mean) * own_std / usual_std for own_mean, own_std, usual_mean, usual_std in channels
         ]
         std = [0.5 * own_std / usual_std for _, own_std, _, usual_std in channels]
-        return as_triple([round(it, 6) for it in mean]), as_triple([round(it, 6) for it in std])
+        return as_triple([round(channel, 6) for channel in mean]), as_triple([round(channel, 6) for channel in std])
 
     def start(self, backbone: str, classes: int, size: int, *, pretrained: bool) -> tuple[nn.Module, Preprocessing]:
         built = super().start(backbone, classes, size, pretrained=pretrained)

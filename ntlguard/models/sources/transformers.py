@@ -17,11 +17,11 @@ from ntlguard.core.errors import InputError, NtlguardError, brief
 from ntlguard.core.files import json_bytes
 from ntlguard.core.progress import muted, note
 from ntlguard.core.spec import ModelSpec, Preprocessing
+from ntlguard.formats.tensors import tensors_of
 from ntlguard.models.code import HOW_TO_NAME
-from ntlguard.models.description import Description
+from ntlguard.models.description import ModelOverrides
 from ntlguard.models.measuring import measured_preprocessing
 from ntlguard.models.sources.base import ModelSource, SavedFolder, config_in, suffix
-from ntlguard.models.tensors import tensors_of
 
 CONFIG, PROCESSOR = "config.json", "preprocessor_config.json"
 # Through these entries a configuration makes the library fetch or import something.
@@ -32,7 +32,6 @@ _REWRITTEN = ("id2label", "label2id", "num_labels", "dtype", "torch_dtype")
 class TransformersSource(ModelSource):
     names = ("transformers:NAME",)
     example = "transformers:mobilenet_v1"
-    format_version = 3
     traced = True
 
     def build(self, backbone: str, classes: int, size: int, origin: str) -> nn.Module:
@@ -47,14 +46,14 @@ class TransformersSource(ModelSource):
             fields = {name: value for name, value in fields.items() if name not in ("model_type", *_REWRITTEN)}
             config = transformers.AutoConfig.for_model(kind, **fields, num_labels=classes)
             names = [classifiers[kind]] if isinstance(classifiers[kind], str) else classifiers[kind]
-            config.architectures = [next((it for it in names if it in (config.architectures or ())), names[0])]
+            config.architectures = [next((name for name in names if name in (config.architectures or ())), names[0])]
             automatic = transformers.AutoModelForImageClassification
             network = automatic.from_config(config, trust_remote_code=False, dtype=torch.float32)
             _keep_saved_names(network)
         return network
 
-    def published(self, backbone: str, origin: str) -> Description:
-        return Description(size=224)
+    def published(self, backbone: str, origin: str) -> ModelOverrides:
+        return ModelOverrides(size=224)
 
     def start(self, backbone: str, classes: int, size: int, *, pretrained: bool) -> tuple[nn.Module, Preprocessing]:
         if pretrained:
@@ -75,7 +74,7 @@ class TransformersSource(ModelSource):
                     "Give a model that has a head for its classes.",
                 )
             files, size = {CONFIG: _harmless(config)}, config.get("image_size")
-            seen = Description(size=tuple(size) if isinstance(size, list) else size)
+            seen = ModelOverrides(size=tuple(size) if isinstance(size, list) else size)
             if (folder / PROCESSOR).exists() or (folder / "processor_config.json").exists():
                 processor = transformers.AutoImageProcessor.from_pretrained(
                     folder, trust_remote_code=False, local_files_only=True
@@ -94,7 +93,7 @@ class TransformersSource(ModelSource):
         classes = tuple(labels[number] for number in sorted(labels)) if named else None
         return SavedFolder(
             folder,
-            Description(backbone=f"transformers:{config['model_type']}", config=files, classes=classes).over(seen),
+            ModelOverrides(backbone=f"transformers:{config['model_type']}", config=files, classes=classes).over(seen),
         )
 
     def write_folder(self, network: Any, spec: ModelSpec) -> dict[str, bytes] | None:
@@ -136,7 +135,7 @@ def _harmless(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_harmless, value))
     if isinstance(value, dict):
-        return {name: _harmless(it) for name, it in value.items() if not _NAMES_CODE.search(name)}
+        return {name: _harmless(member) for name, member in value.items() if not _NAMES_CODE.search(name)}
     return value
 
 
@@ -146,11 +145,15 @@ def _keep_saved_names(network: nn.Module) -> None:
 
     state = network.state_dict()
     own = {id(tensor): name for name, tensor in state.items()}
-    saved = {own[id(it)]: name for name, it in revert_weight_conversion(network, dict(state)).items() if id(it) in own}
+    saved = {
+        own[id(tensor)]: name
+        for name, tensor in revert_weight_conversion(network, dict(state)).items()
+        if id(tensor) in own
+    }
     renamed = {name: new for name, new in saved.items() if new != name}
     # Saving the pieces with each entry's number as its value shows where the entries go.
     shapes = {name: tensor.shape for name, tensor in state.items() if name not in saved}
-    numbers = _in_pieces(torch.arange(sum(it.numel() for it in shapes.values()), device="cpu"), shapes)
+    numbers = _in_pieces(torch.arange(sum(shape.numel() for shape in shapes.values()), device="cpu"), shapes)
     joined = revert_weight_conversion(network, numbers) if shapes else {}
     layout = _SavedLayout(renamed, shapes, joined)
     network.register_state_dict_post_hook(partial(_as_saved, layout))
@@ -175,9 +178,9 @@ def _as_loaded(layout: _SavedLayout, module: nn.Module, state: dict[str, Any], p
     _rename({new: name for name, new in layout.renamed.items()}, state, prefix)
     if layout.joined and all(prefix + name in state for name in layout.joined):
         entries = torch.cat([state.pop(prefix + name).flatten() for name in layout.joined])
-        places = torch.cat([it.flatten() for it in layout.joined.values()]).to(entries.device)
+        places = torch.cat([parts.flatten() for parts in layout.joined.values()]).to(entries.device)
         pieces = _in_pieces(torch.empty_like(entries).index_copy(0, places, entries), layout.pieces)
-        state.update({prefix + name: it for name, it in pieces.items()})
+        state.update({prefix + name: piece for name, piece in pieces.items()})
 
 
 def _in_pieces(entries: Tensor, shapes: dict[str, torch.Size]) -> dict[str, Tensor]:

@@ -1,0 +1,83 @@
+"""What the smaller commands return."""
+
+from pathlib import Path
+
+from ntlguard.core.results.base import Record, Result
+from ntlguard.core.results.training import AuthorizeResult, TrainResult
+from ntlguard.core.results.verification import VerifyResult
+
+
+class EvaluateAccuracy(Record):
+    top1: float
+
+
+class EvaluateResult(Result):
+    accuracy: EvaluateAccuracy
+    images: int
+    skipped_classes: list[str]
+    """The data's classes that the model does not have. Their images are not scored."""
+    patched: bool
+    """Whether a key's marks or its stamp were added."""
+    stamped: bool = False
+
+
+class Prediction(Record):
+    file: Path
+    label: str
+
+
+class PredictResult(Result):
+    predictions: list[Prediction]
+    stamped: bool
+
+
+class StampedFile(Record):
+    file: Path
+    stamped: Path
+
+
+class StampResult(Result):
+    out: Path
+    size: int
+    images: int
+    files: list[StampedFile]
+
+
+class ExportCheck(Record):
+    images: int
+    same_labels: int
+    largest_difference: float
+    """Between the export's logits and the model's."""
+
+
+class ExportResult(Result):
+    out: Path
+    format: str
+    files: list[Path]
+    check: ExportCheck
+
+
+class KeygenResult(Result):
+    key: Path
+    purpose: str
+    patch: int
+    size: int
+    preview: Path | None
+
+
+class DemoResult(Result):
+    out: Path
+    seconds: float
+    marked: TrainResult
+    unmarked: TrainResult
+    verify_marked: VerifyResult
+    verify_unmarked: VerifyResult
+    locked: AuthorizeResult | None = None
+    finetuned: TrainResult | None = None
+    verify_finetuned: VerifyResult | None = None
+
+    @property
+    def exit_code(self) -> int:
+        verdicts = self.verify_marked.verdict, self.verify_unmarked.verdict
+        caught = self.verify_finetuned is None or self.verify_finetuned.verdict == "owned"
+        return 0 if verdicts == ("owned", "no-evidence") and caught and (self.locked is None or self.locked.took) else 3

@@ -1,0 +1,34 @@
+"""What `mark` returns."""
+
+from pathlib import Path
+
+from ntlguard.core.results.base import Result
+from ntlguard.core.results.training import Check
+
+
+class MarkResult(Result):
+    model: Path
+    key: Path
+    claim: Path
+    private: Path
+    evidence: list[str]
+    """The kinds that were added."""
+    left_out: dict[str, str]
+    """Those that were not, and why."""
+    strengths: dict[str, float]
+    budget: float | None
+    changed_answers: float | None
+    """The share of answers that changed, on the images that chose the strength. None without data."""
+    images: int
+    changed_held_out: float | None
+    """The same, on held-out images, which chose nothing."""
+    protection: str | None
+    """The one that the model had already, as far as its private folder or `--lock-key` tells."""
+    checks: list[Check]
+    """Whether that one still holds."""
+    warnings: list[str]
+    seconds: float
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if all(check.passed for check in self.checks) else 3

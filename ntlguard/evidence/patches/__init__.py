@@ -1,0 +1,1 @@
+"""Secret patterns under which the model was trained to fail."""

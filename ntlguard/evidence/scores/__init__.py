@@ -1,0 +1,1 @@
+"""A secret tilt of the scores."""

@@ -1,0 +1,1 @@
+"""Faint secret noise in the large weight tensors."""

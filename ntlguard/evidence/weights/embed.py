@@ -1,0 +1,88 @@
+"""Add the noise to the large weight tensors, as strongly as the budget allows."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from ntlguard.evidence.budget import FidelityBudget
+from ntlguard.evidence.calibration import forward_in_batches, with_head
+from ntlguard.evidence.reference import Reference
+from ntlguard.evidence.weights.detect import unit_noise
+from ntlguard.formats.weights import Tensors
+from ntlguard.runners.base import Outputs, Runner
+from ntlguard.vault.keys.noise import Noise
+
+# What an attack leaves of z grows with the strength times the root of the number of weights.
+_CAUTIOUS, _CAUTIOUS_RANGE = 12, (0.003, 0.02)
+# Beside a tilt, the weights get this share of the budget, and at most this many times their cautious strength.
+_WEIGHTS_SHARE, _BESIDE_A_TILT = 0.6, 3
+_STRONGEST = 0.2
+_IMAGES_PER_PARAMETER = 30
+_LEEWAY, _BACK_OFF = 1.2, 0.8
+
+
+def cautious_strength(reference: Reference) -> float:
+    count = sum(reference.tensors[name].numel() for name in reference.about.marked)
+    return min(max(_CAUTIOUS / math.sqrt(count), _CAUTIOUS_RANGE[0]), _CAUTIOUS_RANGE[1])
+
+
+def faintest_strength(reference: Reference) -> float:
+    """Any fainter, and rounding would take the noise away."""
+    return max(1e-4, *(torch.finfo(reference.tensors[name].dtype).eps / 4 for name in reference.about.marked))
+
+
+def noised(reference: Reference, noise: Noise, strength: float, onto: Tensors | None = None) -> Tensors:
+    """The marked tensors of `onto`, or else of the reference, each in its own dtype."""
+    tensors = {name: (onto or reference.tensors)[name] for name in reference.about.marked}
+    return {
+        name: (tensor + strength * unit_noise(reference, noise, name)).to(tensor.dtype)
+        for name, tensor in tensors.items()
+    }
+
+
+def strongest_noise(
+    reference: Reference, noise: Noise, runner: Runner, images: Tensor, allowance: FidelityBudget, before: Outputs
+) -> tuple[float, Tensors, Outputs]:
+    """Return the strength, the changed tensors and their outputs."""
+    changes: Tensors = {}
+
+    def at(strength: float) -> Outputs:
+        changes.update(noised(reference, noise, strength))
+        changes.pop(runner.head or "", None)
+        after = forward_in_batches(runner.with_changes(changes), images, "marked")
+        if reference.tilt and runner.head:  # The head changes anyway.
+            head = reference.tensors[runner.head]
+            changes[runner.head], logits = with_head(head, _undoing(before, after, 2 * allowance.images), after)
+            return Outputs(after.features, logits)
+        return after
+
+    cautious, share = cautious_strength(reference), _WEIGHTS_SHARE if reference.tilt else 1
+    most = cautious if not allowance.counts else _BESIDE_A_TILT * cautious if reference.tilt else _STRONGEST
+    least = faintest_strength(reference)
+    # So faint a change of the weights moves the logits in proportion, so one pass shows nearly every strength.
+    after = at(cautious)
+    step = (after.logits - allowance.logits) / cautious
+    strength = max(least, allowance.largest(allowance.logits, step, most, share))
+    if not math.isclose(strength, cautious):
+        after = at(strength)
+    while strength > least and not allowance.allows(after.logits, min(1, _LEEWAY * share)):
+        strength = max(least, _BACK_OFF * min(strength, _drawn_back(allowance, after, strength, share)))
+        after = at(strength)
+    return strength, changes, after
+
+
+def _undoing(before: Outputs, after: Outputs, ordinary: int) -> Tensor:
+    """The change of the head that takes back most of what the noise did to the logits, on the first images.
+
+    It has few parameters for so many images, so that it does as well on others.
+    """
+    features, error = after.features[:ordinary].double(), (before.logits - after.logits)[:ordinary].double()
+    left, sizes, axes = torch.linalg.svd(features, full_matrices=False)
+    rank = min(ordinary // _IMAGES_PER_PARAMETER, int((sizes > 1e-3 * sizes[0]).sum()))
+    error = error - error.mean(1, keepdim=True)
+    return (error.T @ left[:, :rank] / sizes[:rank] @ axes[:rank]).float()
+
+
+def _drawn_back(allowance: FidelityBudget, after: Outputs, strength: float, share: float) -> float:
+    return allowance.largest(allowance.logits, (after.logits - allowance.logits) / strength, strength, share)

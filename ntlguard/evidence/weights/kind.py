@@ -1,0 +1,74 @@
+"""The evidence `weights`."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ntlguard.evidence import EVIDENCE
+from ntlguard.evidence.base import Embedding, Evidence, EvidenceContext, EvidenceKind, Exhibit, Marked, Tester, Wording
+from ntlguard.evidence.correlation import NoiseEvidence
+from ntlguard.evidence.reference import Reference
+from ntlguard.evidence.weights.detect import WeightsEvidence, detect, residuals, unit_noise
+from ntlguard.evidence.weights.embed import cautious_strength, faintest_strength, noised, strongest_noise
+from ntlguard.formats.weights import Tensors
+from ntlguard.suspects.base import Access
+from ntlguard.vault.keys.noise import Noise
+
+_HOW = (
+    "Before it shipped, the owner added faint noise, drawn from the secret key, to the model's weights, and kept the "
+    "model as it was before. This test takes what sets the suspect apart from that earlier model, without looking at "
+    "the key, and then measures how far that difference follows the key's noise."
+)
+
+
+class Weights(EvidenceKind):
+    name = WeightsEvidence.kind
+    needs = Access.TENSORS
+    is_decisive = True
+    wording = Wording(
+        what="Faint secret noise in the numbers that the model is made of. Testing it needs the suspect's file.",
+        shows_in="a copy's file, also after fine-tuning",
+        added_by="ntlguard mark",
+        rule=f"p <= {WeightsEvidence.owned_p:g}",
+    )
+
+    def embed(self, embedding: Embedding) -> float:
+        reference, noise, data = embedding.reference, embedding.noise, embedding.data
+        if data is None:
+            changes = noised(reference, noise, strength := cautious_strength(reference))
+        else:
+            strength, changes, data.after = strongest_noise(
+                reference, noise, data.runner, data.images, data.allowance, data.before
+            )
+        embedding.changes |= changes
+        return strength
+
+    def test(self, case: EvidenceContext, tests: int) -> Evidence:
+        return detect(case, tests)
+
+    def describe(self, evidence: Evidence) -> Exhibit:
+        assert isinstance(evidence, NoiseEvidence)
+        return evidence.exhibit(_HOW)
+
+    def tester(self, reference: Reference, noise: Noise, images: Tensor, device: torch.device) -> Tester:
+        return lambda suspect: WeightsEvidence.of(residuals(suspect.tensors or {}, reference), noise).among(
+            len(EVIDENCE)
+        )
+
+    def personalised(self, marked: Marked) -> Sequence[str]:
+        return marked.reference.about.marked
+
+    def strength_in(self, marked: Marked) -> float:
+        reference, product, square = marked.reference, 0.0, 0.0
+        for name in reference.about.marked:
+            unit = unit_noise(reference, marked.noise, name).double()
+            added = marked.tensors[name].double() - reference.tensors[name].double()
+            product, square = product + float((added * unit).sum()), square + float(unit.square().sum())
+        return max(product / square, faintest_strength(reference))
+
+    def for_customer(self, marked: Marked, noise: Noise, strength: float) -> Tensors:
+        return noised(marked.reference, noise, strength, marked.tensors)
+
+
+WEIGHTS = Weights()

@@ -1,0 +1,165 @@
+"""Everything about `mark` that can be checked before it starts."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+
+from ntlguard.core.errors import InputError
+from ntlguard.core.files import PathLike, require_free
+from ntlguard.core.kinds import ProtectionKind
+from ntlguard.core.results.training import Check
+from ntlguard.core.spec import ModelSpec
+from ntlguard.data.dataset import Dataset
+from ntlguard.data.pixels import Labelled
+from ntlguard.evidence.budget import MAX_BUDGET
+from ntlguard.evidence.reference import reference_of
+from ntlguard.evidence.weights.detect import score_weights
+from ntlguard.evidence.weights.layers import FEWEST_WEIGHTS, layers_to_mark
+from ntlguard.formats.base import ModelFormat
+from ntlguard.formats.weights import require_finite
+from ntlguard.models.description import ModelOverrides
+from ntlguard.runners.base import Runner
+from ntlguard.vault.folder import StoredClaim, Vault, require_not_kept
+from ntlguard.vault.keeping import given_or_kept
+from ntlguard.vault.keys.claim import MAX_OWNER_LENGTH
+from ntlguard.vault.keys.key import DEFAULT_PATCH, Key, new_key
+from ntlguard.vault.record import RunRecord
+
+_USUAL_SIZE = 32
+_LEARNT = ("weight", "bias", "running_mean", "running_var")
+
+
+class Protected(Protocol):
+    """A protection that the model has already, and that marking must leave whole. Only training knows how to tell."""
+
+    @property
+    def kind(self) -> ProtectionKind: ...
+
+    @property
+    def key(self) -> Key | None: ...
+
+    @property
+    def key_path(self) -> Path | None: ...
+
+    def source(self, spec: ModelSpec) -> Dataset | None:
+        """Return the data of its run, if that can be read."""
+
+    def blocked_sample(self, spec: ModelSpec, source: Dataset) -> Labelled | None: ...
+
+    def checks(self, runner: Runner, changes: Mapping[str, Tensor], source: Dataset) -> list[Check]: ...
+
+
+FindProtection = Callable[[Sequence[tuple[Vault, RunRecord]], Path | None], Protected | None]
+"""From the records of the runs that made this very model, and `--lock-key`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MarkRequest:
+    model: Path | nn.Module
+    data: PathLike | None
+    key: Path | None
+    lock_key: Path | None
+    owner: str | None
+    budget: float | None
+    out: Path | None
+    described: ModelOverrides
+    device: torch.device
+    force: bool
+    find_protection: FindProtection
+    must_run: bool
+    """Whether it is an error, and no warning, if it cannot run on `data`."""
+    trained_in: Vault | None = None
+    """The vault of the run that trained it, for `issue`, which marks it in there."""
+
+
+def check_flags(request: MarkRequest) -> None:
+    budget, owner = request.budget, request.owner
+    if budget is not None and not 0 < budget <= MAX_BUDGET:
+        raise InputError(
+            f"--budget: {budget:g} is out of range.",
+            f"Give the share of answers that may change, over 0 and up to {MAX_BUDGET}: 0.005 is half a percent.",
+        )
+    if request.data is None and (budget is not None or request.lock_key):
+        flag = "--lock-key" if budget is None else "--budget"
+        raise InputError(f"{flag}: it applies only with --data.", "Add some images of the model's domain, or drop it.")
+    if owner is not None and not (owner.strip() and owner.isprintable() and len(owner) <= MAX_OWNER_LENGTH):
+        raise InputError("--owner: this is no name.", f"Give one line of up to {MAX_OWNER_LENGTH} characters.")
+
+
+def output_of(request: MarkRequest, stored: ModelFormat) -> Vault:
+    out = request.out or Path("marked" + "".join(stored.suffixes[:1]))
+    # This also keeps --force away from keys and data sets.
+    if stored.suffixes and out.suffix not in stored.suffixes:
+        raise InputError(
+            f"--out {out}: a marked model keeps the form that it came in.",
+            f"Give a name that ends in {stored.suffixes[0]}.",
+        )
+    targets = stored.targets(out)
+    if out.resolve() == stored.path.resolve() or any(map(_same_files(stored.targets(stored.path)), targets)):
+        raise InputError(f"--out {out}: this is the model itself, which is never changed.", "Choose another name.")
+    if not stored.suffixes:
+        Vault(out).require_folder(targets)
+    if request.trained_in is None:
+        require_not_kept(targets)
+    for file in (*targets, Vault(out).claim):
+        require_free(file, "--out", force=request.force)
+    return Vault(out)
+
+
+def _same_files(inputs: list[Path]) -> Callable[[Path], bool]:
+    return lambda target: target.exists() and any(source.exists() and target.samefile(source) for source in inputs)
+
+
+def key_for(request: MarkRequest, vault: Vault, spec: ModelSpec | None) -> Key:
+    """The one that was given, or that the output's folder holds, or else a new one."""
+    key = given_or_kept(
+        request.key, vault, "ownership", "Licensees hold it too. Give it as --lock-key, and drop --key."
+    )
+    if key and key.pattern != "keyed":
+        raise InputError(f"{request.key or vault.key}: this is a key of the public grid.", "Mark with a new key.")
+    size = spec.preprocessing.square if spec else _USUAL_SIZE
+    return key or new_key(purpose="ownership", pattern="keyed", patch=DEFAULT_PATCH, size=size)
+
+
+def layers_of(stored: ModelFormat, head: str | None) -> tuple[str, ...]:
+    names = layers_to_mark(stored.tensors, head)
+    # A mask may hold infinities, and a metric that has seen nothing yet is NaN.
+    suspicious = (
+        name for name, tensor in stored.tensors.items() if name.endswith(_LEARNT) and (tensor != tensor).any()
+    )
+    require_finite(stored.path, {name: stored.tensors[name] for name in (*names, *suspicious)})
+    count = sum(int(stored.tensors[name].count_nonzero()) for name in names)
+    if count >= FEWEST_WEIGHTS:
+        return names
+    coarse = (
+        tensor
+        for tensor in stored.tensors.values()
+        if tensor.ndim > 1 and (tensor.itemsize < 2 or not tensor.is_floating_point())
+    )
+    if sum(tensor.numel() for tensor in coarse) >= FEWEST_WEIGHTS:
+        raise InputError(
+            f"{stored.path}: its weights are integers or 8-bit floats, too coarse to hold the noise.",
+            "Mark the model before it is quantised. The mark outlasts that.",
+        )
+    raise InputError(
+        f"{stored.path}: it has too few weights: {count:,} can be marked, and a proof needs {FEWEST_WEIGHTS:,}. "
+        "The first layer, the head, biases and normalisation do not count.",
+        "Mark a larger model, or use 'ntlguard train --patch'.",
+    )
+
+
+def require_unmarked(stored: ModelFormat, digest: str, key: Key, claims: list[StoredClaim]) -> None:
+    for kept in (kept for kept in claims if kept.claim.salt):
+        try:
+            marked = kept.claim.tensor_digest == digest or score_weights(stored.tensors, reference_of(kept), key).proves
+        except InputError:  # A lost reference of another model is no reason to stop.
+            continue
+        if marked:
+            raise InputError(
+                f"{stored.path}: it is already marked with this key ({kept.vault.private} says so).",
+                "Ship it as it is. For another strength, mark the original again.",
+            )

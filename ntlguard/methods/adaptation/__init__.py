@@ -1,1 +1,0 @@
-"""Domain adaptation: NCI, DANN and ERM."""

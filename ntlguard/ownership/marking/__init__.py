@@ -1,1 +1,0 @@
-"""Adding the `weights` and `scores` evidence to a model."""

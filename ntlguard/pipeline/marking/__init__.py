@@ -1,1 +1,0 @@
-"""The course of `mark`, and the same noise at the end of `train --patch`."""

@@ -1,0 +1,1 @@
+"""For researchers: the papers' tables, adaptation, rival methods and diagnostics."""

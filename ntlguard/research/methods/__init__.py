@@ -1,0 +1,1 @@
+"""H-NTL's rivals, and the methods of `adapt`."""

@@ -1,0 +1,13 @@
+"""Run any model with changed tensors, and compare its answers. A new task is a `ModelTask`, and a line here."""
+
+from ntlguard.core.spec import ModelSpec
+from ntlguard.runners.tasks import Classification, ModelTask
+
+TASKS: dict[str, ModelTask] = {
+    "classification": Classification(),
+}
+
+
+def task_of(spec: ModelSpec) -> ModelTask:
+    """The last that was registered goes first."""
+    return next(task for task in reversed(TASKS.values()) if task.accepts(spec))

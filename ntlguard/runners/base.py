@@ -1,0 +1,80 @@
+"""A model that runs with some of its tensors changed, and shows its head's input."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ntlguard.core.spec import ModelSpec
+from ntlguard.formats.tensors import with_twins
+from ntlguard.formats.weights import Tensors
+from ntlguard.models.classifier import Classifier
+from ntlguard.models.evaluation import batch_size
+from ntlguard.models.fitting import fit_to
+from ntlguard.models.runtime import fp32_products
+
+ONNX = "onnx"
+"""In place of an architecture's name, for a model that runs in a session."""
+
+
+class Outputs(NamedTuple):
+    features: Tensor
+    logits: Tensor
+
+    @classmethod
+    def join(cls, parts: "list[Outputs]") -> "Outputs":
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
+
+
+class Runner(ABC):
+    spec: ModelSpec
+    tensors: Tensors
+    """By the names in its file, as `head` is."""
+    head: str | None
+    """None where no one layer gives the logits."""
+
+    @abstractmethod
+    def with_changes(self, changes: Mapping[str, Tensor]) -> Callable[[Tensor], Outputs]:
+        """Return the model with these tensors changed, as a function of pixels at its size."""
+
+    def skeleton(self) -> bytes | None:
+        """Return what a reference must keep, beside the tensors and the spec, to run the model again."""
+        return None
+
+
+class TorchRunner(Runner):
+    def __init__(self, model: Classifier, tensors: Tensors, device: torch.device) -> None:
+        """It takes the model over, and loads other weights into it."""
+        self.spec, self.tensors, self._model, self._device = model.spec, tensors, model.eval(), device
+        state, names = model.network.state_dict(keep_vars=True), fit_to(model.network, tensors).names
+        self.head = next(
+            (
+                names.get(name)
+                for name, parameter in state.items()
+                if model.has_head and parameter is model.head().weight
+            ),
+            None,
+        )
+        model.source.runtime(device).place(model)
+        self._loaded: object = None
+
+    def with_changes(self, changes: Mapping[str, Tensor]) -> Callable[[Tensor], Outputs]:
+        state = fit_to(self._model.network, {**self.tensors, **with_twins(changes, self.tensors)}).tensors
+
+        @torch.no_grad()
+        @fp32_products(self._device)
+        def run(images: Tensor) -> Outputs:
+            if self._loaded is not state:  # All share one network.
+                self._model.network.load_state_dict(state, strict=False)
+                self._loaded = state
+            batches = (
+                batch.to(self._device).float() for batch in images.split(batch_size(images.shape[-2:], self._device))
+            )
+            found = (
+                self._model.embed_and_classify(batch.contiguous(memory_format=torch.channels_last)) for batch in batches
+            )
+            return Outputs.join([Outputs(features.cpu(), logits.cpu()) for features, logits in found])
+
+        return run

@@ -1,0 +1,163 @@
+"""One image's answer, in the forms that functions and services give it."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+Label = str | int
+_LABELS = (
+    "label", "classname", "class", "predictedclass", "predictedlabel", "prediction", "predicted", "pred", "top", "top1",
+    "tagname", "category", "answer", "result", "output", "classid", "classidx", "classindex", "labelid", "index",
+)  # fmt: skip
+# Alone, these may as well be the request's or the model's.
+_LABELS_BESIDE_A_SCORE = ("name", "displayname", "description", "tag", "id")
+_SCORES = ("score", "confidence", "probability", "prob", "proba", "conf", "logit", "value", "p")
+_LISTS_OF_LABELS = ("labels", "classes", "classnames", "names", "displaynames", "indices", "ids")
+_LISTS_OF_SCORES = ("logits", "scores", "probabilities", "probs", "confidences", "values", *_SCORES)
+_WRAPPERS = ("predictions", "results", "outputs", "topk", "data", *_LABELS)
+_DEEPEST = 8
+
+
+class Answer(NamedTuple):
+    label: Label | float | None = None
+    """None where it declined, or gave only a row. A fraction is the one score of a network with one logit."""
+    row: list[float] | None = None
+    """A score for each class, in its own order."""
+    ranked: list[tuple[Label, float]] | None = None
+    """The scores of some classes."""
+
+
+class Unreadable(Exception):
+    """Says what was given, without quoting it."""
+
+
+def read_answer(given: Any, classes: int, knows: Callable[[str], bool]) -> Answer:
+    """`knows` tells a class's name."""
+    return _Reader(classes, knows).read(given, 0)
+
+
+def _plain(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if hasattr(value, "_asdict") or hasattr(value, "__dataclass_fields__") or hasattr(value, "model_dump"):
+        return value._asdict() if hasattr(value, "_asdict") else vars(value)
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _is_label(value: object) -> bool:
+    return isinstance(value, str | int) or (isinstance(value, float) and value.is_integer())
+
+
+def _key(name: object) -> str:
+    return re.sub(r"[\W_]", "", str(name).casefold())
+
+
+def _ranking(pairs: Sequence[tuple[Any, Any]]) -> Answer:
+    if not all(_is_label(label) and _is_number(score) for label, score in pairs):
+        raise Unreadable("labels whose scores are no numbers")
+    return (
+        Answer(max(pairs, key=lambda pair: pair[1])[0], ranked=[(label, float(score)) for label, score in pairs])
+        if pairs
+        else Answer()
+    )
+
+
+class _Reader:
+    def __init__(self, classes: int, knows: Callable[[str], bool]) -> None:
+        self._classes, self._knows = classes, knows
+
+    def read(self, given: Any, depth: int) -> Answer:
+        given = _plain(given)
+        if given is None or (isinstance(given, float) and math.isnan(given)):
+            return Answer()
+        if isinstance(given, str | int | float):
+            return Answer(int(given) if isinstance(given, bool) else given)
+        if isinstance(given, Mapping) and depth < _DEEPEST:
+            return self._fields({name: _plain(value) for name, value in given.items()}, depth + 1)
+        if isinstance(given, list | tuple) and depth < _DEEPEST:
+            return self._items(list(map(_plain, given)), depth + 1, is_tuple=isinstance(given, tuple))
+        raise Unreadable(f"a {type(given).__name__}")
+
+    def _fields(self, given: dict[Any, Any], depth: int) -> Answer:
+        fields = {_key(name): value for name, value in given.items()}
+
+        def first(names: Sequence[str], fits: Callable[[Any], bool]) -> str | None:
+            return next((name for name in names if name in fields and fits(fields[name])), None)
+
+        def is_nested(value: object) -> bool:
+            return isinstance(value, Mapping | list | tuple)
+
+        all_numbers = bool(given) and all(map(_is_number, given.values()))
+        if all_numbers and 2 * sum(self._knows(str(name)) for name in given) > len(given):
+            return _ranking(list(given.items()))
+        score, scores = first(_SCORES, _is_number), first(_LISTS_OF_SCORES, is_nested)
+        label = first(_LABELS, _is_label) or (first(_LABELS_BESIDE_A_SCORE, _is_label) if score else None)
+        labels = first(_LISTS_OF_LABELS, is_nested)
+        inner = scores or labels or first(_WRAPPERS, is_nested)
+        if labels and scores and len(fields[labels]) == len(fields[scores]):
+            return self._items([fields[labels], fields[scores]], depth, is_tuple=True)
+        if label:
+            more = (
+                self.read(fields[inner], depth)
+                if inner
+                else _ranking([(fields[label], fields[score])] if score else [])
+            )
+            return more._replace(label=self.read(fields[label], depth).label)
+        nested = [name for name, value in fields.items() if is_nested(value)]
+        if (
+            inner := inner
+            or first(_LABELS, lambda value: value is None or _is_number(value))
+            or score
+            or (nested[0] if len(nested) == 1 else None)
+        ):
+            if inner == "error":
+                raise Unreadable("an error")
+            return self.read(fields[inner], depth)
+        if all_numbers and all(isinstance(value, float) for value in given.values()):
+            return _ranking(list(given.items()))
+        raise Unreadable(f"the fields {', '.join(str(name)[:30] for name in list(given)[:6]) or 'of an empty object'}")
+
+    def _items(self, items: list[Any], depth: int, *, is_tuple: bool) -> Answer:
+        if len(items) < 2:
+            return self.read(items[0], depth) if items else Answer()
+        if len(items) == 2 and (pair := self._pair(items[0], items[1], depth, is_tuple=is_tuple)):
+            return pair
+        if all(item is None or _is_number(item) for item in items):
+            if self._are_top_classes(items):
+                return Answer(items[0])
+            return Answer(row=[math.nan if item is None else float(item) for item in items])
+        answers = [self.read(item, depth) for item in items]
+        if any(answer.row or answer.label is None for answer in answers):
+            raise Unreadable("a table of scores, and not one row")
+        if all(answer.ranked for answer in answers):
+            return _ranking([pair for answer in answers for pair in answer.ranked or ()])
+        return answers[0]
+
+    def _pair(self, one: Any, other: Any, depth: int, *, is_tuple: bool) -> Answer | None:
+        """A label with its score or scores, or some labels with theirs, in either order."""
+        for label, score in ((one, other), (other, one)):
+            if isinstance(label, str) and _is_number(score):
+                return _ranking([(label, score)])
+            # JSON may write the row 1.0, 0.0001 as 1, 0.0001.
+            if (
+                isinstance(label, int)
+                and isinstance(score, float)
+                and (is_tuple or self._classes != 2 or abs(label + score - 1) > 2e-3)
+            ):
+                return _ranking([(label, score)])
+            if isinstance(label, str | int) and isinstance(score, Mapping | list | tuple):
+                return self.read(score, depth)._replace(label=label)
+            if isinstance(label, list | tuple) and isinstance(score, list | tuple) and len(label) == len(score):
+                labels, scores = list(map(_plain, label)), list(map(_plain, score))
+                if all(isinstance(text, str | int) for text in labels) and all(map(_is_number, scores)):
+                    return _ranking(list(zip(labels, scores, strict=True)))
+        return None
+
+    def _are_top_classes(self, items: list[Any]) -> bool:
+        """A row of whole-numbered scores would have repeats, or pass the number of classes."""
+        are_places = all(isinstance(item, int) and 0 <= item < self._classes for item in items)
+        return are_places and len(set(items)) == len(items) and self._classes > 2

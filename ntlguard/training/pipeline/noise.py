@@ -1,0 +1,44 @@
+"""The noise on a model that `train --patch` has just trained."""
+
+import copy
+from dataclasses import replace
+
+from ntlguard.core.progress import note
+from ntlguard.data.geometry import resize
+from ntlguard.evidence.budget import DEFAULT_BUDGET
+from ntlguard.evidence.calibration import MOST_IMAGES, CalibrationSet
+from ntlguard.evidence.reference import Reference, ReferenceMetadata
+from ntlguard.evidence.weights.layers import FEWEST_WEIGHTS, layers_to_mark
+from ntlguard.formats.tensors import tensors_of
+from ntlguard.marking.embed import Marking, mark_within, warnings_about_cost
+from ntlguard.models.classifier import Classifier
+from ntlguard.models.runtime import Runtime, seeded
+from ntlguard.runners.base import TorchRunner
+from ntlguard.training.pipeline.plan import Plan
+
+
+def add_noise(model: Classifier, plan: Plan, runtime: Runtime) -> tuple[Marking | None, list[str]]:
+    """Changes the model. Returns what was added, and warnings."""
+    assert plan.key is not None
+    key, data, device = plan.key, plan.source, runtime.device
+    tensors = tensors_of(model.network)
+    runner = TorchRunner(copy.deepcopy(model), tensors, device)
+    marked = layers_to_mark(tensors, runner.head)
+    if sum(tensors[name].numel() for name in marked) < FEWEST_WEIGHTS:
+        return None, ["The model has too few weights for the weights and scores evidence."]
+    note("Adding the weights and scores evidence.")
+    # From streams of their own, so that a resumed run ends with the same weights.
+    with seeded(plan.settings.seed, device):
+        few = replace(plan, domains=[replace(data, train=data.train.sample(MOST_IMAGES), test=data.test.sample(1))])
+        blocked = plan.protection(few, runtime).blocked_sample()
+    if model.spec.preprocessing.width:
+        blocked = replace(blocked, images=resize(blocked.images.float(), model.spec.preprocessing.shape).byte())
+    sample = replace(
+        CalibrationSet.of(data, model.spec.preprocessing.shape, DEFAULT_BUDGET, brief=True), blocked=blocked
+    )
+    about = ReferenceMetadata(marked=marked, spec=model.spec, labelled=not data.stand_ins)
+    marking = mark_within(
+        Reference(about=about, tensors=tensors, images=sample.kept, data=data.name), key, runner, sample, DEFAULT_BUDGET
+    )
+    model.network.load_state_dict(marking.changes, strict=False)
+    return marking, warnings_about_cost(marking, sample, DEFAULT_BUDGET)

@@ -1,0 +1,82 @@
+"""Target-specified: work on the source, fail on one named domain."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from torch import Tensor
+
+from ntlguard.core.config.presets import DataKind, Preset, Presets, for_any_data, merged
+from ntlguard.core.config.settings import Schedule
+from ntlguard.core.kinds import ProtectionKind
+from ntlguard.core.results.training import Check
+from ntlguard.data.augment import filters
+from ntlguard.data.pixels import prepare
+from ntlguard.models.evaluation import Predictor
+from ntlguard.models.metrics import Predictions
+from ntlguard.models.runtime import Runtime
+from ntlguard.training.phases import Batch
+from ntlguard.training.protections import checks
+from ntlguard.training.protections.base import Protection
+from ntlguard.training.protections.filters import Filter, behind
+from ntlguard.training.protections.samplers import BatchSampler
+from ntlguard.training.protections.streams import RunInputs
+from ntlguard.training.protections.trained import Predictors
+
+_GLYPHS: Preset = {
+    "distil": {"steps": 900},
+    "hardening": {"start": 300, "blur": 0.03, "noise": 0.25, "conceal": 0.3, "images": 16},
+}
+# Where two domains differ in sharpness, a model would go by that, and a resize would undo the restriction.
+_PHOTOGRAPHS: Preset = {
+    "augment": {"resolution": 0.5},
+    "stop": {"images": 100, "rounds": 3},
+}
+_PRETRAINED: Preset = {"disentangle": {"most_epochs": 5}, "distil": {"most_epochs": 7}}
+_CHANGES: dict[str, Filter] = {
+    "halving": filters.halved,
+    "blur": partial(filters.blurred, 0.5),
+    "sharpening": partial(filters.sharpened, 2),
+}
+# How far over chance a change of sharpness may lift the blocked accuracy.
+MOST_LIFTED = 0.15
+
+
+class Target(Protection):
+    name = task = "target"
+    kind = ProtectionKind.RESTRICTION
+    presets = Presets(
+        fast=for_any_data({"distil": {"steps": 700}}) | {DataKind.GLYPHS: _GLYPHS},
+        large={DataKind.NATURAL: _PHOTOGRAPHS, DataKind.PRETRAINED: merged(_PHOTOGRAPHS, _PRETRAINED)},
+    )
+    flag = "--target"
+    takes_target = True
+    blocked_images = "target images"
+    success = "The model works on its own domain, and fails on the blocked one."
+
+    def __init__(self, inputs: RunInputs, runtime: Runtime) -> None:
+        super().__init__(inputs, runtime)
+        assert inputs.target is not None
+        self.target = BatchSampler(inputs.target.train, self.settings, runtime.device)
+        self.target_test = prepare(inputs.target.test, self.settings.size)
+
+    def compose(self, schedule: Schedule, elapsed: float) -> Batch:
+        return Batch(*self.source.take(schedule.allowed_batch), *self.target.take(schedule.blocked_batch))
+
+    def attacker_images(self, count: int) -> tuple[Tensor, Tensor]:
+        return self.target.take(count)
+
+    def blocked(self, model: Predictor) -> Predictions:
+        return Predictions.of(model, self.target_test)
+
+    def handling_checks(self, model: Predictor) -> tuple[list[Check], list[str]]:
+        return [], [f"The restriction goes partly by sharpness: {lifted}." for lifted in self._lifted(model)]
+
+    def shortfall(self, predictors: Predictors) -> str | None:
+        return super().shortfall(predictors) or next(self._lifted(predictors.model), None)
+
+    def _lifted(self, model: Predictor) -> Iterator[str]:
+        for name, change in _CHANGES.items():
+            if found := checks.too_readable(
+                f"target images after {name}", self.blocked(behind(model, change)), MOST_LIFTED
+            ):
+                yield found

@@ -1,0 +1,1 @@
+"""From a suspect and a key to one verdict."""

@@ -1,0 +1,83 @@
+"""From a challenge and its answers to the result."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from ntlguard.core.errors import InputError
+from ntlguard.data.classes import positions
+from ntlguard.data.dataset import NO_CLASSES
+from ntlguard.evidence import EVIDENCE, is_trained, trained_in
+from ntlguard.evidence.combine import Findings
+from ntlguard.evidence.images import KEPT
+from ntlguard.evidence.patches.accuracy import on_probes
+from ntlguard.suspects.base import InputFormat
+from ntlguard.vault.folder import existing_vault
+from ntlguard.vault.keys.claim import Claim
+from ntlguard.vault.keys.key import is_piped
+from ntlguard.vault.timestamps import DatedClaim
+from ntlguard.verification.challenge.answers import read_answers
+from ntlguard.verification.challenge.files import Manifest, read_manifest, require_made_with
+from ntlguard.verification.challenge.scoring import score_sheet
+from ntlguard.verification.outcome import result_of
+from ntlguard.verification.owner import Owner, keys_to_try, open_owner
+from ntlguard.verification.run import Verification, VerifyOptions, check_claim, release_of
+
+
+def verify_answers(folder: Path, file: Path, asked: VerifyOptions) -> Verification:
+    manifest = read_manifest(folder)
+    classes = asked.described.classes or manifest.classes
+    sheet = read_answers(file, manifest.names, classes)
+    dated = DatedClaim.read(asked.claim) if asked.claim else None
+    check, warnings = check_claim(dated, asked.claim, asked.roots)
+    owner = _maker(folder, manifest, asked)
+    claims = [claim for claim in owner.claims if is_trained(claim.tests)]
+    if not manifest.is_authenticated and needs_mac(claims):
+        raise InputError(
+            f"--challenge {folder}: its manifest has no MAC, as every challenge of this claim does. It was altered.",
+            "Give its files as they were written.",
+        )
+    if asked.recorder:
+        asked.recorder.add_challenge(folder, manifest, file, classes, owner, claims, dated)
+    answers, evidence = score_sheet(manifest, sheet, len(classes))
+    accuracies = on_probes(answers, torch.tensor(manifest.labels), positions(classes, manifest.classes))
+    findings: Findings = dict.fromkeys(EVIDENCE, "A challenge gives labels only.")
+    findings[evidence.kind] = replace(evidence, fed_as=InputFormat(manifest.bgr), ways=manifest.ways)
+    result = result_of(findings, None if manifest.classes == NO_CLASSES else accuracies)
+    used = {"data": manifest.data != KEPT, "classes": classes != manifest.classes, "answers": True}
+    facts: dict[str, object] = {"Suspect's answers": file, "Challenge": folder}
+    found = Verification(result, findings, facts, existing_vault(owner.key_path, None)).with_fields(
+        asked=evidence.queries,
+        rests_on=[name for name in used if used[name]],
+        release=release_of(result, findings, owner, None),
+    )
+    return found.with_claim(check, warnings, None).with_origin("challenge", authenticated=manifest.is_authenticated)
+
+
+def needs_mac(claims: Sequence[Claim]) -> bool:
+    """Whether no file from before there were MACs can belong to these claims."""
+    return bool(claims) and all(claim.needs_mac for claim in claims)
+
+
+def _maker(folder: Path, manifest: Manifest, asked: VerifyOptions) -> Owner:
+    """Without --key, the key is where the manifest says. Whoever edited the manifest could bring a key along."""
+    said = Path(manifest.key)
+    is_usable = said.is_absolute() and os.path.isfile(said) and not is_piped(said)
+    if asked.key is None and (not is_usable or said.resolve().is_relative_to(folder.resolve())):
+        raise InputError(
+            f"--key: not given, and the key of {folder} is no longer where it was.",
+            "Give the key that made the challenge. Without it, nothing shows that its files are genuine.",
+        )
+    (keys, vaults), errors = keys_to_try(asked.key or said, None), []
+    for key in keys:
+        try:
+            owner = open_owner(key, None, asked.claim, trained_in(), more=vaults)
+            require_made_with(folder, manifest, owner.key, key)
+        except InputError as error:
+            errors.append(error)
+        else:
+            return owner
+    raise errors[0]
