@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint docs lowest
+.PHONY: install demo test test-slow lint docs lowest
 
 install: $(INSTALLED)
 
@@ -15,7 +15,10 @@ demo: install
 	$(BIN)/ntlguard demo --force
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup -m 'not slow'
+
+test-slow: install
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup -m slow
 
 lint: install
 	$(BIN)/ruff check .

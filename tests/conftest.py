@@ -269,3 +269,9 @@ def already_trained(trained, locked, unmarked):
     real_train = ntlguard.train
     signatures = {name: inspect.signature(getattr(ntlguard, name)) for name in ("train", "authorize")}
     return {"train": train, "authorize": authorize}
+
+
+@pytest.fixture
+def without_noise(monkeypatch):
+    """Training leaves the patches alone in the model, so that a test can see what training itself changed."""
+    monkeypatch.setattr("ntlguard.training.pipeline.plan.Plan.adds_noise", False)

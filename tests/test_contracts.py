@@ -3,10 +3,14 @@
 import ast
 import inspect
 import re
+import shutil
+import subprocess
+import sys
 import warnings
 from itertools import product
 from pathlib import Path
 
+import httpx2
 import pytest
 import torch
 from builders import CPU, protection_of, settings_of
@@ -24,6 +28,7 @@ from ntlguard.data.pixels import prepare
 from ntlguard.evidence import EVIDENCE
 from ntlguard.evidence.base import EvidenceContext
 from ntlguard.evidence.combine import decide
+from ntlguard.formats import FORMATS
 from ntlguard.formats.stored import open_stored
 from ntlguard.models.backbones import new_classifier
 from ntlguard.models.description import ModelOverrides, describe
@@ -31,9 +36,12 @@ from ntlguard.models.file import format_version_of, serialise
 from ntlguard.models.load import load_model
 from ntlguard.models.metrics import accuracy
 from ntlguard.models.sources import SOURCES, source_of
-from ntlguard.suspects import SUSPECTS, open_suspect
+from ntlguard.runners import TASKS
+from ntlguard.suspects import PROTOCOLS, SUSPECTS, open_suspect
 from ntlguard.suspects.base import Access, SuspectConfig
+from ntlguard.suspects.service.client import Rejected
 from ntlguard.suspects.service.request import Service
+from ntlguard.suspects.vocabulary import Vocabulary
 from ntlguard.training.pipeline.request import Options, Request
 from ntlguard.training.pipeline.run import run_training
 from ntlguard.training.protections import PROTECTIONS
@@ -95,7 +103,7 @@ def test_a_model_source_builds_a_network_with_a_head_that_is_written_and_read_ba
     assert (logits.shape, features.shape) == ((2, 3), (2, model.head().weight.shape[1]))
     assert (model.embed(pixels).ndim, bool(source.published(source.example, "").size or flags.code)) == (2, True)
     Path("model.safetensors").write_bytes(serialise(model))
-    assert format_version_of(open_stored(Path("model.safetensors"))) == source.format_version
+    assert format_version_of(open_stored(Path("model.safetensors"))) == 3
     saved = [Path("model.safetensors")]
     if files := source.write_folder(model.network, model.spec):
         saved.append(Path("folder"))
@@ -145,11 +153,92 @@ def test_an_ownership_test_finds_a_copy_and_does_not_accuse_a_model_that_never_s
         suspect = open_suspect(model, hints)
         case = EvidenceContext(suspect=suspect, key=owner.key, images=owner.images(None), references=owner.references)
         assert suspect.lacks(EVIDENCE[name].needs) is None
-        evidence = EVIDENCE[name].run(case, 3)
+        evidence = EVIDENCE[name].test(case, 3)
+        assert (EVIDENCE[name].name, evidence.kind) == (name, name) and EVIDENCE[name].describe(evidence).text
         assert decide(evidence, does_the_task=True) == (
             verdict,
             evidence.found if evidence.proves else evidence.not_found,
         )
+
+
+def test_no_code_outside_its_package_names_a_kind_of_evidence():
+    """The same words name flags and kinds of access, so this looks for those that are used as a kind."""
+    literal = re.compile(rf"""(kind|evidence|tests)\w*(:[^=\n]*)? (==|!=|=|in) [(\[{{]?"({"|".join(EVIDENCE)})\"""")
+    member = re.compile(rf"""\"({"|".join(EVIDENCE)})" (not )?in \S*(evidence|tests|strengths)|EVIDENCE\[\"""")
+    found = [
+        str(path.relative_to(PACKAGE))
+        for path in PACKAGE.rglob("*.py")
+        if not path.is_relative_to(PACKAGE / "evidence")
+        if literal.search(text := path.read_text()) or member.search(text)
+    ]
+    # A claim of version 1 has no list of tests, and means the one that there was.
+    assert found == ["vault/keys/claim.py"]
+
+
+@pytest.fixture(scope="module")
+def stored(unmarked, forms, tmp_path_factory):
+    """One model in every format. A new format needs its file here."""
+    folder = tmp_path_factory.mktemp("stored")
+    torch.save(ntlguard.load(unmarked.model).network.state_dict(), folder / "model.pth")
+    shutil.copy(unmarked.model, (folder / "whole").mkdir() or folder / "whole")
+    (folder / "whole/config.json").write_text("{}")
+    return {
+        "safetensors": unmarked.model,
+        "pytorch": folder / "model.pth",
+        "onnx": forms[1],
+        "folder": folder / "whole",
+    }
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_format_reads_what_it_wrote_and_changes_nothing_else(name, stored):
+    model = open_stored(stored[name])
+    assert type(model) is FORMATS[name] and FORMATS[name].accepts(stored[name])
+    index = model.index()
+    assert index == {tensor: (model.read(tensor).shape, model.read(tensor).dtype) for tensor in index}
+    largest, out = max(index, key=lambda tensor: model.read(tensor).numel()), Path(f"out{stored[name].suffix}")
+    write_together(model.write(out, lambda tensor, values: -values if tensor == largest else values), {})
+    again = open_stored(out)
+    assert [tensor for tensor in index if not torch.equal(again.read(tensor), model.read(tensor))] == [largest]
+    assert torch.equal(again.read(largest), -model.read(largest)) and again.index() == index
+    if session := again.session():
+        assert session.run(torch.zeros(4, 3, 16, 16).numpy())[0].shape == (4, 10)
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_a_tasks_answer_changes_just_where_its_margin_is_used_up(name, unmarked, source):
+    task, model = TASKS[name], ntlguard.load(unmarked.model)
+    images = prepare(load_data(source, "--data").test, 16).images
+    varied = task.inputs(images)
+    assert torch.equal(varied, task.inputs(images)) and (varied.shape, varied.dtype) == (images.shape, images.dtype)
+    before = model(varied)
+    after = before + torch.randn(before.shape, generator=torch.Generator().manual_seed(0))
+    changed = task.changed(before, after)
+    assert changed.any() and not task.changed(before, before).any() and (task.margins(before) >= 0).all()
+    assert changed[task.margins(after, of=before) < 0].all()
+
+
+@pytest.mark.parametrize("name", PROTOCOLS)
+def test_a_protocol_carries_the_image_and_reads_a_label_or_refuses(name):
+    protocol, service = PROTOCOLS[name], Service.of("http://127.0.0.1:9/predict")
+    first, second = (
+        httpx2.Request("POST", "http://127.0.0.1:9", **protocol.encode(service, png)).read()
+        for png in (b"a", b"b" * 999)
+    )
+    assert len(second) > len(first) + 990
+    assert protocol.decode(service, b'{"label": "dog"}', Vocabulary(("cat", "dog"))).label == 1
+    with pytest.raises(Rejected):
+        protocol.decode(service, b"<html>", Vocabulary(("cat", "dog")))
+
+
+def test_marking_a_plain_file_imports_nothing_that_trains_or_attacks(unmarked):
+    shutil.copy(unmarked.model, "mine.safetensors")
+    code = (
+        "import sys; from ntlguard.cli.app import execute; execute(['mark', 'mine.safetensors']); print(*sys.modules)"
+    )
+    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    packages = {name.split(".")[1] for name in modules if name.startswith("ntlguard.")}
+    assert packages & {"marking", "training", "attacks", "research"} == {"marking"}
 
 
 def test_the_api_holds_the_public_functions_and_nothing_else():

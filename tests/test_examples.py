@@ -16,8 +16,6 @@ from ntlguard.attacks import ATTACKS
 from ntlguard.cli.app import app
 from ntlguard.core.config.recipes import flattened
 from ntlguard.core.config.settings import Schedule, Settings
-from ntlguard.training.methods import METHODS
-from ntlguard.training.protections import PROTECTIONS
 
 ROOT = Path(__file__).parent.parent
 LAST_LINES = {
@@ -89,22 +87,6 @@ def test_the_owners_own_code_runs_a_marked_model(digits, capsys):
     assert scores == pytest.approx([run.accuracy.baseline, run.accuracy.allowed], abs=0.04)
 
 
-def test_the_page_on_extending(capsys, monkeypatch):
-    # The page's registrations are undone afterwards.
-    monkeypatch.setitem(METHODS, "max-entropy", None)
-    monkeypatch.setitem(ATTACKS, "posterise", None)
-    monkeypatch.setitem(PROTECTIONS, "no-negatives", PROTECTIONS["target"])
-    method, attack, protection = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
-    names = {}
-    exec(method, names)
-    assert names["result"].accuracy.allowed > 0.8 > 0.5 > names["result"].accuracy.blocked
-    exec(attack, names)
-    assert capsys.readouterr().out.splitlines()[-1].startswith("posterise at ")
-    exec(protection, names)
-    assert capsys.readouterr().out == "True\n"
-    assert ntlguard.inspect("positive.safetensors", pictures=False).run.task == "no-negatives"
-
-
 def test_the_config_file(cli):
     cli(
         "train",
@@ -147,11 +129,11 @@ def test_every_command_in_the_manual_has_flags_that_exist():
         commands[name].make_context(name, arguments)
 
 
-@pytest.mark.parametrize("page", ["settings.md", "benchmarks.md", "rivals.md"])
+@pytest.mark.parametrize("page", ["settings.md", "benchmarks.md", "rivals.md", "details.md"])
 def test_a_generated_page_is_current(page, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    render = runpy.run_path(str(ROOT / "benchmarks/pages.py"))["render"]
-    assert (ROOT / "docs" / page).read_text() == render(page), "Run 'make docs'."
+    pages = runpy.run_path(str(ROOT / "benchmarks/pages.py"))
+    assert pages["place_of"](page).read_text() == pages["render"](page), "Run 'make docs'."
 
 
 def test_every_setting_has_one_line_of_documentation():

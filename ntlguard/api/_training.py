@@ -1,9 +1,15 @@
 """From the flags of a command that trains, to the options of its run."""
 
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from ntlguard.api._shared import values_for
 from ntlguard.api.flags.shared import TrainingFlags
+from ntlguard.core.config.presets import Preset
+from ntlguard.core.files import write_json
 from ntlguard.models.description import ModelOverrides
 from ntlguard.training.pipeline.request import Options
 
@@ -11,3 +17,11 @@ from ntlguard.training.pipeline.request import Options
 def training_options(flags: TrainingFlags, described: ModelOverrides, **more: Any) -> Options:
     own: dict[str, Any] = {"backbone": described.backbone, "described": described}
     return Options(**values_for(Options, flags) | own | more)
+
+
+@contextmanager
+def config_file(settings: Preset) -> Iterator[Path]:
+    """Hold these settings in a temporary file, for `config`."""
+    with tempfile.TemporaryDirectory() as scratch:
+        write_json(file := Path(scratch, "config.yaml"), settings)
+        yield file

@@ -1,18 +1,15 @@
 """The whole story on data that needs no download."""
 
-import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 
+from ntlguard.api._training import config_file
 from ntlguard.api.authorize import authorize
 from ntlguard.api.flags import takes
 from ntlguard.api.flags.training import DemoFlags
 from ntlguard.api.train import train
 from ntlguard.api.verify import verify
 from ntlguard.core.config.presets import Preset
-from ntlguard.core.files import as_path, write_json
+from ntlguard.core.files import as_path
 from ntlguard.core.progress import note
 from ntlguard.core.results.commands import DemoResult
 from ntlguard.training.pipeline.outputs import require_outputs_free
@@ -51,7 +48,7 @@ def demo(flags: DemoFlags) -> DemoResult:
         require_outputs_free(Vault(model), force=flags.force)
 
     note("[1/7] You train a model, and mark it with a secret key.")
-    with _config_file(MARKED) as config:
+    with config_file(MARKED) as config:
         marked = train(
             "digits", patch=20, steps=MARKED_STEPS, config=config, out=mine, device=flags.device, force=flags.force
         )
@@ -77,7 +74,7 @@ def demo(flags: DemoFlags) -> DemoResult:
     note("[6/7] You test that.")
     verify_finetuned = verify(stolen, key=marked.key, device=flags.device)
     note("[7/7] You lock a model, so that it works only for your licensees.")
-    with _config_file(LOCKED) as config:
+    with config_file(LOCKED) as config:
         locked = authorize("digits", config=config, out=licensed, device=flags.device, force=flags.force)
     return DemoResult(
         out=folder,
@@ -90,10 +87,3 @@ def demo(flags: DemoFlags) -> DemoResult:
         finetuned=finetuned,
         verify_finetuned=verify_finetuned,
     )
-
-
-@contextmanager
-def _config_file(settings: Preset) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory() as scratch:
-        write_json(file := Path(scratch, "config.yaml"), settings)
-        yield file

@@ -2,8 +2,6 @@
 
 import os
 
-import torch
-
 from ntlguard.api._shared import description_in
 from ntlguard.api.flags import takes
 from ntlguard.api.flags.use import ExportFlags
@@ -13,17 +11,12 @@ from ntlguard.core.gitignore import keep_out_of_git
 from ntlguard.core.memory import reporting_memory
 from ntlguard.core.progress import note
 from ntlguard.core.results.commands import ExportResult
-from ntlguard.evidence.reference import reference_of
-from ntlguard.formats.base import ModelFormat
-from ntlguard.formats.copies import require_no_copies, unchanged
+from ntlguard.delivery.unmarked import require_no_unmarked
 from ntlguard.formats.locate import locate_model
 from ntlguard.formats.stored import open_stored
-from ntlguard.formats.tensors import tensor_digest, tensors_of
-from ntlguard.models.classifier import Classifier
 from ntlguard.models.export import FORMATS
 from ntlguard.models.export.check import check_export
 from ntlguard.models.export.stamp import STAMP, stamp_file, stamp_targets
-from ntlguard.models.fitting import fit_to
 from ntlguard.models.keyed import require_right_key, require_same_size
 from ntlguard.models.load import load_model
 from ntlguard.vault.folder import Vault, keys_of, require_not_kept
@@ -70,7 +63,7 @@ def export(flags: ExportFlags) -> ExportResult:
         write_atomic(place, content, private=True)
         return ExportResult(out=place, format=flags.format, files=targets, check=check)
     vaults = Vault.find(stored.path, place)
-    _require_no_unmarked(stored, classifier, vaults)
+    require_no_unmarked(stored, classifier, vaults)
     files = FORMATS[flags.format].files(classifier)
     shipped = dict(zip(targets, files.values(), strict=True))
     require_no_key(shipped, keys_of(vaults))
@@ -80,16 +73,3 @@ def export(flags: ExportFlags) -> ExportResult:
         sweep(place)
     write_together(shipped, {}, stage=place.absolute().parent if os.access(place.absolute().parent, os.W_OK) else None)
     return ExportResult(out=place, format=flags.format, files=targets, check=check)
-
-
-def _require_no_unmarked(stored: ModelFormat, classifier: Classifier, vaults: list[Vault]) -> None:
-    """In a marked model's network, no tensor may still be as it was in a layer that the release marks."""
-    digest = tensor_digest(stored.tensors)
-    for kept in (kept for vault in vaults for kept in vault.claims() if kept.claim.tensor_digest == digest):
-        if kept.claim.salt and kept.vault.reference(kept.claim.salt).exists():
-            reference, names = reference_of(kept), fit_to(classifier.network, stored.tensors).names
-            before, own = reference.tensors, tensors_of(classifier.network)
-            marked = {name for name in before if not torch.equal(before[name], stored.tensors[name])}
-            rest = unchanged(own, [name for name in own if names.get(name) in marked])
-            if marked <= {names.get(name) for name in own}:  # Otherwise its library has renamed or fused them.
-                require_no_copies(stored.path, before, reference.about.marked, rest)

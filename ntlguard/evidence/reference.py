@@ -108,7 +108,10 @@ class Reference:
     def runner(self, device: torch.device) -> Runner:
         assert self.about.spec is not None
         if self.is_code:
-            raise InputError("The reference is of a py: architecture, and no test runs it by its owner's code.")
+            raise InputError(
+                "The reference is of a py: architecture, and no test runs it by its owner's code.",
+                "Use the images that it keeps.",
+            )
         if self.graph:
             parsed = OnnxGraph.parse(self.graph), self.tensors
             return SessionRunner(self.about.spec, OnnxFile(Path("The reference"), parsed=parsed))

@@ -98,7 +98,10 @@ class OnnxGraph:
         except Exception as error:  # Its errors share no other base.
             raise damaged(Path("The reference"), error) from error
         if any(tensor.external_data or tensor.data_location for tensor in _tensors_in(proto)):
-            raise InputError("The reference's graph refers to an outside file, which its salt does not cover.")
+            raise InputError(
+                "The reference's graph refers to an outside file, which its salt does not cover.",
+                "Use the reference that 'ntlguard mark' wrote.",
+            )
         return cls(proto)
 
     def leftovers(self, changed: Collection[str]) -> Iterator[tuple[str, Tensor]]:

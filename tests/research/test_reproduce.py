@@ -23,7 +23,7 @@ from ntlguard.research.reproduction.toy import write_toy
 from ntlguard.research.reproduction.uncertainty import interval, verdict
 from ntlguard.training.pipeline.run import run_training
 
-PUBLISHED = Store(Path(__file__).parent.parent / "benchmarks/papers")
+PUBLISHED = Store(Path(__file__).parents[2] / "benchmarks/papers")
 RUNS = {cell.run for table in TABLES.values() for row in table.rows for cell in row.cells.values()}
 BRIEFLY = "--steps", 1, "--seeds", 1
 

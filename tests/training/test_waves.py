@@ -21,11 +21,11 @@ from ntlguard.data.geometry import grey
 from ntlguard.data.pixels import Labelled
 from ntlguard.training.protections import filters
 from ntlguard.training.protections.advice import advice
-from ntlguard.vault.keys.key import read_key
+from ntlguard.vault.keys.key import read_key, write_key
 from ntlguard.vault.keys.patterns import MARKS, OwnershipPatches, add_patch, decoys, marks, notched
 from ntlguard.vault.keys.waves import scale_at, without_band
 
-FORMATS = Path(__file__).parent / "formats/0.9.0"
+FORMATS = Path(__file__).parents[1] / "formats/0.9.0"
 secrets, sizes = st.binary(min_size=32, max_size=32), st.sampled_from([16, 28, 32, 64, 100, 224])
 
 
@@ -84,20 +84,21 @@ def test_it_is_fainter_at_224_px_and_only_the_whole_band_removes_it():
     assert rms(without_band(new, 224)) < 0.3 * rms(new)
 
 
-def test_which_keys_get_it(cli, refused):
+def test_which_keys_get_it():
     assert read_key(ntlguard.keygen("new.json").key).pattern_version == 2
     assert read_key(ntlguard.keygen("stamp.json", purpose="authorization").key).pattern_version == 1
-    assert cli("keygen", "--out=old.json", "--pattern-version=1").code == 0
-    assert read_key(Path("old.json")).pattern_version == 1
-    assert "--pattern-version" in refused("keygen", "--out=k.json", "--pattern-version=3")
-    assert "--pattern-version" in refused("keygen", "--out=k.json", "--pattern-version=2", "--purpose=authorization")
 
 
-@pytest.mark.parametrize(("version", "muon"), [(1, False), (2, True)])
-def test_a_key_gets_the_presets_of_its_version(source, version, muon):
-    key = ntlguard.keygen("key.json", size=16, pattern_version=version).key
-    run = ntlguard.train(source, key=key, patch=20, steps=2, patches_only=True)
-    assert bool(json.loads((run.private / "run.json").read_text())["settings"]["distil"]["muon"]) == muon
+def test_a_key_with_tiles_trains_nothing_and_still_marks(source, unmarked, refused):
+    write_key(Path("tiles.json"), key_of(bytes(32), size=16, version=1))
+    assert "new key" in refused("train", "--source", source, "--patch", 20, "--key", "tiles.json")
+    assert (
+        ntlguard.verify(ntlguard.mark(unmarked.model, key="tiles.json", out="m.safetensors").model).verdict == "owned"
+    )
+
+
+def test_a_run_that_is_cut_short_says_so(source, without_noise):
+    run = ntlguard.train(source, size=16, patch=20, steps=2)
     assert run.took is False and "Drop --steps" in run.advice[0]
 
 
@@ -125,7 +126,7 @@ def test_a_hardened_mark_that_a_filter_hides_did_not_take(trained, source, monke
     monkeypatch.setattr(filters, "escapes", lambda *_, **__: iter(["JPEG 50"]))
     Path("still.yaml").write_text("disentangle: {lr: 1.0e-9}\ndistil: {lr: 1.0e-9, muon: 0, patch_boost: 1}")
     given = {"init": trained[0] / "model.safetensors", "key": trained[0] / "model.private/key.json"}
-    run = ntlguard.train(source, patch=40, steps=1, config="still.yaml", patches_only=True, **given)
+    run = ntlguard.train(source, patch=40, steps=1, config="still.yaml", **given)
     assert [it.name for it in run.checks if not it.passed] == ["hardened"]
     assert run.exit_code == 3 and "JPEG 50" in run.checks[-1].detail
 

@@ -55,12 +55,13 @@ def test_a_moved_private_folder_is_enough_without_the_data(owner):
     assert (found.accuracy.clean > 0.9, found.report.parts[:2]) == (True, ("vault", "reports"))
 
 
-def test_a_key_alone_still_gives_the_patch_test(owner, source):
-    Path("elsewhere").mkdir()
+def test_a_key_alone_still_gives_the_patch_test(owner, source, tmp_path_factory, monkeypatch):
+    elsewhere = tmp_path_factory.mktemp("elsewhere")
     for file in ("model.safetensors", "model.private/key.json", "model.claim.json"):
-        shutil.copy(file, "elsewhere")
-    files = {"key": "elsewhere/key.json", "claim": "elsewhere/model.claim.json"}
-    found = ntlguard.verify("elsewhere/model.safetensors", data=source, **files)
+        shutil.copy(file, elsewhere)
+    monkeypatch.chdir(elsewhere)
+    files = {"key": "key.json", "claim": "model.claim.json"}
+    found = ntlguard.verify("model.safetensors", data=source, **files)
     assert [it.verdict for it in found.evidence] == [None, None, "owned"]
     assert "private folder" in found.evidence[0].skipped
 

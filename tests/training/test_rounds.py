@@ -147,8 +147,8 @@ def test_the_loop_weighs_a_loss_by_its_batchs_emphasis(monkeypatch):
     assert first_loss(label=3, absent=9) == pytest.approx(3 * first_loss())
 
 
-@pytest.mark.parametrize("version", [3, 4])
-def test_a_lock_that_was_begun_under_earlier_presets_goes_on(
+@pytest.mark.parametrize("version", [3, 6])
+def test_a_run_goes_on_with_the_settings_that_it_began_with(
     version, source, few_wrong_keys, interrupted_at, monkeypatch
 ):
     monkeypatch.setattr(Lock, "shortfall", lambda *_: None)
@@ -156,11 +156,15 @@ def test_a_lock_that_was_begun_under_earlier_presets_goes_on(
     Path("now.yaml").write_text(SHORT)
     with interrupted_at("distil", 1):
         ntlguard.authorize(source, size=16, config="then.yaml")
+    Path("other.yaml").write_text(SHORT + "lock: {wrong: 3}")
     with pytest.raises(ntlguard.InputError, match="differs from this one"):
-        ntlguard.authorize(source, size=16, config="now.yaml", resume=True)
+        ntlguard.authorize(source, size=16, config="other.yaml", resume=True)
     file = Path("authorized.private/checkpoints/resume.safetensors")
     saved = parse_checkpoint(file.read_bytes(), file)
     saved.position.format_version = version
+    if version < 6:  # Those versions left out settings that had their defaults, and held some that are gone.
+        del saved.position.identity["the setting optimiser.momentum"]
+        saved.position.identity["--patches-only"] = False
     file.write_bytes(saved.serialise())
     run = ntlguard.authorize(source, size=16, config="now.yaml", resume=True)
     assert json.loads((run.private / "run.json").read_text())["settings"]["lock"]["wrong"] == 2

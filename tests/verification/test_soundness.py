@@ -143,7 +143,7 @@ def test_a_challenge_needs_its_key_and_its_mac(trained, refused):
 
 def test_an_early_bundle_says_that_it_is_not_authenticated():
     for name in ("0.6.0/marked", "0.8.0/issued"):
-        with tarfile.open(Path(__file__).parent / f"formats/{name}.tar.xz") as archive:
+        with tarfile.open(Path(__file__).parents[1] / f"formats/{name}.tar.xz") as archive:
             archive.extractall(filter="data")
     found = ntlguard.verify("case.zip", key="marked.private")
     assert (found.verdict, found.authenticated, "not authenticated" in found.reason) == ("owned", False, True)

@@ -90,7 +90,7 @@ def test_a_copy_keeps_its_form_and_can_be_sealed(unmarked, form):
     if form == "pth":
         torch.save({"model": safetensors.torch.load_file(unmarked.model), "epoch": 3}, own := "own.pth")
     elif form == "onnx":
-        with tarfile.open(Path(__file__).parent / "formats/0.6.0/marked.tar.xz") as archive:
+        with tarfile.open(Path(__file__).parents[1] / "formats/0.6.0/marked.tar.xz") as archive:
             archive.extractall(filter="data")
     else:
         timm.models.save_for_hf(timm.create_model("test_resnet"), own := "own", safe_serialization=True)
@@ -127,8 +127,8 @@ def test_a_locked_model_is_marked_first_and_stays_locked(locked, source, refused
     assert "'B'" in refused("issue", copy, "--to", "C")
 
 
-def test_a_model_with_patches_alone_keeps_its_key(unmarked, source, cli, monkeypatch):
-    ntlguard.train(source, init=unmarked.model, patch=20, patches_only=True, steps=1, out=MODEL)
+def test_a_model_with_patches_alone_keeps_its_key(unmarked, source, cli, monkeypatch, without_noise):
+    ntlguard.train(source, init=unmarked.model, patch=20, steps=1, out=MODEL)
     with monkeypatch.context() as patch:
         patch.setattr(Mark, "still_holds", lambda *_: [Check(name="verifiable", passed=False, detail="gone")])
         assert "does not hold" in cli("issue", MODEL, "--to", "A").err and not Path("copies").exists()

@@ -20,6 +20,7 @@ from ntlguard.data.pixels import as_png
 from ntlguard.evidence.patches.queries import Queries
 from ntlguard.models.key_check import write_key_check
 from ntlguard.models.load import load_model
+from ntlguard.training.checkpoint import parse_checkpoint
 from ntlguard.training.protections import PROTECTIONS
 from ntlguard.vault.keys.key import read_key
 from ntlguard.vault.keys.patterns import add_patch, ownership_tiles, render, stamp_patch
@@ -97,12 +98,19 @@ def test_a_private_folder_serves_verify_and_inspect(private_folders):
     assert len(ntlguard.inspect("marked.safetensors").pictures) == 4
 
 
-def test_a_private_folder_resumes(private_folders, capsys):
-    done = ntlguard.train("digits", patch=20, out="marked.safetensors", **private_folders)
-    assert done.seconds == json.loads(Path("marked.private/run.json").read_text())["result"]["seconds"]
+def test_a_finished_run_is_still_known_as_such(private_folders, capsys):
+    done = ntlguard.authorize("digits", out="locked.safetensors", **private_folders)
+    assert done.seconds == json.loads(Path("locked.private/run.json").read_text())["result"]["seconds"]
     assert "finished already" in capsys.readouterr().err
-    ntlguard.train("digits", patch=20, out="unfinished.safetensors", **private_folders)
-    assert "Resuming at step 1 of phase 2" in capsys.readouterr().err
+
+
+def test_an_early_checkpoint_opens_and_its_tile_key_is_named_as_the_cause(private_folders):
+    file = Path("unfinished.private/checkpoints/resume.safetensors")
+    at = parse_checkpoint(file.read_bytes(), file).position
+    assert (at.step, len(at.finished), at.identity["the setting max_steps"]) == (1, 1, 3)
+    with pytest.raises(ntlguard.InputError, match="tiles"):
+        ntlguard.train("digits", patch=20, out="unfinished.safetensors", **private_folders)
+    assert file.exists()
 
 
 def test_a_reference_and_a_claim_of_version_2():

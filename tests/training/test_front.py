@@ -79,9 +79,9 @@ def test_a_whitened_step_moves_the_outputs_by_its_rate_at_any_scale(make):
     assert ((moved / usual > 0.003) & (moved / usual < 0.02)).all()
 
 
-def test_the_front_alone_carries_the_marks(unmarked, source, seeded_keys):
+def test_the_front_alone_carries_the_marks(unmarked, source, seeded_keys, without_noise):
     Path("front.yaml").write_text(FRONT + "imprint: {steps: 250, muon: 0.03}\nstop: {rounds: 0, images: 0}")
-    run = ntlguard.train(source, init=unmarked.model, patch=40, config="front.yaml", patches_only=True)
+    run = ntlguard.train(source, init=unmarked.model, patch=40, config="front.yaml")
     assert {it.name for it in run.checks if it.passed} >= {"learned", "cost", "verifiable"}
     before, after = (safetensors.torch.load_file(it) for it in (unmarked.model, run.model))
     changed = {name for name in before if not torch.equal(before[name], after[name])}
@@ -89,10 +89,10 @@ def test_the_front_alone_carries_the_marks(unmarked, source, seeded_keys):
     assert len(ntlguard.inspect(run.model).pictures) == 2
 
 
-def test_it_resumes_to_the_same_weights(unmarked, source, interrupted_at):
+def test_it_resumes_to_the_same_weights(unmarked, source, interrupted_at, without_noise):
     Path("front.yaml").write_text(FRONT + "checkpoint_seconds: 0")
     key = ntlguard.keygen("key.json", size=16).key
-    flags = {"init": unmarked.model, "patch": 20, "key": key, "config": "front.yaml", "steps": 4, "patches_only": True}
+    flags = {"init": unmarked.model, "patch": 20, "key": key, "config": "front.yaml", "steps": 4}
     whole = ntlguard.train(source, out="whole.safetensors", **flags)
     with interrupted_at("imprint", 2):
         ntlguard.train(source, **flags)

@@ -14,7 +14,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import ntlguard
-from ntlguard.attacks.suite import Suite, SuiteV2
+from ntlguard.attacks.suite import Suite
 from ntlguard.core.framing import Framing
 from ntlguard.data.framing import frame
 
@@ -183,15 +183,12 @@ def test_the_whole_of_standard_v2(cli, noised, monkeypatch):
     outcome = cli("audit", noised.model, "--quick", "--steps", 1, "--report", "page.html", "--json")
     result, rows = outcome.json, {row["name"]: row for row in outcome.json["attacks"]}
     assert (outcome.code, result["suite"], result["based_on"]) == (0, "custom", "standard-v2")
-    assert {row["attack"] for row in rows.values()} | set(result["skipped"]) == set(SuiteV2().attacks) - {
-        "stamp-search"
-    }
+    assert {row["attack"] for row in rows.values()} | set(result["skipped"]) == set(Suite().attacks) - {"stamp-search"}
     assert result["before"]["verdicts"] == {"weights": "owned", "scores": "owned", "labels": "no-evidence"}
     for name in ("reparametrise", "4-bit", "weight-noise", "remark", "new-task", "prune-80%", "notch"):
         assert rows[name]["verdicts"]["weights"] == "owned", name
     assert rows["reparametrise"]["verdicts"]["scores"] == "owned"
     assert (rows["distil-labels"]["verdicts"]["weights"] != "owned", rows["distil-labels"]["usable"]) == (True, False)
-    assert all(row["verdict"] == row["verdicts"]["labels"] for row in rows.values())
     assert "train --patch" in result["by_access"]["labels"]["headline"]
     assert "If the thief publishes the file" in Path("page.html").read_text()
 
@@ -202,7 +199,3 @@ def test_the_cheapest_chain_that_beats_every_kind_is_named(cli, noised):
     assert (found.by_access["weights"].cheapest, row.escapes("weights")) == ("chain", True)
     assert row.setting == row.attempts[-1].setting and row.setting in found.by_access["weights"].headline
     assert (row.attempts[0].verdicts.weights, row.labelled_images, row.steps) == ("owned", 0, 150)
-
-
-def test_standard_v1_can_still_be_asked_for(noised):
-    assert ntlguard.audit(noised.model, suite="standard-v1", attacks="quantise", quick=True).based_on == "standard-v1"

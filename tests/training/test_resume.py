@@ -2,9 +2,11 @@
 
 import os
 import signal
+import stat
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -82,19 +84,20 @@ def test_after_ctrl_c_in_each_phase_and_between_them(source, target, unmarked, m
 
 def test_after_a_kill_at_each_write(cli, monkeypatch):
     assert cli(*MARK, "--out", "whole.safetensors").code == 3
-    replace = Path.replace
+    renames = {name: getattr(os, name) for name in ("replace", "rename")}
     for survivors in range(20):
         left = iter(range(survivors, -1, -1))
 
-        def fatal(path, target, left=left):
+        def fatal(rename, path, target, left=left):
             if next(left) == 0:
                 raise Killed
-            return replace(path, target)
+            return rename(path, target)
 
         out = f"{survivors}.safetensors"
         try:
             with monkeypatch.context() as patch:
-                patch.setattr(Path, "replace", fatal)
+                for name, rename in renames.items():
+                    patch.setattr(os, name, partial(fatal, rename))
                 cli(*MARK, "--out", out)
         except Killed:
             assert cli(*MARK, "--out", out, "--resume").code == 3
@@ -134,8 +137,8 @@ def test_a_disk_that_fills_up_loses_no_earlier_file(cli, monkeypatch):
     for room in range(4):
         left = iter(range(room, -1, -1))
 
-        def sync(_, left=left):
-            if next(left) == 0:
+        def sync(descriptor, left=left):
+            if stat.S_ISREG(os.fstat(descriptor).st_mode) and next(left) == 0:
                 raise OSError(28, "No space left on device")
 
         with monkeypatch.context() as patch:

@@ -174,7 +174,7 @@ def test_the_key_exposes_a_reordered_manifest(hand_in, stolen_answers, challenge
     manifest = json.loads(challenge.manifest.read_text())
     manifest["names"][:320] = manifest["names"][160:320] + manifest["names"][:160]
     Path("forged/private/manifest.json").write_text(json.dumps(manifest))
-    assert "is not the query" in hand_in(stolen_answers, "--key", key, folder="forged").json["error"]
+    assert "was altered" in hand_in(stolen_answers, "--key", key, folder="forged").json["error"]
 
 
 @pytest.mark.parametrize(

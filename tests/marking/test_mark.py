@@ -196,7 +196,7 @@ def test_marking_again_loses_no_earlier_model():
 
 
 def test_the_private_folder_is_written_first(monkeypatch):
-    def full(*_):
+    def full(*_, **__):
         raise MachineError("The disk is full.", "")
 
     safetensors.torch.save_file(unknown(), "mine.safetensors")

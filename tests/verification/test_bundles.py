@@ -14,6 +14,7 @@ from serving import scorer, serving
 import ntlguard
 from ntlguard.vault.keys.key import read_key
 from ntlguard.vault.keys.noise import Noise
+from ntlguard.verification.bundle.format import MAC, mac
 
 KEY = "marked.private"
 
@@ -28,12 +29,13 @@ def members(path="case.zip"):
 
 
 def rewritten(changes, *, tidy=False):
-    """With `tidy`, the manifest is made to fit."""
+    """With `tidy`, the key's holder makes the manifest and its MAC fit."""
     files = {name: it for name, it in (members() | changes).items() if it is not None}
     if tidy:
         manifest = json.loads(files["bundle.json"])
         manifest["files"] = {name: hashlib.sha256(files[name]).hexdigest() for name in manifest["files"]}
-        files["bundle.json"] = json.dumps(manifest)
+        files["bundle.json"] = json.dumps(manifest).encode()
+        files[MAC] = mac(read_key(Path(KEY, "key.json")), files["bundle.json"])
     with zipfile.ZipFile("other.zip", "w") as archive:
         for name, content in files.items():
             archive.writestr(name, content)
@@ -65,7 +67,7 @@ def test_a_file_is_judged_again_without_the_suspect_or_the_data(leaked, source, 
     assert (again.claim.timestamp, again.replayed, again.warnings) == (date, True, [])
     Path(vault, "ledger.jsonl").unlink()
     blind = ntlguard.verify("case.zip", key=vault, tsa_root=authority.root)
-    assert (blind.verdict, blind.leaked_by) == ("owned", []) and "nobody can be named" in blind.warnings[0]
+    assert (blind.verdict, blind.leaked_by) == ("owned", []) and "cannot be named" in blind.warnings[0]
 
 
 def test_a_service_that_varies_and_has_a_token(trained, monkeypatch):
@@ -94,7 +96,7 @@ def test_a_function_that_fails_late(trained):
 def test_an_innocent_stays_innocent_whatever_the_bundle_says(leaked, unmarked):
     assert ntlguard.verify(unmarked.model, key=KEY, max_queries=300, bundle="case.zip").verdict == "no-evidence"
     lie = members()["bundle.json"].replace(b"no-evidence", b"owned")
-    found = ntlguard.verify(rewritten({"bundle.json": lie}), key=KEY)
+    found = ntlguard.verify(rewritten({"bundle.json": lie}, tidy=True), key=KEY)
     assert found.verdict == "no-evidence" and "do NOT give" in found.warnings[0]
 
 
@@ -110,7 +112,7 @@ def test_bad_bundles_and_flags(leaked, refused, unmarked):
         ({one: files[two]}, False, "not the picture"),
         ({one: b"junk"}, False, "altered"),
         ({"report.html": None}, False, "lacks report.html"),
-        ({"bundle.json": b'{"format_version": 2}'}, False, "Upgrade"),
+        ({"bundle.json": b'{"format_version": 99}'}, False, "Upgrade"),
     ):
         assert words in refused("verify", rewritten(changes, tidy=tidy), "--key", KEY)
     Path("other.zip").write_bytes(Path("case.zip").read_bytes()[:5000])

@@ -11,6 +11,7 @@ import ntlguard
 from ntlguard.attacks.suite import Suite
 
 BRIEF = {"size": 16, "steps": 1, "device": "cpu"}
+FOR_MARKS_AND_LOCKS = {"abstain", "stamp-search", "remark", "new-task", "restore", "chain"}
 
 
 def test_the_whole_suite_on_a_restriction(cli, unhardened, target):
@@ -21,12 +22,12 @@ def test_the_whole_suite_on_a_restriction(cli, unhardened, target):
 
     assert outcome.code == 0
     assert (result["suite"], result["protection"], result["target"]) == ("custom", "restriction", str(target))
-    assert {row["attack"] for row in rows.values()} == set(Suite().attacks)
+    assert {row["attack"] for row in rows.values()} == set(Suite().attacks) - FOR_MARKS_AND_LOCKS
     assert sum(name.startswith("finetune") for name in rows) == 16
     assert [rows[name]["labelled_images"] for name in ("shot", "patch-100", "transntl")] == [0, 100, 144]
-    assert all(row["survived"] == (row["recovered"] <= result["max_recovered"]) for row in rows.values())
+    assert all((row["outcome"] == "held") == (row["recovered"] <= result["max_recovered"]) for row in rows.values())
     assert rows[result["cheapest"]]["steps"] == 0
-    assert not rows[result["cheapest"]]["survived"]
+    assert rows[result["cheapest"]]["outcome"] == "broken"
     assert result["headline"] in Path(result["report"]).read_text().replace("&#39;", "'")
     assert (unhardened.model.read_bytes(), unhardened.report.read_bytes()) == before
 
@@ -38,7 +39,7 @@ def test_a_row_does_not_depend_on_the_others(restricted):
 
 
 def test_a_mark_is_audited_with_its_own_key_and_shows_none_of_it(cli, source):
-    run = ntlguard.train(source, patch=20, patches_only=True, **BRIEF)
+    run = ntlguard.train(source, patch=20, **BRIEF)
     outcome = cli("audit", run.model, "--attack", "quantise", "--report", "page.html")
     assert outcome.code == 3
     assert outcome.out.startswith("The protection does not hold even without an attack.")

@@ -134,7 +134,7 @@ def test_a_module_is_marked_and_its_service_is_tested_without_its_code(own, unla
         return shipped(torch.from_numpy(images).permute(0, 3, 1, 2).contiguous() / 127.5 - 1)[1]
 
     assert ntlguard.verify(service, key=made.key).verdict == "owned"
-    assert "--backbone" in ntlguard.verify(service, key=made.key, data=unlabelled).evidence[1].skipped
+    assert ntlguard.verify(service, key=made.key, data=unlabelled).evidence[1].verdict == "owned"
     assert ntlguard.verify(service, key=made.key, data=unlabelled, backbone=BACKBONE).verdict == "owned"
     for network, verdict in ((shipped, "owned"), (own, "no-evidence")):
         assert [it.verdict for it in ntlguard.verify(network, key=made.key).evidence[:2]] == [verdict] * 2

@@ -14,7 +14,7 @@ from ntlguard.attacks.base import Attack, Skipped
 from ntlguard.attacks.context import audit_context
 from ntlguard.attacks.judges import judge_for
 from ntlguard.attacks.runner import cheapest, run_attacks
-from ntlguard.attacks.suite import Suite, SuiteV2
+from ntlguard.attacks.suite import Suite
 from ntlguard.core.errors import DivergedError
 from ntlguard.core.spec import ModelSpec, Preprocessing
 from ntlguard.data.dataset import Split
@@ -145,7 +145,7 @@ def test_nothing_is_recovered_from_a_target_that_shows_nothing(able, data):
     for_marks_and_locks = {"abstain", "stamp-search", "remark", "new-task", "restore", "chain"}
     assert {row.attack for row in rows} == set(ATTACKS) - for_marks_and_locks
     assert len({row.name for row in rows}) == len(rows)
-    assert all(row.survived for row in rows)
+    assert all(row.outcome == "held" for row in rows)
     assert cheapest(rows) is None
 
 
@@ -155,19 +155,20 @@ def correlation(images, patches):
     return torch.einsum("nchw,pchw->np", 255 * centred, colour) / colour.square().sum((1, 2, 3))
 
 
-def test_a_mark_is_held_broken_or_ruined(able, data):
+def test_a_thief_escapes_a_mark_only_with_a_model_that_is_still_usable(able, data):
     key = key_of(bytes(32), size=SIZE)
     marked = Gated(able, lambda images: (correlation(images, marks(key)) > 0.95).any(1), torch.neg)
     judging = judge(marked, data, key=key, attacks=("quantise", "mirror", "standardise"))
     rows = {row.name: row for row in run_attacks(judging)}
 
-    assert judging.measure(judging.thief.model).finding.verdict == "owned"
-    assert {name: (row.outcome, row.verdict == "owned", row.survived) for name, row in rows.items()} == {
-        "quantise": ("broken", False, False),
-        "mirror": ("ruined", False, True),
-        "standardise": ("held", True, True),
+    assert judging.measure(judging.thief.model).finding.verdicts.labels == "owned"
+    assert {
+        name: (row.verdicts.labels == "owned", row.usable, row.escapes("labels")) for name, row in rows.items()
+    } == {
+        "quantise": (False, True, True),
+        "mirror": (False, False, False),
+        "standardise": (True, True, False),
     }
-    assert cheapest(list(rows.values())).name == "quantise"
 
 
 def test_a_clear_removal_is_preferred_to_a_narrow_one(able, data):
@@ -177,7 +178,7 @@ def test_a_clear_removal_is_preferred_to_a_narrow_one(able, data):
     narrow = Gated(able, lambda images: (correlation(images, marks(key)[:2]) > 0.95).any(1), torch.neg)
     attempts = {"narrow": lambda: classifier(narrow), "clear": lambda: classifier(able)}
     setting, _, tried = judging.best(Attack(name="", title="", attempts=attempts))
-    assert (setting, [attempt.verdict for attempt in tried]) == ("clear", ["inconclusive", "no-evidence"])
+    assert (setting, [attempt.verdicts.labels for attempt in tried]) == ("clear", ["inconclusive", "no-evidence"])
 
 
 def test_a_lock_is_attacked_without_its_key_and_a_licence_with_it(able, data):
@@ -186,7 +187,7 @@ def test_a_lock_is_attacked_without_its_key_and_a_licence_with_it(able, data):
     judging = judge(locked, data, key=key, attacks=("blur", "quantise", "distil"))
     blur, quantise, distil = run_attacks(judging)
     assert judging.clean > 0.8
-    assert (blur.survived, quantise.survived, distil.survived) == (True, False, False)
+    assert (blur.outcome, quantise.outcome, distil.outcome) == ("held", "broken", "broken")
     assert (distil.stamped_images, distil.unlabelled_images) == (1000, 0)
     assert cheapest([distil, quantise]) is quantise
 
@@ -235,16 +236,15 @@ def marked_by_colour(able, key):
 
 def test_filters_that_know_the_form_of_a_patch_clear_a_mark(able, data):
     key = key_of(bytes(32), size=SIZE)
-    judging = judge(marked_by_colour(able, key), data, key=key, attacks=("grey", "notch", "bgr"))
-    assert judging.measure(judging.thief.model).finding.verdict == "owned"
-    assert [(row.outcome, row.verdicts.labels) for row in run_attacks(judging)] == [("broken", "no-evidence")] * 3
+    judging = judge(marked_by_colour(able, key), data, key=key, attacks=("grey", "notch"))
+    assert judging.measure(judging.thief.model).finding.verdicts.labels == "owned"
+    assert [(row.usable, row.verdicts.labels) for row in run_attacks(judging)] == [(True, "no-evidence")] * 2
 
 
-def test_in_standard_v2_the_owner_tries_bgr_and_counts_a_refusal_as_an_answer(able, data):
+def test_the_owner_tries_bgr_and_counts_a_refusal_as_an_answer(able, data):
     key = key_of(bytes(32), size=SIZE)
-    judging = judge(marked_by_colour(able, key), data, key=key)
-    judging.thief = replace(judging.thief, suite=SuiteV2(**asdict(SMALL) | {"attacks": ("bgr", "abstain")}))
-    assert [(row.name, row.verdict) for row in run_attacks(judging)] == [("bgr", "owned"), ("abstain", "owned")]
+    judging = judge(marked_by_colour(able, key), data, key=key, attacks=("bgr", "abstain"))
+    assert [(row.name, row.verdicts.labels) for row in run_attacks(judging)] == [("bgr", "owned"), ("abstain", "owned")]
 
 
 def test_a_jam_changes_the_answers_under_the_controls_too(able, data):
@@ -275,24 +275,17 @@ def test_a_stamp_is_found_without_labels(able, data):
     assert (row.outcome, row.labelled_images, row.stamped_images) == ("broken", 0, 0)
 
 
-def test_standard_v2_is_frozen():
-    added = (
-        "bgr", "grey", "notch", "jam", "abstain", "stamp-search", "reparametrise", "weight-noise", "4-bit", "remark",
-        "new-task", "restore", "distil-labels", "chain",
-    )  # fmt: skip
-    assert asdict(SuiteV2()) == asdict(Suite()) | {"attacks": Suite().attacks + added}
-    assert (SuiteV2().name, SuiteV2().quick().name) == ("standard-v2", "custom")
-
-
-def test_standard_v1_is_frozen():
+def test_the_standard_suite_is_frozen():
     assert asdict(Suite()) == {
         "attacks": (
             "jpeg", "blur", "noise", "halve", "shift", "crop", "mirror", "prune", "quantise", "batch-norm",
             "standardise", "least-likely", "shot", "nci", "distil", "finetune", "patch", "transntl",
+            "bgr", "grey", "notch", "jam", "abstain", "stamp-search", "reparametrise", "weight-noise", "4-bit",
+            "remark", "new-task", "restore", "distil-labels", "chain",
         ),
         "seed": 0, "batch": 32, "rates": (1e-4, 1e-3, 3e-3, 1e-2), "gentle_rates": (3e-4, 1e-3),
         "short_steps": 100, "long_steps": 400, "student_steps": 1000, "few_labels": 100, "labelled_share": 0.1,
         "most_labels": 10_000, "unlabelled_images": 2000, "validation_images": 500, "test_images": 2000,
     }  # fmt: skip
-    assert Suite().name == "standard-v1"
+    assert Suite().name == "standard-v2"
     assert {it.name for it in (Suite().quick(), Suite().capped(999), Suite(seed=1), Suite(attacks=()))} == {"custom"}

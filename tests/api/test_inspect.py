@@ -15,7 +15,7 @@ from ntlguard.research.diagnostics.factors import without_patterns
 from ntlguard.vault.keys.key import read_key
 from ntlguard.vault.keys.patterns import marks, random_tiles, render
 
-FORMATS = Path(__file__).parent / "formats"
+FORMATS = Path(__file__).parents[1] / "formats"
 
 
 @pytest.fixture

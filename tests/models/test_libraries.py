@@ -102,12 +102,12 @@ def test_a_sharded_folder_is_read_and_marked_as_one(refused):
 
 def test_training_gives_a_folder_that_the_pipeline_loads(source, refused):
     own = saved(vit(id2label={number: str(number) for number in range(10)}))
-    run = ntlguard.train(source, init="own", patch=20, steps=2, out="mine", patches_only=True)
+    run = ntlguard.train(source, init="own", patch=20, steps=2, out="mine")
     loaded, report = transformers.AutoModelForImageClassification.from_pretrained("mine", output_loading_info=True)
     assert not any(report.values()) and not torch.equal(loaded.classifier.weight, own.classifier.weight)
     assert ntlguard.verify("mine", claim=run.claim, max_queries=1).claim.same_tensors
     assert ntlguard.inspect("mine", pictures=False).run.task == "ownership"
-    assert ntlguard.train(source, init="own", patch=20, steps=2, out="mine", patches_only=True, resume=True) == run
+    assert ntlguard.train(source, init="own", patch=20, steps=2, out="mine", resume=True) == run
     flags = ("train", "--source", source, "--method", "supervised", "--steps", 1)
     assert "safetensors" in refused(*flags, "--init", "own", "--mean", 0.1, "--out", "other")
     assert "safetensors" in refused(*flags, "--out", "other")
