@@ -11,7 +11,7 @@ from results import markdown, read
 from ntlguard.core.config.settings import Schedule, Section, Settings
 
 HERE = Path(__file__).parent
-PLACES = {"details.md": HERE / "README.md"}
+PLACES = {"details.md": HERE / "README.md", "rivals.md": HERE / "rivals.md"}
 PHASES = [name for name, value in Settings() if isinstance(value, Schedule)]
 
 
