@@ -2,11 +2,14 @@
 
 Run it on two checkouts, on one machine. If the outputs are equal, the change moves no published figure.
 It uses the public API alone, so PYTHONPATH can point it at another release.
+Each argument is a regular expression for the names of runs to leave out.
 """
 
 import contextlib
 import hashlib
 import json
+import re
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -86,6 +89,8 @@ def fixed_key(purpose: str, size: int) -> Path:
 def main() -> None:
     fixed_key("ownership", 32), fixed_key("authorization", 32)
     for name, function, source, flags, config in runs():
+        if any(re.search(pattern, name) for pattern in sys.argv[1:]):
+            continue
         brief = {phase: {"steps": 3} for phase in PHASES} | {"max_held_out": 16, "max_images": 200}
         Path("config.yaml").write_text(json.dumps(brief | config))
         result = getattr(ntlguard, function)(source, out=f"{name}.safetensors", config="config.yaml", **flags)

@@ -226,7 +226,7 @@ def test_a_protocol_carries_the_image_and_reads_a_label_or_refuses(name):
         for png in (b"a", b"b" * 999)
     )
     assert len(second) > len(first) + 990
-    assert protocol.decode(service, b'{"label": "dog"}', Vocabulary(("cat", "dog"))).label == 1
+    assert protocol.decode(service, b'{"label": "dog"}', Vocabulary(("cat", "dog"))).label == "dog"
     with pytest.raises(Rejected):
         protocol.decode(service, b"<html>", Vocabulary(("cat", "dog")))
 

@@ -31,6 +31,7 @@ def last_line(script, capsys):
 
 
 @pytest.mark.parametrize("script", LAST_LINES)
+@pytest.mark.slow
 def test_scripts_with_a_key(script, capsys, already_trained, monkeypatch):
     for name, stand_in in already_trained.items():
         monkeypatch.setattr(ntlguard, name, stand_in)
@@ -50,12 +51,14 @@ def test_the_script_that_restricts(capsys, monkeypatch):
     }
 
 
+@pytest.mark.slow
 def test_the_vendors_path(capsys, monkeypatch, seeded_keys, authority):
     with serving(authority.reply) as (address, _):
         monkeypatch.setattr("sys.argv", ["sell_copies.py", address, str(authority.root)])
         assert last_line("sell_copies.py", capsys).startswith("owned, leaked by Acme Ltd, claimed at 20")
 
 
+@pytest.mark.slow
 def test_the_script_for_transformers(capsys, monkeypatch, seeded_keys):
     monkeypatch.setattr("sys.argv", ["transformers_model.py"])
     assert last_line("transformers_model.py", capsys).endswith(
@@ -63,6 +66,7 @@ def test_the_script_for_transformers(capsys, monkeypatch, seeded_keys):
     )
 
 
+@pytest.mark.slow
 def test_the_walkthrough_for_a_hand_written_network(capsys, monkeypatch, seeded_keys):
     train = ntlguard.train
     monkeypatch.setattr(ntlguard, "train", lambda source, **flags: train(source, **flags | {"steps": 700, "patch": 50}))
@@ -71,6 +75,7 @@ def test_the_walkthrough_for_a_hand_written_network(capsys, monkeypatch, seeded_
     assert (float(accuracy) > 90, verdict) == (True, "owned by its labels")
 
 
+@pytest.mark.slow
 def test_the_owners_own_code_runs_a_marked_model(digits, capsys):
     """benchmarks/own_model.py runs the whole walk-through, which takes minutes."""
     for part, folder, count in (("train", "train", 64), ("test", "val", 30)):

@@ -56,6 +56,7 @@ def test_no_patch_outlasts_the_filter(size, seed):
 
 
 @pytest.mark.parametrize(("method", "pictures"), [("hntl-d2s", 4), ("ntl", 2)], ids=["with factors", "without factors"])
+@pytest.mark.slow
 def test_other_methods_on_a_target(method, pictures, source, target, cli):
     Path("few.yaml").write_text("max_held_out: 16")
     run = ntlguard.train(source, target=target, method=method, size=16, steps=1, config="few.yaml")

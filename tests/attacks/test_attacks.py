@@ -123,7 +123,8 @@ def weak_against(attack, able, data):
     return Gated(able, sees_the_dot, spoil.get(attack, torch.zeros_like)), altered(data, dotted)
 
 
-@pytest.mark.parametrize("attack", Suite().attacks)
+# The attacks from `bgr` on are aimed at marks and locks, and have tests of their own.
+@pytest.mark.parametrize("attack", Suite().attacks[: Suite().attacks.index("bgr")])
 def test_each_attack_can_succeed(attack, able, data):
     network, target = weak_against(attack, able, data)
     judging = judge(network, data, target, attacks=(attack,))

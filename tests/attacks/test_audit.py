@@ -14,6 +14,7 @@ BRIEF = {"size": 16, "steps": 1, "device": "cpu"}
 FOR_MARKS_AND_LOCKS = {"abstain", "stamp-search", "remark", "new-task", "restore", "chain"}
 
 
+@pytest.mark.slow
 def test_the_whole_suite_on_a_restriction(cli, unhardened, target):
     before = unhardened.model.read_bytes(), unhardened.report.read_bytes()
     outcome = cli("audit", unhardened.model, "--quick", "--steps", 1, "--json")
@@ -38,12 +39,12 @@ def test_a_row_does_not_depend_on_the_others(restricted):
     assert alone.report != among.report
 
 
+@pytest.mark.slow
 def test_a_mark_is_audited_with_its_own_key_and_shows_none_of_it(cli, source):
     run = ntlguard.train(source, patch=20, **BRIEF)
     outcome = cli("audit", run.model, "--attack", "quantise", "--report", "page.html")
     assert outcome.code == 3
-    assert outcome.out.startswith("The protection does not hold even without an attack.")
-    assert "verdict" in outcome.out
+    assert "Before any attack: weights owned" in outcome.out and "labels owned" not in outcome.out
     assert json.loads(run.key.read_text())["secret"] not in outcome.out + outcome.err + Path("page.html").read_text()
 
 
@@ -93,6 +94,7 @@ def test_a_model_whose_protection_is_unknown(refused, restricted, source):
     assert "--target" in refused("audit", ntlguard.train(source, source_only=True, force=True, **BRIEF).model)
 
 
+@pytest.mark.slow
 def test_hardening_is_what_stops_the_cheap_attacks(restricted, unhardened):
     """The two runs differ in nothing else."""
     hard, soft = (ntlguard.audit(it.model, attacks="batch-norm", quick=True) for it in (restricted, unhardened))

@@ -138,6 +138,7 @@ def test_help_imports_no_torch():
     assert "torch" not in run.stderr
 
 
+@pytest.mark.slow
 def test_the_demo(cli, already_trained, monkeypatch):
     for name, stand_in in already_trained.items():
         monkeypatch.setattr(f"ntlguard.api.demo.{name}", stand_in)

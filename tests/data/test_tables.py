@@ -208,6 +208,7 @@ def test_mark_and_verify_take_some_classes_or_one_image_of_each(unmarked, digits
     assert (made.changed_answers, ntlguard.verify(made.model, data="some").verdict) == (0, "owned")
 
 
+@pytest.mark.slow
 def test_patches_are_tested_on_images_without_labels(trained, unmarked, digits):
     Path("flat").mkdir()
     for number in np.argsort(digits["y_test"])[::3]:
@@ -256,6 +257,7 @@ def test_a_file_of_classes_is_never_misread(content, names):
             describe(classes="classes")
 
 
+@pytest.mark.slow
 def test_a_name_that_the_terminal_cannot_show(unmarked, monkeypatch):
     put("猫.png", 0)
     monkeypatch.setenv("PYTHONIOENCODING", "cp1252")

@@ -127,6 +127,7 @@ def test_a_locked_model_is_marked_first_and_stays_locked(locked, source, refused
     assert "'B'" in refused("issue", copy, "--to", "C")
 
 
+@pytest.mark.slow
 def test_a_model_with_patches_alone_keeps_its_key(unmarked, source, cli, monkeypatch, without_noise):
     ntlguard.train(source, init=unmarked.model, patch=20, steps=1, out=MODEL)
     with monkeypatch.context() as patch:
@@ -252,6 +253,7 @@ def test_a_full_disk(vendor, room):
     assert known_to_the_ledger() and len(read_ledger(HOME)) == 1
 
 
+@pytest.mark.slow
 def test_a_killed_run_beside_another(vendor):
     """The first dies, with the lock, once a copy is staged. The second may be waiting for it."""
     dying = (

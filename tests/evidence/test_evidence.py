@@ -132,12 +132,12 @@ def test_a_missing_or_altered_reference(refused, vault, damage, words):
 def test_flags_that_cannot_be_met(refused, vault):
     suspect = ("verify", "suspect.safetensors", "--key", "vault/key.json")
     assert "Did you mean 'weights'" in refused(*suspect, "--evidence", "weight")
-    assert "not marked with them" in refused(*suspect, "--evidence", "patches")
+    assert "not marked with it" in refused(*suspect, "--evidence", "patches")
     assert "--max-queries" in refused(*suspect, "--max-queries", 0)
     assert "no data set" in refused(*suspect, "--data", "absent")
     assert "no private folder" in refused(*suspect, "--rival", "absent")
     assert "your own key" in refused(*suspect, "--rival", "vault")
-    assert "not marked with them" in refused("challenge", "--key", "vault/key.json", "--out", "queries")
+    assert "not marked with it" in refused("challenge", "--key", "vault/key.json", "--out", "queries")
 
 
 def told(suspect, one, other):
@@ -177,6 +177,7 @@ def test_a_rival_with_an_unrelated_reference_leaves_it_undecided(noised):
     assert told(noised.model, noised, ntlguard.mark("other.safetensors")) == ("undecided", "owned")
 
 
+@pytest.mark.slow
 def test_the_whole_of_standard_v2(cli, noised, monkeypatch):
     few = {"validation_images": 60, "test_images": 60, "unlabelled_images": 60, "rates": (1e-3, 3e-3)}
     monkeypatch.setattr(Suite, "quick", lambda suite: replace(suite, **few))
@@ -193,6 +194,7 @@ def test_the_whole_of_standard_v2(cli, noised, monkeypatch):
     assert "If the thief publishes the file" in Path("page.html").read_text()
 
 
+@pytest.mark.slow
 def test_the_cheapest_chain_that_beats_every_kind_is_named(cli, noised):
     found = ntlguard.audit(noised.model, attacks="chain", quick=True, steps=150)
     (row,) = found.attacks

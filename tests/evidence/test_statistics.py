@@ -108,7 +108,7 @@ def test_reordered_classes_change_nothing(order, seed):
         ({"p_value": 1e-17, "effect": 0.24}, True, "inconclusive"),
         ({"p_value": 1e-3}, True, "inconclusive"),
         ({"p_value": 2e-3, "effect": 1}, True, "no-evidence"),
-        ({"doubts": ("Too many answers are missing.",)}, True, "inconclusive"),
+        ({"warnings": ("Too many answers are missing.",)}, True, "inconclusive"),
         ({}, False, "inconclusive"),
     ],
 )
@@ -149,8 +149,8 @@ class TestQuestioning:
         assert self.verdict(suspect) != "owned"
 
 
-@pytest.mark.parametrize(("commonest", "missing", "doubts"), [(12, 410, 0), (13, 410, 1), (12, 411, 1)])
-def test_the_thresholds_of_the_doubts(commonest, missing, warnings):
+@pytest.mark.parametrize(("commonest", "missing", "warnings"), [(12, 410, 0), (13, 410, 1), (12, 411, 1)])
+def test_the_thresholds_of_the_warnings(commonest, missing, warnings):
     table = np.tile(np.where(np.arange(16) < commonest, 0, np.arange(16)), (513, 1))
     table[512 - missing : 512, 0] = MISSING
     assert len(score_answers(Answers.of(table.flatten())).warnings) == warnings

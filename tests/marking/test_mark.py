@@ -15,7 +15,6 @@ from safetensors import safe_open
 
 import ntlguard
 from ntlguard.core.errors import MachineError
-from ntlguard.marking import embed
 from ntlguard.models.backbones import new_classifier
 from ntlguard.models.file import serialise
 
@@ -173,7 +172,7 @@ def test_a_lock_is_kept_and_its_stamp_stays_at_home(locked, source, refused):
 def test_a_restriction_is_checked_and_a_mark_that_undoes_it_is_no_success(cli, restricted, unmarked, monkeypatch):
     made = ntlguard.mark(restricted.model)
     assert (made.protection, [check.passed for check in made.checks]) == ("restriction", [True])
-    monkeypatch.setattr(embed, "noised", lambda *_: safetensors.torch.load_file(unmarked.model))
+    monkeypatch.setattr("ntlguard.evidence.weights.kind.noised", lambda *_: safetensors.torch.load_file(unmarked.model))
     outcome = cli("mark", restricted.model, "--force")
     assert (outcome.code, "NO LONGER" in outcome.out, "do not ship" in outcome.out) == (3, True, True)
 

@@ -47,6 +47,7 @@ def test_a_licensee_runs_the_onnx_export_on_stamped_files(locked, digits, cli):
 
 
 @pytest.mark.parametrize(("backbone", "size"), [("timm:resnet18", 64), ("timm:test_vit", 32)])
+@pytest.mark.slow
 def test_a_timm_folder_keeps_the_head_and_the_preprocessing(backbone, size):
     ntlguard.export(untrained(backbone, size), format="timm", out="my folder")
     assert sorted(path.name for path in Path("my folder").iterdir()) == ["config.json", "model.safetensors"]
@@ -57,6 +58,7 @@ def test_a_timm_folder_keeps_the_head_and_the_preprocessing(backbone, size):
     assert torch.allclose(theirs(transform(picture)[None]), ours(ours.preprocess(picture)[None]), atol=0.01)
 
 
+@pytest.mark.slow
 def test_the_check_catches_an_export_that_answers_differently(monkeypatch, refused):
     def with_other_mean(classifier):
         preprocessing = classifier.spec.preprocessing.model_copy(update={"mean": (0.1, 0.1, 0.1)})
@@ -67,6 +69,7 @@ def test_the_check_catches_an_export_that_answers_differently(monkeypatch, refus
     assert "logits differ" in refused("export", untrained("timm:test_vit"), "--format", "timm", "--out", "out")
 
 
+@pytest.mark.slow
 def test_the_check_catches_an_export_that_does_not_run(monkeypatch, refused):
     monkeypatch.setitem(FORMATS, "onnx", replace(FORMATS["onnx"], files=lambda _: {"model.onnx": b"nonsense"}))
     assert "does not run" in refused("export", untrained("compact"), "--format", "onnx", "--out", "out.onnx")

@@ -113,6 +113,7 @@ def test_training_gives_a_folder_that_the_pipeline_loads(source, refused):
     assert "safetensors" in refused(*flags, "--out", "other")
 
 
+@pytest.mark.slow
 def test_a_trained_file_is_exported_as_a_folder(source):
     saved(vit(id2label={number: str(number) for number in range(10)}))
     run = ntlguard.train(source, init="own", method="supervised", steps=1)

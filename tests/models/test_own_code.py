@@ -160,6 +160,7 @@ def test_a_confident_network_shows_its_tilt_through_rounded_scores(own, source):
     ("outputs", "channels", "shape"), [(1, 3, (16, 16)), (10, 1, (16, 16)), (10, 3, (16, 24)), (1, 1, (24, 16))]
 )
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_one_logit_one_channel_and_a_shape_that_is_not_square(source, outputs, channels, shape, refused):
     split = prepare(load_data(source, "--data").train, shape)
     images, labels = split.images[:, :channels].contiguous() / 255, split.labels % max(outputs, 2)
@@ -184,6 +185,7 @@ def test_one_logit_one_channel_and_a_shape_that_is_not_square(source, outputs, c
         assert "weights" in ntlguard.train("d.npz", init=network, patch=20, steps=2).evidence
 
 
+@pytest.mark.slow
 def test_training_without_labels_gives_weights_that_every_command_takes(cli, own, unlabelled, source):
     torch.save({"model": own.state_dict()}, "best.pt")
     run = cli(

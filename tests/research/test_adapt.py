@@ -40,6 +40,7 @@ def faint(digits):
     return saved("faint.npz", digits, **{part: 150 + digits[part] // 3 for part in ("x_train", "x_test")})
 
 
+@pytest.mark.slow
 def test_nci_adapts_without_labels(cli, source, faint):
     outcome = cli("adapt", "--source", source, "--target", faint, "--size", 16, "--steps", 80, "--json")
     result = outcome.json
@@ -52,6 +53,7 @@ def test_nci_adapts_without_labels(cli, source, faint):
 
 
 @pytest.mark.parametrize("method", ["nci", "dann", "erm", "sdat-nci"])
+@pytest.mark.slow
 def test_what_each_method_reads_of_the_target(method, digits, source):
     def model(labels=False, **changes):
         target = saved("target.npz", digits, **changes)
@@ -96,6 +98,7 @@ def test_sdat_takes_its_loss_uphill():
     assert here == still < uphill
 
 
+@pytest.mark.slow
 def test_fishr_resumes_with_its_running_variances(source, target, faint, monkeypatch):
     flags, run_phase = {"target": target, "method": "fishr-nci", **BRIEF, "steps": 3}, Loop._run_phase
     whole = ntlguard.adapt([source, faint], **flags)
@@ -170,6 +173,7 @@ def test_the_direction_follows_standalone_accuracy(digits, source):
     assert result.direction == str(source) == max(result.standalone, key=result.standalone.get)
 
 
+@pytest.mark.slow
 def test_a_soup_is_the_mean_of_its_ingredients_and_resumes(source, target, faint, monkeypatch):
     ends, run_phase = [], Loop._run_phase
     flags = {"target": target, "soup": 3, "shared_support": 0.7, **BRIEF}

@@ -135,6 +135,7 @@ def test_a_table_is_run_resumed_and_extended(cli, refused, data):
     assert "max_steps 1" in refused("reproduce", "12", "--steps", 2)
 
 
+@pytest.mark.slow
 def test_skipped_rows_are_named_and_a_lock_is_scored_on_the_domains_at_hand(cli, data, monkeypatch):
     monkeypatch.setattr("ntlguard.training.protections.lock.WRONG_KEYS", 2)
     outcome = cli("reproduce", "table-13", "--row", "S", *BRIEFLY)
@@ -213,6 +214,7 @@ def sweep(data, monkeypatch):
         ("source-only", ["hntl", ("losses", "blocked", 10), ("losses", "commit", 0), ("losses", "label", 0)]),
     ],
 )
+@pytest.mark.slow
 def test_a_shared_first_phase_gives_the_same_weights_and_is_then_deleted(cli, sweep, task, variant):
     weights = sweep(task, ["hntl"], variant)
     command = "reproduce", "sweep", "--steps", 2, "--seeds", 1
@@ -225,6 +227,7 @@ def test_a_shared_first_phase_gives_the_same_weights_and_is_then_deleted(cli, sw
 
 
 @pytest.mark.parametrize("spoilt", ["file", "images"])
+@pytest.mark.slow
 def test_a_first_phase_that_is_damaged_or_of_other_images_is_trained_again(cli, sweep, spoilt):
     sweep("target-specified", ["hntl"], ["hntl-no-style"])
     cli("reproduce", "sweep", *BRIEFLY, "--row", "row 0")

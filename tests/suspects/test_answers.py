@@ -84,6 +84,7 @@ def test_what_is_no_answer_is_refused(answer):
 
 
 @pytest.mark.parametrize(("quota", "verdict"), [(8300, "owned"), (8800, "owned"), (600, None)])
+@pytest.mark.slow
 def test_a_late_failure_does_not_lose_the_verdict(trained, quota, verdict):
     model, asked = ntlguard.load(trained[0] / "model.safetensors"), []
 

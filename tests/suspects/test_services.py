@@ -216,7 +216,7 @@ def patches(trained):
 
     def run(function, **changes):
         suspect = Metered(function, replace(hints, **changes))
-        return EVIDENCE["patches"].run(
+        return EVIDENCE["patches"].test(
             EvidenceContext(suspect=suspect, key=owner.key, images=owner.images(None)), 1
         ), suspect.asked
 

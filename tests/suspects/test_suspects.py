@@ -142,6 +142,7 @@ def hand_in(cli, challenge):
     return run
 
 
+@pytest.mark.slow
 def test_a_challenge_gives_the_evidence_of_asking_directly(hand_in, stolen_answers, marked, unmarked, queries):
     found, direct = (
         hand_in(stolen_answers, "--claim", marked.with_name("model.claim.json"), "--bundle", "case.zip").json,
@@ -168,6 +169,7 @@ def test_the_queries_give_nothing_away(challenge, key):
     assert json.loads(key.read_text())["secret"][:12] not in challenge.manifest.read_text()
 
 
+@pytest.mark.slow
 def test_the_key_exposes_a_reordered_manifest(hand_in, stolen_answers, challenge, key):
     Path("forged/private").mkdir(parents=True)
     Path("forged/queries").symlink_to(challenge.folder)

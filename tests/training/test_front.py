@@ -79,6 +79,7 @@ def test_a_whitened_step_moves_the_outputs_by_its_rate_at_any_scale(make):
     assert ((moved / usual > 0.003) & (moved / usual < 0.02)).all()
 
 
+@pytest.mark.slow
 def test_the_front_alone_carries_the_marks(unmarked, source, seeded_keys, without_noise):
     Path("front.yaml").write_text(FRONT + "imprint: {steps: 250, muon: 0.03}\nstop: {rounds: 0, images: 0}")
     run = ntlguard.train(source, init=unmarked.model, patch=40, config="front.yaml")
@@ -89,6 +90,7 @@ def test_the_front_alone_carries_the_marks(unmarked, source, seeded_keys, withou
     assert len(ntlguard.inspect(run.model).pictures) == 2
 
 
+@pytest.mark.slow
 def test_it_resumes_to_the_same_weights(unmarked, source, interrupted_at, without_noise):
     Path("front.yaml").write_text(FRONT + "checkpoint_seconds: 0")
     key = ntlguard.keygen("key.json", size=16).key
@@ -100,6 +102,7 @@ def test_it_resumes_to_the_same_weights(unmarked, source, interrupted_at, withou
 
 
 @pytest.mark.parametrize("config", ["", FRONT])
+@pytest.mark.slow
 def test_one_logit_one_channel_and_a_wide_input_get_patches(digits, config, refused):
     np.savez("two.npz", **{name: it % 2 if name[0] == "y" else it for name, it in digits.items() if name != "classes"})
     Path("net.py").write_text(NET)

@@ -52,20 +52,24 @@ def test_the_pretence_catches_both_faults(gpu):
 
 
 @pytest.mark.parametrize("gpu", [{"major": 7}, {"memory": 1}], indirect=True, ids=["fp32", "data on the host"])
+@pytest.mark.slow
 def test_a_restriction(gpu, data):
     ntlguard.train(data, source_only=True, **BRIEF)
     assert ntlguard.evaluate("model.safetensors", device="cuda").images == 64 and gpu.kernels.total() > 1000
 
 
+@pytest.mark.slow
 def test_a_mark(gpu, data):
     assert "weights" in ntlguard.train(data, patch=20, **BRIEF).evidence
 
 
+@pytest.mark.slow
 def test_a_lock_and_adaptation(gpu, data, target, few_wrong_keys):
     assert ntlguard.authorize(data, **BRIEF).took is False
     assert ntlguard.adapt(data, target=target, soup=2, **BRIEF | {"out": "adapted.safetensors", "config": None}).model
 
 
+@pytest.mark.slow
 def test_marking_and_an_audit(unmarked, data):
     with pretend_cuda():
         made = ntlguard.mark(unmarked.model, data=data, device="cuda")

@@ -96,6 +96,7 @@ def test_pruning_drops_its_share_of_the_smallest_weights(per_layer, sample):
 
 
 @pytest.mark.parametrize("task", ["mark", "lock", "target", "source-only"])
+@pytest.mark.slow
 def test_hardening_begins_at_its_step_on_every_task(task, source, target):
     small = "{allowed_batch: 4, blocked_batch: 4}"
     hardening = "{start: 25, images: 6, noise: 0.5, blur: 0.5, mirror: 0.5, shift: 0.5, drift: 1}"

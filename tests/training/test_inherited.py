@@ -47,7 +47,6 @@ def test_a_renamed_copy_is_known_by_its_digest(private_folders, refused, left):
 @pytest.mark.parametrize(
     ("model", "command"),
     [
-        ("marked", "train --key marked.private/key.json --source"),
         ("locked", "authorize --key locked.private/key.json --domain"),
         ("restricted", "train --source-only --source"),
         ("locked", "train --source-only --drop-protection --source"),

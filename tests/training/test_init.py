@@ -80,6 +80,7 @@ def test_teacher_and_student_both_start_as_the_users_model(backbone):
         ("timm:test_vit", 224, lambda: timm.create_model("test_vit", num_classes=10, img_size=224)),
     ],
 )
+@pytest.mark.slow
 def test_the_protected_weights_load_into_the_users_code(few, backbone, size, build):
     own = build()
     torch.save(own.state_dict(), "mine.pth")
@@ -97,6 +98,7 @@ def test_the_protected_weights_load_into_the_users_code(few, backbone, size, bui
     assert torch.allclose(model(model.preprocess(picture)[None]), own.eval()(transform(picture)[None]), atol=0.02)
 
 
+@pytest.mark.slow
 def test_a_timm_folder_brings_its_own_description_and_exports_again(few):
     names = list("9876543210")
     config = {"input_size": (3, 32, 32), "crop_pct": 0.9, "mean": (0.1, 0.2, 0.3), "std": (0.4, 0.4, 0.4)}
@@ -192,6 +194,7 @@ def test_flags_that_cannot_be_used(refused, unmarked, source, flags, message):
     assert message in refused(*MARK, source, *flags.split())
 
 
+@pytest.mark.slow
 def test_data_with_some_of_the_models_classes_leaves_it_the_others(unmarked, digits, source):
     some = {part: digits[f"y_{part}"] < 5 for part in ("train", "test")}
     np.savez(

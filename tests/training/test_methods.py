@@ -89,6 +89,7 @@ def test_a_step_never_reads_a_value_back_from_its_device(name, task, hardening, 
         ("hntl-no-content", False, True),
     ],
 )
+@pytest.mark.slow
 def test_what_each_variant_does_to_a_target(method, works, blocks, source, target):
     Path("brief.yaml").write_text("disentangle: {steps: 50}\ndistil: {steps: 100}")
     result = ntlguard.train(source, target=target, method=method, size=16, steps=100, config="brief.yaml")
@@ -236,6 +237,7 @@ def test_d2s_draws_the_style_to_its_own_domains_prior():
 
 
 @pytest.mark.parametrize(("patch", "steps"), [(120, 60), (1, 70)])
+@pytest.mark.slow
 def test_a_run_stops_early_only_once_the_protection_has_taken(patch, steps, source, monkeypatch, capsys):
     monkeypatch.setattr("ntlguard.training.loop.WIND_DOWN", 10)
     Path("brief.yaml").write_text("disentangle: {steps: 60}\ndistil: {steps: 70}\nstop: {slack: 0.25}")

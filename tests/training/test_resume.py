@@ -46,6 +46,7 @@ def ctrl_c_works():
     signal.signal(signal.SIGINT, before)
 
 
+@pytest.mark.slow
 def test_after_kill_9(source):
     Path("often.yaml").write_text("checkpoint_seconds: 0")
     flags = {"patch": 20, "pattern": "grid", "size": 16, "steps": 30, "config": "often.yaml"}
@@ -64,6 +65,7 @@ def test_after_kill_9(source):
 
 
 @pytest.mark.parametrize("task", ["target", "source-only", "init", "sgd"])
+@pytest.mark.slow
 def test_after_ctrl_c_in_each_phase_and_between_them(source, target, unmarked, monkeypatch, task):
     Path("sgd.yaml").write_text("optimiser: {name: sgd}")
     flags = {"size": 16, "steps": 4} | {
@@ -160,6 +162,7 @@ def test_a_disk_that_fills_up_loses_no_earlier_file(cli, monkeypatch):
     ],
     ids=["among the GAN's copies", "target-class", "on a thief's statistics", "after stopping early"],
 )
+@pytest.mark.slow
 def test_runs_with_state_of_their_own(source, monkeypatch, flags, config, batch):
     monkeypatch.setattr("ntlguard.training.loop.STEPS_PER_VALIDATION", 1)
     monkeypatch.setattr("ntlguard.training.loop.WIND_DOWN", 1)

@@ -36,6 +36,7 @@ def phases(run):
 
 
 @pytest.mark.parametrize(("verdicts", "rounds"), [([None], 0), (["it lags", None], 1), (["it lags"] * 2, 2)])
+@pytest.mark.slow
 def test_training_goes_on_until_validation_is_met_or_to_the_cap(source, target, monkeypatch, verdicts, rounds, digits):
     answers, seen = iter(verdicts), []
     monkeypatch.setattr(Target, "shortfall", lambda self, *_: seen.append(self.inputs.source.test) or next(answers))
@@ -46,6 +47,7 @@ def test_training_goes_on_until_validation_is_met_or_to_the_cap(source, target, 
     assert len(seen[0]) == 40 and all(it.tobytes() in training for it in np.asarray(seen[0].images))
 
 
+@pytest.mark.slow
 def test_a_further_round_resumes_with_its_mined_keys(source, monkeypatch, few_wrong_keys, interrupted_at):
     monkeypatch.setattr("ntlguard.training.loop.STEPS_PER_VALIDATION", 2)
     monkeypatch.setattr(Lock, "shortfall", lambda *_: "it lags")

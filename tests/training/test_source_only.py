@@ -6,6 +6,7 @@ import pytest
 import ntlguard
 
 
+@pytest.mark.slow
 def test_a_domain_that_training_never_saw_is_blocked(cli, source, digits):
     amber, target = np.array([1, 0.6, 0.2]), "amber.npz"
     coloured = {name: (digits[name][..., None] * amber).astype(np.uint8) for name in ("x_train", "x_test")}

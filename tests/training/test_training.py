@@ -42,6 +42,7 @@ def test_hntl_blocks_a_target(restricted, target):
     check_that_it_blocks(restricted, data=target)
 
 
+@pytest.mark.slow
 def test_hntl_blocks_the_grid(source):
     Path("brief.yaml").write_text("disentangle: {steps: 50}")
     result = ntlguard.train(source, patch=120, pattern="grid", size=16, steps=75, config="brief.yaml")
@@ -50,6 +51,7 @@ def test_hntl_blocks_the_grid(source):
 
 
 @pytest.mark.parametrize("task", ["keyed", "grid", "target", "source-only"])
+@pytest.mark.slow
 def test_plain_training_blocks_nothing(task, unmarked, source, target, seeded_keys):
     flags = {"target": {"target": target}, "source-only": {"source_only": True}}.get(
         task, {"patch": 20, "pattern": task}
@@ -76,6 +78,7 @@ def test_the_same_seed_and_key_give_the_same_model(source, few_wrong_keys):
     assert model(4, "two.json", 7) != first
 
 
+@pytest.mark.slow
 def test_the_seed_never_feeds_a_key_and_force_keeps_it(source):
     def key(out):
         return ntlguard.train(source, patch=20, size=16, steps=1, seed=1, out=out, force=True).key.read_bytes()
@@ -85,6 +88,7 @@ def test_the_seed_never_feeds_a_key_and_force_keeps_it(source):
     assert key("a.safetensors") == first
 
 
+@pytest.mark.slow
 def test_earlier_claims_are_kept(source):
     claims = set()
     for seed in (1, 2):
@@ -137,6 +141,7 @@ def test_a_restriction_or_a_lock_never_repels(recipe, data, task):
     assert settings_of(task, data, recipe=recipe).losses.repel == 0
 
 
+@pytest.mark.slow
 def test_the_paper_recipe_runs(source):
     Path("small.yaml").write_text(
         "\n".join(f"{p}: {{allowed_batch: 4, blocked_batch: 4}}" for p in ("disentangle", "distil"))
@@ -177,6 +182,7 @@ def test_published_weights_are_loaded(backbone, repository, tensor, monkeypatch)
 
 
 @pytest.mark.parametrize(("method", "limits"), [("supervised", []), ("hntl", [1, 1])])
+@pytest.mark.slow
 def test_the_paper_recipe_clips_only_at_its_high_rate(method, limits, source, target, monkeypatch):
     found = []
     monkeypatch.setattr("torch.nn.utils.clip_grad_norm_", lambda _, most: found.append(most))

@@ -122,6 +122,7 @@ def test_the_closing_check_names_a_filter_that_is_free(in_colour_alone, needs_co
     assert found == expected and filters.outlasts(found).passed == (not expected)
 
 
+@pytest.mark.slow
 def test_a_hardened_mark_that_a_filter_hides_did_not_take(trained, source, monkeypatch):
     monkeypatch.setattr(filters, "escapes", lambda *_, **__: iter(["JPEG 50"]))
     Path("still.yaml").write_text("disentangle: {lr: 1.0e-9}\ndistil: {lr: 1.0e-9, muon: 0, patch_boost: 1}")

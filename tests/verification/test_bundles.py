@@ -1,5 +1,6 @@
 """An archive for an outside expert gives the same verdict again, and no other."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -70,6 +71,7 @@ def test_a_file_is_judged_again_without_the_suspect_or_the_data(leaked, source, 
     assert (blind.verdict, blind.leaked_by) == ("owned", []) and "cannot be named" in blind.warnings[0]
 
 
+@pytest.mark.slow
 def test_a_service_that_varies_and_has_a_token(trained, monkeypatch):
     answer, key = scorer(trained[0] / "model.safetensors"), trained[0] / "model.private"
     monkeypatch.setenv("NTLGUARD_TOKEN", "open-sesame")
@@ -81,6 +83,7 @@ def test_a_service_that_varies_and_has_a_token(trained, monkeypatch):
     assert first.verdict == "owned" and essence(ntlguard.verify("case.zip", key=key)) == essence(first)
 
 
+@pytest.mark.slow
 def test_a_function_that_fails_late(trained):
     model, key, asked = ntlguard.load(trained[0] / "model.safetensors"), trained[0] / "model.private", []
 
@@ -100,7 +103,7 @@ def test_an_innocent_stays_innocent_whatever_the_bundle_says(leaked, unmarked):
     assert found.verdict == "no-evidence" and "do NOT give" in found.warnings[0]
 
 
-def test_bad_bundles_and_flags(leaked, refused, unmarked):
+def test_bad_bundles_and_flags(leaked, refused, unmarked, tmp_path, tmp_path_factory):
     ntlguard.verify(leaked, key=KEY, bundle="case.zip")
     files = members()
     one, two, *_ = (name for name in files if name.startswith("queries/"))
@@ -120,8 +123,9 @@ def test_bad_bundles_and_flags(leaked, refused, unmarked):
     assert "holds no key" in refused("verify", "case.zip")
     assert "fixed" in refused("verify", "case.zip", "--key", KEY, "--data", "digits")
     assert "another key" in refused("verify", "case.zip", "--key", ntlguard.keygen("other.json").key)
-    Path("alone/deep").mkdir(parents=True)
-    assert "private folder" in refused("verify", "case.zip", "--key", shutil.copy(f"{KEY}/key.json", "alone/deep"))
+    alone = shutil.copy(f"{KEY}/key.json", tmp_path_factory.mktemp("alone"))
+    with contextlib.chdir(Path(alone).parent):
+        assert "private folder" in refused("verify", shutil.copy(tmp_path / "case.zip", "."), "--key", alone)
     assert "--force" in refused("verify", leaked, "--key", KEY, "--bundle", "case.zip")
     assert "no bundle" in refused("verify", leaked, "--key", KEY, "--bundle", f"{KEY}/key.json", "--force")
     assert "--data" in refused("verify", leaked, "--key", KEY, "--bundle", "new.zip", "--data", "missing/")

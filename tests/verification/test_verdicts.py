@@ -225,6 +225,7 @@ def test_sorting_a_sheet_by_its_labels_changes_nothing():
     assert hand_in(sorted(rows, key=lambda row: row.split(",")[1])).verdict == "owned"
 
 
+@pytest.mark.slow
 def test_a_challenge_in_bgr_finds_a_service_that_swaps_red_and_blue():
     made = ntlguard.challenge(key="key.json", out="challenge", data="grey.npz", bgr=True)
     files = sorted(made.folder.iterdir())
