@@ -157,6 +157,7 @@ def test_a_challenge_gives_the_evidence_of_asking_directly(hand_in, stolen_answe
     assert hand_in(innocent[:7000]).json["reason"].startswith("Too many answers are missing")
 
 
+@pytest.mark.slow
 def test_the_queries_give_nothing_away(challenge, key):
     manifest = json.loads(challenge.manifest.read_text())
     in_time = sorted(challenge.folder.iterdir(), key=lambda file: (file.stat().st_mtime_ns, file.name))
@@ -192,12 +193,14 @@ def test_the_key_exposes_a_reordered_manifest(hand_in, stolen_answers, challenge
         (lambda rows: [" " * 2**24, *rows], "16 MiB"),
     ],
 )
+@pytest.mark.slow
 def test_faulty_answers(hand_in, stolen_answers, change, message):
     outcome = hand_in(change(stolen_answers))
     assert outcome.code == 2
     assert outcome.json["error"].startswith("answers.csv") and message in outcome.json["error"]
 
 
+@pytest.mark.slow
 def test_flags_that_do_not_go_together(refused, challenge, key, marked):
     assert "one suspect" in refused("verify")
     assert "one suspect" in refused("verify", "--challenge", challenge.out)

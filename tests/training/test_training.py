@@ -182,7 +182,6 @@ def test_published_weights_are_loaded(backbone, repository, tensor, monkeypatch)
 
 
 @pytest.mark.parametrize(("method", "limits"), [("supervised", []), ("hntl", [1, 1])])
-@pytest.mark.slow
 def test_the_paper_recipe_clips_only_at_its_high_rate(method, limits, source, target, monkeypatch):
     found = []
     monkeypatch.setattr("torch.nn.utils.clip_grad_norm_", lambda _, most: found.append(most))
