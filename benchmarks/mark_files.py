@@ -16,7 +16,7 @@ from subjects import SUBJECTS, Subject, finding, finetuned, photographs
 from torch import nn
 
 import ntlguard
-from ntlguard.attacks.weights.four_bits import rounded
+from ntlguard.attacks.weights.quantise import rounded
 from ntlguard.attacks.weights.reparametrise import reparametrise
 from ntlguard.data.framing import framed
 from ntlguard.data.lookup import load_data
@@ -70,7 +70,7 @@ def thefts(subject: Subject, model: Classifier, folder: Path) -> Iterator[Stolen
     yield judged("renames the tensors", model)
     yield judged("folds, rescales and permutes", scrambled(model))
     yield "exports to ONNX, fused and in 8 bits", *as_onnx(subject, model, folder)
-    yield judged("rounds to 4 bits", rounded(copy.deepcopy(model), per_row=True))
+    yield judged("rounds to 4 bits", rounded(copy.deepcopy(model), 4, per_row=True))
     sparse = copy.deepcopy(model)
     sparse.load_state_dict(pruned(sparse, 0.8, per_layer=False), strict=False)
     yield judged("prunes 80%", sparse)

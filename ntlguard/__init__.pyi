@@ -1,87 +1,46 @@
-from .api.adapt import adapt
-from .api.audit import audit
-from .api.authorize import authorize
-from .api.challenge import challenge
-from .api.demo import demo
-from .api.evaluate import evaluate
-from .api.export import export
-from .api.inspect import inspect
-from .api.issue import issue
-from .api.keygen import keygen
-from .api.load import load
-from .api.mark import mark
-from .api.predict import predict
-from .api.releases import releases
-from .api.reproduce import reproduce
-from .api.stamp import stamp
-from .api.timestamp import timestamp
-from .api.train import train
-from .api.verify import verify
-from .core.errors import DivergedError, InputError, MachineError, NtlguardError
-from .core.progress import quiet
-from .core.results.audit import AuditResult
-from .core.results.commands import (
-    DemoResult,
-    EvaluateResult,
-    ExportResult,
-    KeygenResult,
-    PredictResult,
-    StampResult,
-)
-from .core.results.delivery import IssueResult, TimestampResult
-from .core.results.dry_run import DryRunResult
-from .core.results.inspection import InspectResult
-from .core.results.marking import MarkResult
-from .core.results.reproduction import ReproduceResult
-from .core.results.training import AdaptResult, AuthorizeResult, TrainResult
-from .core.results.verification import ChallengeResult, ReleasesResult, VerifyResult
-from .models.loaded import Model
+from .api.adapt import adapt as adapt
+from .api.audit import audit as audit
+from .api.authorize import authorize as authorize
+from .api.challenge import challenge as challenge
+from .api.demo import demo as demo
+from .api.evaluate import evaluate as evaluate
+from .api.export import export as export
+from .api.inspect import inspect as inspect
+from .api.issue import issue as issue
+from .api.keygen import keygen as keygen
+from .api.load import load as load
+from .api.mark import mark as mark
+from .api.predict import predict as predict
+from .api.releases import releases as releases
+from .api.reproduce import reproduce as reproduce
+from .api.stamp import stamp as stamp
+from .api.timestamp import timestamp as timestamp
+from .api.train import train as train
+from .api.verify import verify as verify
+from .core.errors import DivergedError as DivergedError
+from .core.errors import InputError as InputError
+from .core.errors import MachineError as MachineError
+from .core.errors import NtlguardError as NtlguardError
+from .core.progress import quiet as quiet
+from .core.results.audit import AuditResult as AuditResult
+from .core.results.commands import DemoResult as DemoResult
+from .core.results.commands import EvaluateResult as EvaluateResult
+from .core.results.commands import ExportResult as ExportResult
+from .core.results.commands import KeygenResult as KeygenResult
+from .core.results.commands import PredictResult as PredictResult
+from .core.results.commands import StampResult as StampResult
+from .core.results.delivery import IssueResult as IssueResult
+from .core.results.delivery import TimestampResult as TimestampResult
+from .core.results.dry_run import DryRunResult as DryRunResult
+from .core.results.inspection import InspectResult as InspectResult
+from .core.results.marking import MarkResult as MarkResult
+from .core.results.reproduction import ReproduceResult as ReproduceResult
+from .core.results.training import AdaptResult as AdaptResult
+from .core.results.training import AuthorizeResult as AuthorizeResult
+from .core.results.training import TrainResult as TrainResult
+from .core.results.verification import ChallengeResult as ChallengeResult
+from .core.results.verification import ReleasesResult as ReleasesResult
+from .core.results.verification import VerifyResult as VerifyResult
+from .models.loaded import Model as Model
 
 __version__: str
-
-__all__ = [
-    "AdaptResult",
-    "AuditResult",
-    "AuthorizeResult",
-    "ChallengeResult",
-    "DemoResult",
-    "DivergedError",
-    "DryRunResult",
-    "EvaluateResult",
-    "ExportResult",
-    "InputError",
-    "InspectResult",
-    "IssueResult",
-    "KeygenResult",
-    "MachineError",
-    "MarkResult",
-    "Model",
-    "NtlguardError",
-    "PredictResult",
-    "ReleasesResult",
-    "ReproduceResult",
-    "StampResult",
-    "TimestampResult",
-    "TrainResult",
-    "VerifyResult",
-    "adapt",
-    "audit",
-    "authorize",
-    "challenge",
-    "demo",
-    "evaluate",
-    "export",
-    "inspect",
-    "issue",
-    "keygen",
-    "load",
-    "mark",
-    "predict",
-    "quiet",
-    "releases",
-    "reproduce",
-    "stamp",
-    "timestamp",
-    "train",
-    "verify",
-]

@@ -1,82 +1,49 @@
 """The stable names for adding to ntlguard. docs/extending.md shows how to use them."""
 
-from ntlguard.attacks import ATTACKS
-from ntlguard.attacks.base import Attack, Thief, on_inputs
-from ntlguard.attacks.fitting import fit, learn
-from ntlguard.core.config.presets import Presets, for_any_data
-from ntlguard.core.kinds import ProtectionKind
-from ntlguard.core.results.audit import Budget
-from ntlguard.evidence import EVIDENCE
-from ntlguard.evidence.base import Embedding, Evidence, EvidenceContext, EvidenceKind, Untestable, Wording
-from ntlguard.evidence.correlation import NoiseEvidence
-from ntlguard.formats import FORMATS
-from ntlguard.formats.base import Input, ModelFormat, Session, TensorInfo
-from ntlguard.models.metrics import Predictions
-from ntlguard.models.sources import SOURCES
-from ntlguard.models.sources.base import ModelSource
-from ntlguard.runners import TASKS
-from ntlguard.runners.tasks import ModelTask
-from ntlguard.suspects import SUSPECTS
-from ntlguard.suspects.base import Access, Suspect
-from ntlguard.suspects.replies import Reply
-from ntlguard.suspects.service.protocols import PROTOCOLS, ServiceProtocol
-from ntlguard.training.methods import METHODS
-from ntlguard.training.methods.base import Method
-from ntlguard.training.methods.hardening import Hardened
-from ntlguard.training.methods.pretrained import PretrainThenProtect
-from ntlguard.training.phases import Batch, Phase, Update
-from ntlguard.training.pipeline.request import Options, Request
-from ntlguard.training.pipeline.run import run_training
-from ntlguard.training.protections import PROTECTIONS
-from ntlguard.training.protections.base import Protection
-from ntlguard.vault.keys.noise import Noise
-
-__all__ = [
-    "ATTACKS",
-    "EVIDENCE",
-    "FORMATS",
-    "METHODS",
-    "PROTECTIONS",
-    "PROTOCOLS",
-    "SOURCES",
-    "SUSPECTS",
-    "TASKS",
-    "Access",
-    "Attack",
-    "Batch",
-    "Budget",
-    "Embedding",
-    "Evidence",
-    "EvidenceContext",
-    "EvidenceKind",
-    "Hardened",
-    "Input",
-    "Method",
-    "ModelFormat",
-    "ModelSource",
-    "ModelTask",
-    "Noise",
-    "NoiseEvidence",
-    "Options",
-    "Phase",
-    "Predictions",
-    "Presets",
-    "PretrainThenProtect",
-    "Protection",
-    "ProtectionKind",
-    "Reply",
-    "Request",
-    "ServiceProtocol",
-    "Session",
-    "Suspect",
-    "TensorInfo",
-    "Thief",
-    "Untestable",
-    "Update",
-    "Wording",
-    "fit",
-    "for_any_data",
-    "learn",
-    "on_inputs",
-    "run_training",
-]
+from ntlguard.attacks import ATTACKS as ATTACKS
+from ntlguard.attacks.base import Attack as Attack
+from ntlguard.attacks.base import Thief as Thief
+from ntlguard.attacks.base import on_inputs as on_inputs
+from ntlguard.attacks.fitting import fit as fit
+from ntlguard.attacks.fitting import learn as learn
+from ntlguard.core.config.presets import Presets as Presets
+from ntlguard.core.config.presets import for_any_data as for_any_data
+from ntlguard.core.kinds import ProtectionKind as ProtectionKind
+from ntlguard.core.results.audit import Budget as Budget
+from ntlguard.evidence import EVIDENCE as EVIDENCE
+from ntlguard.evidence.base import Embedding as Embedding
+from ntlguard.evidence.base import Evidence as Evidence
+from ntlguard.evidence.base import EvidenceContext as EvidenceContext
+from ntlguard.evidence.base import EvidenceKind as EvidenceKind
+from ntlguard.evidence.base import Untestable as Untestable
+from ntlguard.evidence.base import Wording as Wording
+from ntlguard.evidence.correlation import NoiseEvidence as NoiseEvidence
+from ntlguard.formats import FORMATS as FORMATS
+from ntlguard.formats.base import Input as Input
+from ntlguard.formats.base import ModelFormat as ModelFormat
+from ntlguard.formats.base import Session as Session
+from ntlguard.formats.base import TensorInfo as TensorInfo
+from ntlguard.models.metrics import Predictions as Predictions
+from ntlguard.models.sources import SOURCES as SOURCES
+from ntlguard.models.sources.base import ModelSource as ModelSource
+from ntlguard.runners import TASKS as TASKS
+from ntlguard.runners.tasks import ModelTask as ModelTask
+from ntlguard.suspects import SUSPECTS as SUSPECTS
+from ntlguard.suspects.base import Access as Access
+from ntlguard.suspects.base import Suspect as Suspect
+from ntlguard.suspects.replies import Reply as Reply
+from ntlguard.suspects.service.protocols import PROTOCOLS as PROTOCOLS
+from ntlguard.suspects.service.protocols import ServiceProtocol as ServiceProtocol
+from ntlguard.training.methods import METHODS as METHODS
+from ntlguard.training.methods.base import Method as Method
+from ntlguard.training.methods.hardening import Hardened as Hardened
+from ntlguard.training.methods.pretrained import PretrainThenProtect as PretrainThenProtect
+from ntlguard.training.phases import Batch as Batch
+from ntlguard.training.phases import Phase as Phase
+from ntlguard.training.phases import Update as Update
+from ntlguard.training.pipeline.request import Options as Options
+from ntlguard.training.pipeline.request import Request as Request
+from ntlguard.training.pipeline.run import run_training as run_training
+from ntlguard.training.protections import PROTECTIONS as PROTECTIONS
+from ntlguard.training.protections.base import Protection as Protection
+from ntlguard.vault.keys.noise import Noise as Noise

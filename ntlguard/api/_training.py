@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ntlguard.api._shared import values_for
+from ntlguard.api._shared import from_flags
 from ntlguard.api.flags.shared import TrainingFlags
 from ntlguard.core.config.presets import Preset
 from ntlguard.core.files import write_json
@@ -15,8 +15,7 @@ from ntlguard.training.pipeline.request import Options
 
 
 def training_options(flags: TrainingFlags, described: ModelOverrides, **more: Any) -> Options:
-    own: dict[str, Any] = {"backbone": described.backbone, "described": described}
-    return Options(**values_for(Options, flags) | own | more)
+    return from_flags(Options, flags, backbone=described.backbone, described=described, **more)
 
 
 @contextmanager

@@ -2,14 +2,13 @@
 
 from typing import cast
 
+from ntlguard.api._command import takes
 from ntlguard.api._shared import description_in
 from ntlguard.api._training import training_options
-from ntlguard.api.flags import takes
 from ntlguard.api.flags.training import AdaptFlags
 from ntlguard.core.errors import InputError, require_range
 from ntlguard.core.files import one_or_more
 from ntlguard.core.limits import MAX_SOUP, MAX_SOURCES
-from ntlguard.core.memory import reporting_memory
 from ntlguard.core.results.training import AdaptResult
 from ntlguard.research.adaptation import Adaptation
 from ntlguard.training.pipeline.dry_run import plans_too
@@ -19,7 +18,6 @@ from ntlguard.training.pipeline.run import run_training
 
 @plans_too
 @takes(AdaptFlags)
-@reporting_memory()
 def adapt(flags: AdaptFlags) -> AdaptResult:
     """Extend a model from labelled domains to a target domain. The result has no protection.
 
@@ -40,7 +38,7 @@ def adapt(flags: AdaptFlags) -> AdaptResult:
         )
     chosen = {"soup": flags.soup, "shared_support": flags.shared_support}
     adapting = Adapting(more_sources=sources[1:], target_labels=flags.target_labels, direction=flags.direction)
-    described = description_in(flags, "backbone")
+    described = description_in(flags)
     options = training_options(
         flags, described, choices={"adaptation": {name: value for name, value in chosen.items() if value is not None}}
     )

@@ -3,7 +3,7 @@
 import time
 from dataclasses import asdict
 
-from ntlguard.api.flags import takes
+from ntlguard.api._command import takes
 from ntlguard.api.flags.ownership import AuditFlags
 from ntlguard.attacks.base import Skipped
 from ntlguard.attacks.context import audit_context
@@ -13,7 +13,6 @@ from ntlguard.attacks.runner import cheapest, run_attacks
 from ntlguard.attacks.suite import MAX_COST
 from ntlguard.attacks.summary import by_access, headline, warnings_about_rows
 from ntlguard.core.files import optional_path
-from ntlguard.core.memory import reporting_memory
 from ntlguard.core.progress import note
 from ntlguard.core.results.audit import AttackResult, AuditResult
 from ntlguard.formats.base import path_of
@@ -23,12 +22,9 @@ from ntlguard.models.runtime import pick_device
 from ntlguard.report.audit import audit_page
 from ntlguard.report.destination import Destination
 from ntlguard.vault.folder import Vault, existing_vault
-from ntlguard.vault.keys.key import remembering_piped_keys
 
 
 @takes(AuditFlags)
-@reporting_memory()
-@remembering_piped_keys()
 def audit(flags: AuditFlags) -> AuditResult:
     """Attack a copy of your own model, and report how well its protection holds.
 

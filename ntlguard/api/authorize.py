@@ -2,24 +2,20 @@
 
 from typing import cast
 
-from ntlguard.api._shared import description_in
+from ntlguard.api._command import takes
+from ntlguard.api._shared import description_in, from_flags
 from ntlguard.api._training import training_options
-from ntlguard.api.flags import takes
 from ntlguard.api.flags.training import AuthorizeFlags
-from ntlguard.core.files import one_or_more, optional_path
-from ntlguard.core.memory import reporting_memory
+from ntlguard.core.files import one_or_more
 from ntlguard.core.results.training import AuthorizeResult
 from ntlguard.training.pipeline.dry_run import plans_too
 from ntlguard.training.pipeline.request import Request
 from ntlguard.training.pipeline.run import run_training
 from ntlguard.training.protections.lock import Lock
-from ntlguard.vault.keys.key import remembering_piped_keys
 
 
 @plans_too
 @takes(AuthorizeFlags)
-@reporting_memory()
-@remembering_piped_keys()
 def authorize(flags: AuthorizeFlags) -> AuthorizeResult:
     """Train a model that works on images under its key's stamp, and fails without it.
 
@@ -30,13 +26,5 @@ def authorize(flags: AuthorizeFlags) -> AuthorizeResult:
         >>> run = ntlguard.authorize("mnist")
         >>> model = ntlguard.load(run.model, key=run.key)
     """
-    request = Request(
-        protection=Lock,
-        source=flags.domain,
-        against=one_or_more(flags.against),
-        patch=flags.patch,
-        key=optional_path(flags.key),
-    )
-    described = description_in(flags, "backbone")
-    options = training_options(flags, described)
-    return cast(AuthorizeResult, run_training(request, options))
+    request = from_flags(Request, flags, protection=Lock, source=flags.domain, against=one_or_more(flags.against))
+    return cast(AuthorizeResult, run_training(request, training_options(flags, description_in(flags))))

@@ -1,17 +1,13 @@
 """Write the ownership test's queries as files."""
 
-from ntlguard.api.flags import takes
+from ntlguard.api._command import takes
 from ntlguard.api.flags.ownership import ChallengeFlags
 from ntlguard.core.files import as_path
-from ntlguard.core.memory import reporting_memory
 from ntlguard.core.results.verification import ChallengeResult
-from ntlguard.vault.keys.key import remembering_piped_keys
 from ntlguard.verification.challenge.making import make_challenge
 
 
 @takes(ChallengeFlags)
-@reporting_memory()
-@remembering_piped_keys()
 def challenge(flags: ChallengeFlags) -> ChallengeResult:
     """Write the ownership test's queries as files, for a suspect that somebody else will ask.
 

@@ -2,9 +2,9 @@
 
 import time
 
+from ntlguard.api._command import takes
 from ntlguard.api._training import config_file
 from ntlguard.api.authorize import authorize
-from ntlguard.api.flags import takes
 from ntlguard.api.flags.training import DemoFlags
 from ntlguard.api.train import train
 from ntlguard.api.verify import verify

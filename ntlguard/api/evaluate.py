@@ -1,10 +1,9 @@
 """Measure a model's accuracy."""
 
+from ntlguard.api._command import takes
 from ntlguard.api._shared import description_in
-from ntlguard.api.flags import takes
 from ntlguard.api.flags.use import EvaluateFlags
 from ntlguard.core.files import optional_path
-from ntlguard.core.memory import reporting_memory
 from ntlguard.core.results.commands import EvaluateAccuracy, EvaluateResult
 from ntlguard.data.classes import relabel, unmatched
 from ntlguard.data.framing import framed
@@ -19,13 +18,11 @@ from ntlguard.models.load import load_model
 from ntlguard.models.metrics import accuracy
 from ntlguard.models.runtime import pick_device
 from ntlguard.vault.folder import Vault, nearest_record, recorded_source
-from ntlguard.vault.keys.key import read_key, remembering_piped_keys
+from ntlguard.vault.keys.key import read_key
 from ntlguard.vault.keys.patterns import stamp_patch
 
 
 @takes(EvaluateFlags)
-@reporting_memory()
-@remembering_piped_keys()
 def evaluate(flags: EvaluateFlags) -> EvaluateResult:
     """Measure a model's top-1 accuracy on held-out images.
 
@@ -36,7 +33,7 @@ def evaluate(flags: EvaluateFlags) -> EvaluateResult:
         >>> print(ntlguard.evaluate("model.safetensors", data="usps").accuracy.top1)
     """
     place = pick_device(flags.device)
-    described = description_in(flags, "backbone", "size")
+    described = description_in(flags, "size")
     stored, key_path = open_stored(locate_model(flags.model), flags.weights), optional_path(flags.key)
     vault, secret = Vault(stored.path), None if key_path is None else read_key(key_path)
     found = load_data(recorded_source(nearest_record(key_path, vault)) if flags.data is None else flags.data, "--data")

@@ -2,13 +2,12 @@
 
 import os
 
+from ntlguard.api._command import takes
 from ntlguard.api._shared import description_in
-from ntlguard.api.flags import takes
 from ntlguard.api.flags.use import ExportFlags
 from ntlguard.core.errors import InputError, require_choice
 from ntlguard.core.files import as_path, require_free, sweep, write_atomic, write_together
 from ntlguard.core.gitignore import keep_out_of_git
-from ntlguard.core.memory import reporting_memory
 from ntlguard.core.progress import note
 from ntlguard.core.results.commands import ExportResult
 from ntlguard.delivery.unmarked import require_no_unmarked
@@ -20,14 +19,12 @@ from ntlguard.models.export.stamp import STAMP, stamp_file, stamp_targets
 from ntlguard.models.keyed import require_right_key, require_same_size
 from ntlguard.models.load import load_model
 from ntlguard.vault.folder import Vault, keys_of, require_not_kept
-from ntlguard.vault.keys.key import read_authorization_key, remembering_piped_keys
+from ntlguard.vault.keys.key import read_authorization_key
 from ntlguard.vault.keys.leaks import require_no_key
 from ntlguard.vault.keys.patterns import stamp_patch
 
 
 @takes(ExportFlags)
-@reporting_memory()
-@remembering_piped_keys()
 def export(flags: ExportFlags) -> ExportResult:
     """Write a model in a format that runs without ntlguard, once it has given the same answers that way.
 
@@ -42,7 +39,7 @@ def export(flags: ExportFlags) -> ExportResult:
         raise InputError(
             "--key: a model's export never holds its key.", "Drop it. --format stamp writes the stamp on its own."
         )
-    described = description_in(flags, "backbone", "size")
+    described = description_in(flags, "size")
     stored, place = open_stored(locate_model(flags.model), flags.weights), as_path(flags.out)
     classifier, sources = load_model(stored, described), list(filter(os.path.exists, stored.targets(stored.path)))
     targets = stamp_targets(place) if flags.format == STAMP else FORMATS[flags.format].targets(place)

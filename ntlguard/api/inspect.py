@@ -2,11 +2,10 @@
 
 from contextlib import suppress
 
-from ntlguard.api.flags import takes
+from ntlguard.api._command import takes
 from ntlguard.api.flags.use import InspectFlags
 from ntlguard.core.errors import InputError, NtlguardError
 from ntlguard.core.files import as_path, read_start, require_free, write_atomic
-from ntlguard.core.memory import reporting_memory
 from ntlguard.core.results.inspection import InspectResult
 from ntlguard.formats.base import path_of
 from ntlguard.formats.locate import locate_model
@@ -26,7 +25,6 @@ from ntlguard.vault.keys.key import read_key
 
 
 @takes(InspectFlags)
-@reporting_memory()
 def inspect(flags: InspectFlags) -> InspectResult:
     """Say what a model, a key or a claim is, and draw a run's diagnostics. A key's secret is never shown.
 
@@ -38,14 +36,8 @@ def inspect(flags: InspectFlags) -> InspectResult:
     """
     place, described = pick_device(flags.device), describe(backbone=flags.backbone)
     path = path_of(locate_model(flags.file))
-    asked = next(
-        (
-            flag
-            for flag, given in (("--data", flags.data), ("--target", flags.target), ("--out", flags.out))
-            if given is not None
-        ),
-        None,
-    )
+    for_pictures = {"--data": flags.data, "--target": flags.target, "--out": flags.out}
+    asked = next((flag for flag, given in for_pictures.items() if given is not None), None)
     if asked and not flags.pictures:
         raise InputError(f"{asked} and --no-pictures conflict: it serves only the pictures.", "Drop one of them.")
     start = b"" if path.is_dir() else read_start(path, 64, "model, key or claim")

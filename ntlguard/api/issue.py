@@ -1,20 +1,16 @@
 """Give each customer a copy that names them if it leaks."""
 
-from ntlguard.api._protection import find_protection
-from ntlguard.api.flags import takes
+from ntlguard.api._command import takes
+from ntlguard.api._shared import find_protection
 from ntlguard.api.flags.ownership import IssueFlags
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import as_path, optional_path
-from ntlguard.core.memory import reporting_memory
 from ntlguard.core.results.delivery import IssueResult
 from ntlguard.delivery.customers import Customer, read_customers
 from ntlguard.delivery.run import run_issuing
-from ntlguard.vault.keys.key import remembering_piped_keys
 
 
 @takes(IssueFlags)
-@reporting_memory()
-@remembering_piped_keys()
 def issue(flags: IssueFlags) -> IssueResult:
     """Write a copy of a marked model for each customer, with noise of their own, and record it in the ledger.
 

@@ -2,7 +2,7 @@
 
 import os
 
-from ntlguard.api.flags import takes
+from ntlguard.api._command import takes
 from ntlguard.api.flags.ownership import KeygenFlags
 from ntlguard.core.errors import InputError, require_choice
 from ntlguard.core.files import as_path, optional_path, require_free, write_atomic

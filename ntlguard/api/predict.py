@@ -2,11 +2,10 @@
 
 from torch import nn
 
+from ntlguard.api._command import takes
 from ntlguard.api._shared import description_in
-from ntlguard.api.flags import takes
 from ntlguard.api.flags.use import PredictFlags
 from ntlguard.core.files import as_path
-from ntlguard.core.memory import reporting_memory
 from ntlguard.core.progress import progress
 from ntlguard.core.results.commands import Prediction, PredictResult
 from ntlguard.data.pictures import find_pictures, read_pictures
@@ -15,12 +14,10 @@ from ntlguard.models.evaluation import batch_size, behind_patch, predictor
 from ntlguard.models.key_check import acts_like_a_wrong_key, opens
 from ntlguard.models.keyed import open_model, wrong_key
 from ntlguard.models.runtime import pick_device
-from ntlguard.vault.keys.key import read_key, remembering_piped_keys
+from ntlguard.vault.keys.key import read_key
 
 
 @takes(PredictFlags)
-@reporting_memory()
-@remembering_piped_keys()
 def predict(flags: PredictFlags) -> PredictResult:
     """Label image files.
 
@@ -32,7 +29,7 @@ def predict(flags: PredictFlags) -> PredictResult:
         ...     print(found.file, found.label)
     """
     place = pick_device(flags.device)
-    described = description_in(flags, "backbone", "size")
+    described = description_in(flags, "size")
     classifier, patch = open_model(flags.model, flags.key, described)
     shape = classifier.spec.preprocessing.shape
     pictures = find_pictures(flags.images)

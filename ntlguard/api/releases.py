@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from ntlguard.api.flags import takes
+from ntlguard.api._command import takes
 from ntlguard.api.flags.ownership import ReleasesFlags
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import as_path

@@ -3,14 +3,13 @@
 import time
 from collections.abc import Sequence
 
-from ntlguard.api.flags import takes
+from ntlguard.api._command import takes
 from ntlguard.api.flags.training import ReproduceFlags
 from ntlguard.core.config.recipes import load_recipe
 from ntlguard.core.errors import InputError, require_range
 from ntlguard.core.files import as_path
 from ntlguard.core.launch import world_size
 from ntlguard.core.limits import MAX_SEEDS, MAX_STEPS
-from ntlguard.core.memory import reporting_memory
 from ntlguard.core.progress import note
 from ntlguard.core.results.reproduction import ReproducedTable, ReproduceResult, duration
 from ntlguard.models.runtime import pick_device
@@ -26,7 +25,6 @@ from ntlguard.research.reproduction.supplies import Supplies
 
 
 @takes(ReproduceFlags)
-@reporting_memory()
 def reproduce(flags: ReproduceFlags) -> ReproduceResult:
     """Run one of the papers' tables, and set our figures beside theirs. Finished runs are not done again.
 

@@ -1,10 +1,9 @@
 """Put a licensee's stamp on image files."""
 
-from ntlguard.api.flags import takes
+from ntlguard.api._command import takes
 from ntlguard.api.flags.use import StampFlags
 from ntlguard.core.files import as_path, one_or_more, write_atomic
 from ntlguard.core.framing import Framing
-from ntlguard.core.memory import reporting_memory
 from ntlguard.core.progress import progress
 from ntlguard.core.results.commands import StampedFile, StampResult
 from ntlguard.data.framing import with_margin
@@ -16,13 +15,11 @@ from ntlguard.formats.locate import locate_model
 from ntlguard.models.code import OWN_CODE
 from ntlguard.models.keyed import require_right_key, require_same_size, spec_of
 from ntlguard.models.load import load_model
-from ntlguard.vault.keys.key import read_authorization_key, remembering_piped_keys
+from ntlguard.vault.keys.key import read_authorization_key
 from ntlguard.vault.keys.patterns import add_patch, stamp_patch
 
 
 @takes(StampFlags)
-@reporting_memory()
-@remembering_piped_keys()
 def stamp(flags: StampFlags) -> StampResult:
     """Put a licensee's stamp on image files, so that a locked model works on them.
 

@@ -1,6 +1,6 @@
 """Have an authority date a claim."""
 
-from ntlguard.api.flags import takes
+from ntlguard.api._command import takes
 from ntlguard.api.flags.ownership import TimestampFlags
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import as_path, require_free, write_atomic

@@ -3,13 +3,12 @@
 from dataclasses import replace
 from typing import cast
 
-from ntlguard.api._shared import description_in
+from ntlguard.api._command import takes
+from ntlguard.api._shared import description_in, from_flags
 from ntlguard.api._training import training_options
-from ntlguard.api.flags import takes
 from ntlguard.api.flags.training import TrainFlags
 from ntlguard.core.errors import InputError
-from ntlguard.core.files import one_or_more, optional_path
-from ntlguard.core.memory import reporting_memory
+from ntlguard.core.files import one_or_more
 from ntlguard.core.results.training import TrainResult
 from ntlguard.models.description import describe
 from ntlguard.training.pipeline.dry_run import plans_too
@@ -20,13 +19,10 @@ from ntlguard.training.protections.mark import Mark
 from ntlguard.training.protections.source_only import SourceOnly
 from ntlguard.training.protections.target import Target
 from ntlguard.training.protections.unprotected import Unprotected
-from ntlguard.vault.keys.key import remembering_piped_keys
 
 
 @plans_too
 @takes(TrainFlags)
-@reporting_memory()
-@remembering_piped_keys()
 def train(flags: TrainFlags) -> TrainResult:
     """Train a model on `source`, and mark it or restrict it to its own domain.
 
@@ -40,16 +36,8 @@ def train(flags: TrainFlags) -> TrainResult:
     protection: type[Protection] = Unprotected if flags.patch is None and flags.key is None else Mark
     if flags.source_only or flags.target is not None:
         protection = SourceOnly if flags.source_only else Target
-    request = Request(
-        protection=protection,
-        source=flags.source,
-        target=flags.target,
-        against=one_or_more(flags.against),
-        patch=flags.patch,
-        pattern=flags.pattern,
-        key=optional_path(flags.key),
-    )
-    described = description_in(flags, "backbone")
+    request = from_flags(Request, flags, protection=protection, against=one_or_more(flags.against))
+    described = description_in(flags)
     side = describe(size=flags.size).size
     if isinstance(side, tuple):
         if flags.init is None:

@@ -4,14 +4,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ntlguard.api._shared import description_in
-from ntlguard.api.flags import takes
+from ntlguard.api._command import takes
+from ntlguard.api._shared import description_in, from_flags
 from ntlguard.api.flags.ownership import VerifyFlags
 from ntlguard.core.errors import InputError, require_choice, require_range
 from ntlguard.core.files import as_path, optional_path
 from ntlguard.core.http import is_url
 from ntlguard.core.limits import MAX_QUERIES
-from ntlguard.core.memory import reporting_memory
 from ntlguard.core.results.verification import VerifyResult
 from ntlguard.evidence import EVIDENCE, trained_in
 from ntlguard.formats.locate import locate_model
@@ -22,7 +21,6 @@ from ntlguard.report.page import render
 from ntlguard.report.verification import verify_page
 from ntlguard.suspects.service.protocols import protocol_for
 from ntlguard.suspects.service.request import Service
-from ntlguard.vault.keys.key import remembering_piped_keys
 from ntlguard.vault.timestamps import Roots
 from ntlguard.verification.bundle.format import is_bundle
 from ntlguard.verification.bundle.recorder import recording
@@ -31,10 +29,10 @@ from ntlguard.verification.challenge.verdict import verify_answers
 from ntlguard.verification.run import VerifyOptions
 from ntlguard.verification.search import verify_suspect
 
+_FOR_SERVICES = ("send", "send_field", "reply_field", "headers", "token_env", "rate", "timeout")
+
 
 @takes(VerifyFlags)
-@reporting_memory()
-@remembering_piped_keys()
 def verify(flags: VerifyFlags) -> VerifyResult:
     """Test a suspect for each kind of evidence that it allows, and give one verdict.
 
@@ -50,21 +48,13 @@ def verify(flags: VerifyFlags) -> VerifyResult:
         >>> found = ntlguard.verify("suspect.onnx", key="model.private/key.json")
         >>> print(found.verdict, found.p_value)
     """
-    described = description_in(flags, "backbone", "size")
+    described = description_in(flags, "size")
     kinds = [flags.evidence] if isinstance(flags.evidence, str) else list(flags.evidence)
     for kind in kinds:
         require_choice("--evidence", kind, EVIDENCE)
     require_range("--max-queries", flags.max_queries, 1, MAX_QUERIES, "the most images to show the suspect")
     page = Destination.checked("verify", flags.report, force=flags.force)
-    asking: dict[str, Any] = {
-        "send": flags.send,
-        "send_field": flags.send_field,
-        "reply_field": flags.reply_field,
-        "headers": flags.headers or None,
-        "token_env": flags.token_env,
-        "rate": flags.rate,
-        "timeout": flags.timeout,
-    }
+    asking: dict[str, Any] = {name: getattr(flags, name) for name in _FOR_SERVICES} | {"headers": flags.headers or None}
     service = Service.of(str(flags.model), **asking) if is_url(flags.model) else None
     if service:
         protocol_for(service)
@@ -86,17 +76,12 @@ def verify(flags: VerifyFlags) -> VerifyResult:
         )
     suspect = service or (flags.model if flags.model is None or callable(flags.model) else locate_model(flags.model))
     with recording(optional_path(flags.bundle), force=flags.force) as recorder:
-        asked = VerifyOptions(
-            described=described,
-            key=optional_path(flags.key),
-            data=flags.data,
-            claim=optional_path(flags.claim),
-            device=pick_device(flags.device),
-            evidence=kinds,
-            max_queries=flags.max_queries,
-            rival=optional_path(flags.rival),
-            roots=None if flags.tsa_root is None else Roots.read(as_path(flags.tsa_root)),
-            recorder=recorder,
+        device, roots = (
+            pick_device(flags.device),
+            None if flags.tsa_root is None else Roots.read(as_path(flags.tsa_root)),
+        )
+        asked = from_flags(
+            VerifyOptions, flags, described=described, device=device, evidence=kinds, roots=roots, recorder=recorder
         )
         if suspect is None:
             assert flags.challenge is not None and flags.answers is not None

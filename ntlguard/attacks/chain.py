@@ -10,8 +10,8 @@ from torch import nn
 from ntlguard.attacks.base import Attack, Skipped, Thief
 from ntlguard.attacks.inputs import jam, notch
 from ntlguard.attacks.labelled import finetune, restore
-from ntlguard.attacks.unlabelled import distil_labels
-from ntlguard.attacks.weights import prune, weight_noise
+from ntlguard.attacks.unlabelled import distil
+from ntlguard.attacks.weights import noise, prune
 from ntlguard.core.kinds import ProtectionKind
 from ntlguard.core.results.audit import Budget
 from ntlguard.models.classifier import Classifier
@@ -30,16 +30,16 @@ class _Link:
 
 def _relearn(thief: Thief) -> list[Attack]:
     """Only the marked layers start afresh, so there is less to learn than for a fresh network."""
-    attempt = partial(distil_labels.taught, thief, partial(restore.restored, thief))
-    return [replace(distil_labels.attacks(thief)[0], attempts={"": attempt})]
+    attempt = partial(distil.taught, thief, partial(restore.restored, thief))
+    return [replace(distil.from_labels(thief)[0], attempts={"": attempt})]
 
 
 _JAM = _Link("jam", jam.attacks, setting=-1)
 _NOTCH = _Link("notch", notch.attacks)
-_NOISE = _Link("weight-noise", weight_noise.attacks, setting=-1)
+_NOISE = _Link("weight-noise", noise.gaussian, setting=-1)
 _PRUNE = _Link("prune-80%", prune.attacks, row=1)
 _RELEARN = _Link("relearn the marked layers", _relearn)
-_STUDENT = _Link("distil-labels", distil_labels.attacks)
+_STUDENT = _Link("distil-labels", distil.from_labels)
 # All layers, with the larger number of labels: from a new head at the highest rate, and from the old one gently.
 _HARD = _Link("finetune", finetune.attacks, row=5, setting=-1)
 _GENTLE = _Link("finetune", finetune.attacks, row=4, setting=1)

@@ -10,29 +10,10 @@ from typing import Annotated, Any
 import typer
 
 import ntlguard
-from ntlguard.api.flags import ownership, training, use
-from ntlguard.cli import (
-    adapt,
-    audit,
-    authorize,
-    challenge,
-    demo,
-    evaluate,
-    export,
-    inspect,
-    issue,
-    keygen,
-    mark,
-    predict,
-    releases,
-    reproduce,
-    stamp,
-    timestamp,
-    train,
-    verify,
-)
-from ntlguard.cli.command import Command, command_for
-from ntlguard.cli.common import Interrupted
+from ntlguard.api.flags import ownership, training
+from ntlguard.api.flags import use as using
+from ntlguard.cli import adapt, audit, authorize, copies, demo, inspect, keys, mark, reproduce, train, use, verify
+from ntlguard.cli.command import Command, Interrupted, command_for
 from ntlguard.cli.training import or_plan
 from ntlguard.core.launch import rank
 
@@ -52,18 +33,18 @@ _COMMANDS: dict[str, tuple[type[Any], Callable[[Any], Iterable[str]]]] = {
     "verify": (ownership.VerifyFlags, verify.describe),
     "authorize": (training.AuthorizeFlags, or_plan(authorize.describe)),
     "mark": (ownership.MarkFlags, mark.describe),
-    "timestamp": (ownership.TimestampFlags, timestamp.describe),
-    "issue": (ownership.IssueFlags, issue.describe),
-    "releases": (ownership.ReleasesFlags, releases.describe),
-    "challenge": (ownership.ChallengeFlags, challenge.describe),
+    "timestamp": (ownership.TimestampFlags, keys.timestamp),
+    "issue": (ownership.IssueFlags, copies.issue),
+    "releases": (ownership.ReleasesFlags, copies.releases),
+    "challenge": (ownership.ChallengeFlags, keys.challenge),
     "audit": (ownership.AuditFlags, audit.describe),
     "adapt": (training.AdaptFlags, or_plan(adapt.describe)),
-    "evaluate": (use.EvaluateFlags, evaluate.describe),
-    "predict": (use.PredictFlags, predict.describe),
-    "stamp": (use.StampFlags, stamp.describe),
-    "export": (use.ExportFlags, export.describe),
-    "keygen": (ownership.KeygenFlags, keygen.describe),
-    "inspect": (use.InspectFlags, inspect.describe),
+    "evaluate": (using.EvaluateFlags, use.evaluate),
+    "predict": (using.PredictFlags, use.predict),
+    "stamp": (using.StampFlags, use.stamp),
+    "export": (using.ExportFlags, use.export),
+    "keygen": (ownership.KeygenFlags, keys.keygen),
+    "inspect": (using.InspectFlags, inspect.describe),
     "reproduce": (training.ReproduceFlags, reproduce.describe),
 }
 for name, (flags, describe) in _COMMANDS.items():

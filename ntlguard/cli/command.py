@@ -1,15 +1,20 @@
 """A command, made from the class of its flags."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Iterable
 from inspect import Parameter, Signature, signature
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 from typer.core import TyperCommand
 
 import ntlguard
-from ntlguard.cli.common import run
+from ntlguard.core.launch import rank
+
+if TYPE_CHECKING:
+    from ntlguard.core.results.base import Result
+
 
 # Each names what a verdict or a protection rests on. For the other flags the last one wins, as scripts expect.
 _ONCE = {
@@ -17,6 +22,10 @@ _ONCE = {
     "--data", "--source", "--domain", "--target", "--init",
     "--to", "--customers", "--seal", "--tsa", "--tsa-root",
 }  # fmt: skip
+
+
+class Interrupted(Exception):
+    """Ctrl-C, on its way past Typer, which would drop the message."""
 
 
 class Command(TyperCommand):
@@ -35,7 +44,7 @@ def command_for(name: str, flags: type[Any], describe: Callable[[Any], Iterable[
 
     def command(as_json: bool, **given: Any) -> None:
         chosen = {flag: value for flag, value in given.items() if value is not None}
-        run(lambda: getattr(ntlguard, name)(**chosen), describe, as_json=as_json)
+        _run(lambda: getattr(ntlguard, name)(**chosen), describe, as_json=as_json)
 
     as_json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
     parameters = [
@@ -58,3 +67,22 @@ def _for_typer(declared: Parameter) -> Parameter:
     how = Argument(**shown) if flag.argument else Option(name, **shown)
     annotation = Annotated[(list[str] if flag.multiple else kind) | None, how]  # type: ignore[valid-type]
     return Parameter(declared.name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def _run(call: Callable[[], "Result"], describe: Callable[[Any], Iterable[str]], *, as_json: bool) -> None:
+    """Call the API, print its result and exit with its code."""
+    from ntlguard.core.progress import console, printable
+    from ntlguard.models.runtime import tune_process
+
+    tune_process()
+    try:
+        result = call()
+    except KeyboardInterrupt as interrupt:
+        raise Interrupted(str(interrupt)) from None
+    if rank() > 0:  # Rank 0 speaks for all, and torchrun would kill it if another rank ended with an error first.
+        return
+    if as_json:
+        print(json.dumps(result.model_dump(mode="json")))
+    else:
+        console().print("\n".join(printable(line) for line in describe(result)))
+    raise Exit(result.exit_code)

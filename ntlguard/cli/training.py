@@ -1,34 +1,29 @@
 """Output and advice that the training commands share."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import ntlguard
-from ntlguard.cli.common import Shown, row
+from ntlguard.cli.common import row
 
 
-def or_plan(describe: Callable[[Shown], Iterator[str]]) -> Callable[[Shown], Iterator[str]]:
+def or_plan(describe: Callable[[Any], Iterator[str]]) -> Callable[[Any], Iterator[str]]:
     return lambda result: _plan(result) if isinstance(result, ntlguard.DryRunResult) else describe(result)
 
 
 def _plan(result: "ntlguard.DryRunResult") -> Iterator[str]:
     def spelled(seconds: float) -> str:
-        return (
-            f"{seconds:.0f} s"
-            if seconds < 100
-            else f"{seconds / 60:.0f} min"
-            if seconds < 6000
-            else f"{seconds / 3600:.1f} h"
-        )
+        if seconds < 100:
+            return f"{seconds:.0f} s"
+        return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
-    where = f"{result.device} in {result.precision}" + f", on {result.threads} thread{'s' * (result.threads > 1)}" * (
-        result.device == "cpu"
-    )
+    threads = f", on {result.threads} thread{'s' * (result.threads > 1)}" if result.device == "cpu" else ""
     yield f"A dry run: nothing was written. It would take about {spelled(result.estimated_seconds)}."
     yield from (row("warning", warning) for warning in result.warnings)
     yield ""
     yield row("model", f"{result.backbone} at {result.size} px, by {result.method} (the preset {result.preset})")
     yield row("data", f"{result.images:,} training images, and {result.held_out:,} held out")
-    yield row("device", where)
+    yield row("device", f"{result.device} in {result.precision}{threads}")
     for stage in result.stages:
         yield row(
             f"{stage.name} ", f"{spelled(stage.seconds):>7}" + (f"  {stage.steps:,} steps" if stage.steps else "")

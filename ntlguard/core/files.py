@@ -125,8 +125,7 @@ def require_own_folder(folder: Path, targets: Sequence[Path]) -> None:
     """Refuse a folder for a model's files in which anything else would ship with them."""
     if os.path.lexists(folder) and not folder.is_dir():
         raise InputError(
-            f"--out {folder}: this is a file, and the model is written as a folder.",
-            "Choose another name.",
+            f"--out {folder}: this is a file, and the model is written as a folder.", "Choose another name."
         )
     wanted = {*targets, *(parent for target in targets for parent in target.parents)}
     places = [folder, *(path for path in wanted if folder in path.parents and path.is_dir())]

@@ -117,9 +117,7 @@ def _rival(rival: RivalCheck) -> Section:
     rows = [[name, "not tested" if found is None else spelled(found)] for name, found in looks.items()]
     text = f"Whoever marks a stolen model starts from one with the owner's noise. A match needs {rule}."
     return Section(
-        heading="Whose mark came first",
-        text=[rival.reason, text],
-        table=Table(["Looked for", "p"], rows, numbers=(1,)),
+        heading="Whose mark came first", text=[rival.reason, text], table=Table(["Looked for", "p"], rows, numbers=(1,))
     )
 
 

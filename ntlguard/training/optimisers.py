@@ -35,10 +35,7 @@ def one_cycle(step: int, steps: int) -> float:
 
 
 def new_optimiser(
-    parameters: Sequence[nn.Parameter],
-    settings: Optimiser,
-    muon: float = 0,
-    whitening: Whitenings | None = None,
+    parameters: Sequence[nn.Parameter], settings: Optimiser, muon: float = 0, whitening: Whitenings | None = None
 ) -> torch.optim.Optimizer:
     """Weights come first, in a group each if their rates differ. Biases and normalisation layers are the last group.
 

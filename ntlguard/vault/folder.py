@@ -37,12 +37,35 @@ class StoredClaim:
 
 
 @dataclass(frozen=True)
+class _Inside:
+    """A fixed place in the private folder."""
+
+    name: str
+
+    def __get__(self, vault: "Vault", _: object = None) -> Path:
+        return vault.private / self.name
+
+
+@dataclass(frozen=True)
 class Vault:
     """A model's private folder, and the public files beside that."""
 
     model: Path
     moved_to: Path | None = None
     """The private folder, where it no longer has its model's name."""
+
+    key = _Inside("key.json")
+    run = _Inside("run.json")
+    report = _Inside("report.html")
+    reports = _Inside("reports")
+    answers = _Inside("answers")
+    diagnostics = _Inside("diagnostics")
+    issued = _Inside("claims/issued")
+    """It exists once a copy was issued, so that a lost ledger is not taken for an empty one."""
+    ledger = _Inside("ledger.jsonl")
+    stage1 = _Inside("checkpoints/stage1.safetensors")
+    checkpoint = _Inside("checkpoints/resume.safetensors")
+    earlier_checkpoint = _Inside("checkpoints/resume-earlier.safetensors")
 
     @classmethod
     def find(cls, *models: Path | None, key: Path | None = None, claim: Path | None = None) -> list["Vault"]:
@@ -100,57 +123,12 @@ class Vault:
         return self.moved_to or self._beside(".private")
 
     @property
-    def key(self) -> Path:
-        return self.private / "key.json"
-
-    @property
-    def run(self) -> Path:
-        return self.private / "run.json"
-
-    @property
-    def report(self) -> Path:
-        return self.private / "report.html"
-
-    @property
-    def reports(self) -> Path:
-        return self.private / "reports"
-
-    @property
-    def answers(self) -> Path:
-        return self.private / "answers"
-
-    @property
-    def diagnostics(self) -> Path:
-        return self.private / "diagnostics"
-
-    @property
-    def issued(self) -> Path:
-        """It exists once a copy was issued, so that a lost ledger is not taken for an empty one."""
-        return self.private / "claims" / "issued"
-
-    @property
-    def ledger(self) -> Path:
-        return self.private / "ledger.jsonl"
-
-    @property
     def inner(self) -> "Vault":
         """Where `issue` marks a model that was trained without the noise, such as a locked one."""
         return Vault(self.private / "marked.safetensors")
 
     def reference(self, salt: str) -> Path:
         return self.private / f"reference-{salt[:16]}.safetensors"
-
-    @property
-    def stage1(self) -> Path:
-        return self.private / "checkpoints" / "stage1.safetensors"
-
-    @property
-    def checkpoint(self) -> Path:
-        return self.private / "checkpoints" / "resume.safetensors"
-
-    @property
-    def earlier_checkpoint(self) -> Path:
-        return self.private / "checkpoints" / "resume-earlier.safetensors"
 
     def require_folder(self, targets: Sequence[Path]) -> None:
         """For a model that is written as a folder. Its claim and private folder are named after it."""

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from ntlguard.attacks.weights.four_bits import rounded
+from ntlguard.attacks.weights.quantise import rounded
 from ntlguard.attacks.weights.reparametrise import reparametrise
 from ntlguard.evidence.reference import Reference, ReferenceMetadata
 from ntlguard.evidence.weights.detect import WeightsEvidence, residuals
@@ -125,7 +125,7 @@ def test_the_original_as_a_decoy_hides_nothing():
 def test_pruned_rounded_and_removed_channels():
     reference, _, network = marked("flattening")
     assert z_of(pruned(network, 0.8, per_layer=True), reference) > 20
-    assert z_of(tensors_of(rounded(copy.deepcopy(network), per_row=True)), reference) > 10
+    assert z_of(tensors_of(rounded(copy.deepcopy(network), 4, per_row=True)), reference) > 10
     regrown = {name: it + 0.003 * torch.randn(it.shape) for name, it in pruned(network, 0.6, per_layer=True).items()}
     assert z_of(regrown, reference) > 7
     tensors = tensors_of(network)

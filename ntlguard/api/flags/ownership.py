@@ -5,12 +5,20 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Annotated
 
 from ntlguard.api.flags import Flag
-from ntlguard.api.flags.shared import ModelFlags
+from ntlguard.api.flags.shared import (
+    BackboneFlag,
+    DataFlag,
+    DeviceFlag,
+    ModelArgument,
+    ModelFlags,
+    ReportFlag,
+    TsaRootFlag,
+    WeightsFlag,
+)
 from ntlguard.core.files import PathLike
 
 if TYPE_CHECKING:
     from ntlguard.formats.locate import ModelLike
-    from ntlguard.models.code import Backbone
     from ntlguard.suspects.function import Function
     from ntlguard.suspects.service.request import Headers
 
@@ -38,7 +46,7 @@ class MarkFlags(ModelFlags):
     lock_key: Annotated[
         PathLike | None, Flag("FILE", "A locked model's key, if its private folder is not beside it.")
     ] = None
-    device: Annotated[str, Flag("NAME", "auto, cpu, cuda, cuda:N or mps.")] = "auto"
+    device: DeviceFlag = "auto"
     force: Annotated[bool, Flag("", "Replace an existing --out. Its key is reused.")] = False
 
 
@@ -49,7 +57,7 @@ class TimestampFlags:
     claim: Annotated[PathLike, Flag("CLAIM", "The .claim.json file beside your marked model.", argument=True)]
     _: KW_ONLY
     tsa: Annotated[str, Flag("URL", "An RFC 3161 timestamp authority. It sees only a hash.")]
-    tsa_root: Annotated[PathLike | None, Flag("PEM", "The timestamp authority's root certificate.")] = None
+    tsa_root: TsaRootFlag = None
 
 
 @dataclass(frozen=True)
@@ -67,9 +75,7 @@ class IssueFlags:
     key: Annotated[
         PathLike | None, Flag("FILE", "The key in the model's private folder, if that is not beside it.")
     ] = None
-    weights: Annotated[str | None, Flag("NAME", "Which of a checkpoint's sets of weights, as in state_dict_ema.")] = (
-        None
-    )
+    weights: WeightsFlag = None
     force: Annotated[bool, Flag("", "Replace other files that have the copies' names.")] = False
 
 
@@ -100,15 +106,12 @@ class VerifyFlags(ModelFlags):
         PathLike | None,
         Flag("PATH", "Your key, - for standard input, or a folder of releases. Default: the one beside MODEL."),
     ] = None
-    data: Annotated[
-        PathLike | None,
-        Flag("DATA", "A name, a folder, or a zip, CSV, Parquet or .npz file. Default: the recorded data."),
-    ] = None
+    data: DataFlag = None
     claim: Annotated[PathLike | None, Flag("FILE", "Check that the key opens this public claim.")] = None
-    device: Annotated[str, Flag("NAME", "auto, cpu, cuda, cuda:N or mps.")] = "auto"
+    device: DeviceFlag = "auto"
     challenge: Annotated[PathLike | None, Flag("DIR", "In place of MODEL: a challenge's folder.")] = None
     answers: Annotated[PathLike | None, Flag("CSV", "The suspect's answers to that challenge.")] = None
-    report: Annotated[PathLike | None, Flag("FILE", "Write the .html page here. Default: the private folder.")] = None
+    report: ReportFlag = None
     force: Annotated[bool, Flag("", "Replace an existing --report or --bundle.")] = False
     evidence: Annotated[
         str | Sequence[str],
@@ -137,7 +140,7 @@ class VerifyFlags(ModelFlags):
     bundle: Annotated[
         PathLike | None, Flag("FILE", "Write a .zip of the test for an outside expert. It shows the marks.")
     ] = None
-    tsa_root: Annotated[PathLike | None, Flag("PEM", "The timestamp authority's root certificate.")] = None
+    tsa_root: TsaRootFlag = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,10 +149,7 @@ class ChallengeFlags:
 
     key: Annotated[PathLike, Flag("FILE", "Your ownership key.")]
     out: Annotated[PathLike, Flag("DIR", "A new folder for the queries.")]
-    data: Annotated[
-        PathLike | None,
-        Flag("DATA", "A name, a folder, or a zip, CSV, Parquet or .npz file. Default: the recorded data."),
-    ] = None
+    data: DataFlag = None
     bgr: Annotated[bool, Flag("", "Swap red and blue, for a service that may do so too.")] = False
 
 
@@ -160,13 +160,10 @@ class AuditFlags:
     With --quick, --attack, --steps or --seed the suite is called custom.
     """
 
-    model: Annotated["ModelLike", Flag("MODEL", "A file, a timm or transformers folder, or a Hub id.", argument=True)]
+    model: ModelArgument
     _: KW_ONLY
     key: Annotated[PathLike | None, Flag("FILE", "The model's key. Default: the one in its private folder.")] = None
-    data: Annotated[
-        PathLike | None,
-        Flag("DATA", "A name, a folder, or a zip, CSV, Parquet or .npz file. Default: the recorded data."),
-    ] = None
+    data: DataFlag = None
     target: Annotated[
         PathLike | None, Flag("DATA", "The domain that the thief wants. Default: the one the run recorded.")
     ] = None
@@ -176,17 +173,12 @@ class AuditFlags:
     ] = ()
     steps: Annotated[int | None, Flag("N", "Cap each of the thief's trainings at N steps.")] = None
     seed: Annotated[int | None, Flag("N", "Seeds the thief's images and training. Default: 0.")] = None
-    device: Annotated[str, Flag("NAME", "auto, cpu, cuda, cuda:N or mps.")] = "auto"
-    report: Annotated[PathLike | None, Flag("FILE", "Write the .html page here. Default: the private folder.")] = None
+    device: DeviceFlag = "auto"
+    report: ReportFlag = None
     force: Annotated[bool, Flag("", "Replace an existing --report.")] = False
     suite: Annotated[str | None, Flag("NAME", "standard-v2, which is the default.")] = None
-    backbone: Annotated[
-        "Backbone | None",
-        Flag("NAME", "For a MODEL that does not say: timm:NAME, torchvision:NAME or py:FILE.py:FUNCTION."),
-    ] = None
-    weights: Annotated[str | None, Flag("NAME", "Which of a checkpoint's sets of weights, as in state_dict_ema.")] = (
-        None
-    )
+    backbone: BackboneFlag = None
+    weights: WeightsFlag = None
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The flags that several commands have."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,14 +12,37 @@ if TYPE_CHECKING:
     from ntlguard.models.code import Backbone
     from ntlguard.models.description import Channels, Classes, Size
 
+DeviceFlag = Annotated[str, Flag("NAME", "auto, cpu, cuda, cuda:N or mps.")]
+DataFlag = Annotated[
+    PathLike | None, Flag("DATA", "A name, a folder, or a zip, CSV, Parquet or .npz file. Default: the recorded data.")
+]
+ModelArgument = Annotated[
+    "ModelLike", Flag("MODEL", "A file, a timm or transformers folder, or a Hub id.", argument=True)
+]
+BackboneFlag = Annotated[
+    "Backbone | None",
+    Flag("NAME", "For a MODEL that does not say: timm:NAME, torchvision:NAME or py:FILE.py:FUNCTION."),
+]
+WeightsFlag = Annotated[str | None, Flag("NAME", "Which of a checkpoint's sets of weights, as in state_dict_ema.")]
+ImagesArgument = Annotated[
+    PathLike | Sequence[PathLike],
+    Flag("IMAGE_OR_FOLDER", "Image files, or folders to search for them.", argument=True, multiple=True),
+]
+AgainstFlag = Annotated[
+    PathLike | Sequence[PathLike],
+    Flag("DATA", "Report on this domain too, after training. May be repeated.", multiple=True),
+]
+ReportFlag = Annotated[PathLike | None, Flag("FILE", "Write the .html page here. Default: the private folder.")]
+TsaRootFlag = Annotated[PathLike | None, Flag("PEM", "The timestamp authority's root certificate.")]
+TrainedOutFlag = Annotated[PathLike, Flag("PATH", "The model's file, or a folder for a timm or transformers --init.")]
+
 
 @dataclass(frozen=True, kw_only=True)
 class DescriptionFlags:
     """They describe a model that carries no ntlguard metadata."""
 
-    weights: Annotated[str | None, Flag("NAME", "Which of a checkpoint's sets of weights, as in state_dict_ema.")] = (
-        None
-    )
+    backbone: BackboneFlag = None
+    weights: WeightsFlag = None
     mean: Annotated["Channels | None", Flag("M", "That model's mean: one value, or three with commas.")] = None
     std: Annotated["Channels | None", Flag("S", "Its standard deviation, likewise.")] = None
     crop: Annotated[
@@ -32,12 +56,8 @@ class DescriptionFlags:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelFlags(DescriptionFlags):
-    """They also name its architecture and its input."""
+    """They also give the size of its input."""
 
-    backbone: Annotated[
-        "Backbone | None",
-        Flag("NAME", "For a MODEL that does not say: timm:NAME, torchvision:NAME or py:FILE.py:FUNCTION."),
-    ] = None
     size: Annotated["Size | None", Flag("N", "That model's input side in pixels, or HxW.")] = None
 
 
@@ -62,7 +82,7 @@ class TrainingFlags(DescriptionFlags):
     recipe: Annotated[str, Flag("NAME", "fast or paper.")] = "fast"
     config: Annotated[PathLike | None, Flag("FILE", "YAML settings that override the recipe.")] = None
     seed: Annotated[int | None, Flag("N", "Seeds training, never the key. Default: 0.")] = None
-    device: Annotated[str, Flag("NAME", "auto, cpu, cuda, cuda:N or mps.")] = "auto"
+    device: DeviceFlag = "auto"
     force: Annotated[bool, Flag("", "Replace an existing model. Its key is reused.")] = False
     resume: Annotated[bool, Flag("", "Go on from where the same command was stopped.")] = False
     init: Annotated[

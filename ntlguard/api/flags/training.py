@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Annotated
 
 from ntlguard.api.flags import Flag
-from ntlguard.api.flags.shared import TrainingFlags
+from ntlguard.api.flags.shared import AgainstFlag, DeviceFlag, TrainedOutFlag, TrainingFlags
 from ntlguard.core.files import PathLike
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ class DemoFlags:
     """
 
     out: Annotated[PathLike, Flag("DIR", "Where to write the four models.")] = "ntlguard-demo"
-    device: Annotated[str, Flag("NAME", "auto, cpu, cuda, cuda:N or mps.")] = "auto"
+    device: DeviceFlag = "auto"
     force: Annotated[bool, Flag("", "Replace an earlier demo's models.")] = False
 
 
@@ -40,14 +40,9 @@ class TrainFlags(TrainingFlags):
     ] = None
     target: Annotated[PathLike | None, Flag("DATA", "Make the model fail on this data instead.")] = None
     source_only: Annotated[bool, Flag("", "Make the model fail on other styles, without seeing any.")] = False
-    against: Annotated[
-        PathLike | Sequence[PathLike],
-        Flag("DATA", "Report on this domain too, after training. May be repeated.", multiple=True),
-    ] = ()
+    against: AgainstFlag = ()
     size: Annotated["Size | None", Flag("N", "Input side in pixels, or HxW with --init. Default: by the data.")] = None
-    out: Annotated[PathLike, Flag("PATH", "The model's file, or a folder for a timm or transformers --init.")] = (
-        "model.safetensors"
-    )
+    out: TrainedOutFlag = "model.safetensors"
     key: Annotated[PathLike | None, Flag("FILE", "Mark with this key instead of a new one.")] = None
 
 
@@ -58,14 +53,9 @@ class AuthorizeFlags(TrainingFlags):
     domain: Annotated[PathLike, Flag("DATA", "What the model should work on: a name, a folder or a file.")]
     _: KW_ONLY
     patch: Annotated[int | None, Flag("V", "The stamp's strength, 1 to 255. Default: 20.")] = None
-    against: Annotated[
-        PathLike | Sequence[PathLike],
-        Flag("DATA", "Report on this domain too, after training. May be repeated.", multiple=True),
-    ] = ()
+    against: AgainstFlag = ()
     size: Annotated[int | None, Flag("N", "Input side in pixels. Default: by the data.")] = None
-    out: Annotated[PathLike, Flag("PATH", "The model's file, or a folder for a timm or transformers --init.")] = (
-        "authorized.safetensors"
-    )
+    out: TrainedOutFlag = "authorized.safetensors"
     key: Annotated[PathLike | None, Flag("FILE", "Lock with this key instead of a new one.")] = None
 
 
@@ -88,9 +78,7 @@ class AdaptFlags(TrainingFlags):
         None
     )
     size: Annotated[int | None, Flag("N", "Input side in pixels. Default: by the data.")] = None
-    out: Annotated[PathLike, Flag("PATH", "The model's file, or a folder for a timm or transformers --init.")] = (
-        "adapted.safetensors"
-    )
+    out: TrainedOutFlag = "adapted.safetensors"
     force: Annotated[bool, Flag("", "Replace an existing model.")] = False
 
 
@@ -108,5 +96,5 @@ class ReproduceFlags:
     steps: Annotated[int | None, Flag("N", "Cap each phase at N steps.")] = None
     minutes: Annotated[int | None, Flag("N", "Start no run that would end after N minutes.")] = None
     dry_run: Annotated[bool, Flag("", "Only say what would be run, and how long it would take.")] = False
-    device: Annotated[str, Flag("NAME", "auto, cpu, cuda, cuda:N or mps.")] = "auto"
+    device: DeviceFlag = "auto"
     out: Annotated[PathLike, Flag("DIR", "Where results go. Finished runs there are kept.")] = "reproduction"

@@ -1,16 +1,14 @@
 """The flags of the commands that run or show a model."""
 
-from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Annotated
 
 from ntlguard.api.flags import Flag
-from ntlguard.api.flags.shared import ModelFlags
+from ntlguard.api.flags.shared import BackboneFlag, DataFlag, DeviceFlag, ImagesArgument, ModelArgument, ModelFlags
 from ntlguard.core.files import PathLike
 
 if TYPE_CHECKING:
     from ntlguard.formats.locate import ModelLike
-    from ntlguard.models.code import Backbone
 
 
 @dataclass(frozen=True)
@@ -20,7 +18,7 @@ class LoadFlags(ModelFlags):
     path: Annotated["ModelLike", Flag("MODEL", "A file, a timm or transformers folder, or a Hub id.")]
     _: KW_ONLY
     key: Annotated[PathLike | None, Flag("FILE", "The authorization key of a locked model.")] = None
-    device: Annotated[str, Flag("NAME", "auto, cpu, cuda, cuda:N or mps.")] = "cpu"
+    device: DeviceFlag = "cpu"
     identity: Annotated[
         PathLike | None, Flag("FILE", "For a sealed copy: your age or SSH secret key, as a file or as text.")
     ] = None
@@ -30,40 +28,31 @@ class LoadFlags(ModelFlags):
 class EvaluateFlags(ModelFlags):
     """Measure a model's accuracy on a data set's held-out images."""
 
-    model: Annotated["ModelLike", Flag("MODEL", "A file, a timm or transformers folder, or a Hub id.", argument=True)]
+    model: ModelArgument
     _: KW_ONLY
-    data: Annotated[
-        PathLike | None,
-        Flag("DATA", "A name, a folder, or a zip, CSV, Parquet or .npz file. Default: the recorded data."),
-    ] = None
+    data: DataFlag = None
     key: Annotated[PathLike | None, Flag("FILE", "Add this key's stamp or marks first.")] = None
-    device: Annotated[str, Flag("NAME", "auto, cpu, cuda, cuda:N or mps.")] = "auto"
+    device: DeviceFlag = "auto"
 
 
 @dataclass(frozen=True)
 class PredictFlags(ModelFlags):
     """Label image files."""
 
-    model: Annotated["ModelLike", Flag("MODEL", "A file, a timm or transformers folder, or a Hub id.", argument=True)]
-    images: Annotated[
-        PathLike | Sequence[PathLike],
-        Flag("IMAGE_OR_FOLDER", "Image files, or folders to search for them.", argument=True, multiple=True),
-    ]
+    model: ModelArgument
+    images: ImagesArgument
     _: KW_ONLY
     key: Annotated[
         PathLike | None, Flag("FILE", "Stamp the images with this key. Omit it if they are stamped already.")
     ] = None
-    device: Annotated[str, Flag("NAME", "auto, cpu, cuda, cuda:N or mps.")] = "auto"
+    device: DeviceFlag = "auto"
 
 
 @dataclass(frozen=True)
 class StampFlags:
     """Stamp images, so that a locked model works on them."""
 
-    images: Annotated[
-        PathLike | Sequence[PathLike],
-        Flag("IMAGE_OR_FOLDER", "Image files, or folders to search for them.", argument=True, multiple=True),
-    ]
+    images: ImagesArgument
     _: KW_ONLY
     key: Annotated[PathLike, Flag("FILE", "The authorization key.")]
     out: Annotated[PathLike, Flag("DIR", "Where to write the PNG files. It must be outside the input.")]
@@ -77,7 +66,7 @@ class StampFlags:
 class ExportFlags(ModelFlags):
     """Write a model in a format that runs without ntlguard."""
 
-    model: Annotated["ModelLike", Flag("MODEL", "A file, a timm or transformers folder, or a Hub id.", argument=True)]
+    model: ModelArgument
     _: KW_ONLY
     format: Annotated[str, Flag("NAME", "onnx, timm or transformers. Or stamp, for a lock's stamp.")]
     out: Annotated[PathLike, Flag("PATH", "An .onnx file, a folder, or for a stamp also an .npy file.")]
@@ -94,15 +83,9 @@ class InspectFlags:
     file: Annotated[PathLike, Flag("FILE", "A model, a key or a claim.", argument=True)]
     _: KW_ONLY
     pictures: Annotated[bool, Flag("", "Draw a run's diagnostics (the default).")] = True
-    data: Annotated[
-        PathLike | None,
-        Flag("DATA", "A name, a folder, or a zip, CSV, Parquet or .npz file. Default: the recorded data."),
-    ] = None
+    data: DataFlag = None
     target: Annotated[PathLike | None, Flag("DATA", "The blocked domain. Default: the run's own.")] = None
     out: Annotated[PathLike | None, Flag("DIR", "Where pictures go. Default: the private folder.")] = None
     force: Annotated[bool, Flag("", "Replace the pictures in --out.")] = False
-    device: Annotated[str, Flag("NAME", "auto, cpu, cuda, cuda:N or mps.")] = "auto"
-    backbone: Annotated[
-        "Backbone | None",
-        Flag("NAME", "For a MODEL that does not say: timm:NAME, torchvision:NAME or py:FILE.py:FUNCTION."),
-    ] = None
+    device: DeviceFlag = "auto"
+    backbone: BackboneFlag = None

@@ -9,9 +9,8 @@ from ntlguard.data.classes import positions
 from ntlguard.evidence.base import EvidenceContext
 from ntlguard.evidence.combine import Findings, why_it_failed
 from ntlguard.evidence.patches.detect import PatchEvidence
-from ntlguard.evidence.patches.feeding import plausible_formats
 from ntlguard.evidence.patches.queries import Answers, answers_when_marked
-from ntlguard.evidence.patches.reading import label_reader
+from ntlguard.evidence.patches.reading import label_reader, plausible_formats
 from ntlguard.models.metrics import Predictions
 from ntlguard.suspects.base import InputFormat
 from ntlguard.suspects.replies import MISSING

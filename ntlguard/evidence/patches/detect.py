@@ -15,8 +15,8 @@ from torch import Tensor
 
 from ntlguard.core.progress import note
 from ntlguard.evidence.base import SUSPICIOUS_P, Evidence, EvidenceContext, Untestable
-from ntlguard.evidence.patches.feeding import plausible_formats
 from ntlguard.evidence.patches.queries import PER_PROBE, PROBES, QUERIES, TRIAL_QUERIES, Answers, query_suspect
+from ntlguard.evidence.patches.reading import plausible_formats
 from ntlguard.suspects.base import InputFormat
 from ntlguard.suspects.replies import DECLINED, MISSING, Reply
 from ntlguard.vault.keys.patterns import MARKS

@@ -55,12 +55,7 @@ class Probes:
     """Ordinary images in a random order, and what the reference makes of them, worked out as they are needed."""
 
     def __init__(
-        self,
-        reference: Reference,
-        images: Tensor | None,
-        device: torch.device,
-        *,
-        fills: bool = False,
+        self, reference: Reference, images: Tensor | None, device: torch.device, *, fills: bool = False
     ) -> None:
         """Without `images`, those of the reference. It holds its own outputs for them, and so need not run.
 

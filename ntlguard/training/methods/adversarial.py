@@ -83,11 +83,7 @@ class _Discriminate(nn.Module):
 
 
 def adversarial_updates(
-    risk: Risk,
-    parameters: list[nn.Parameter],
-    discriminator: nn.Module,
-    deception: Deception,
-    weights: Weights,
+    risk: Risk, parameters: list[nn.Parameter], discriminator: nn.Module, deception: Deception, weights: Weights
 ) -> list[Update]:
     encode = _Encode(risk, discriminator, deception, weights)
     return [Update(encode, parameters), Update(_Discriminate(encode), list(discriminator.parameters()))]

@@ -146,12 +146,7 @@ def run_training(request: Request, options: Options) -> RunResult | DryRunResult
 
 
 def _plan(
-    request: Request,
-    options: Options,
-    init: Path | nn.Module | None,
-    vault: Vault,
-    world: World,
-    device: torch.device,
+    request: Request, options: Options, init: Path | nn.Module | None, vault: Vault, world: World, device: torch.device
 ) -> Plan:
     path = None if init is None else path_of(init)
     with world.sync_errors():

@@ -1,4 +1,4 @@
-"""`ntlguard issue`."""
+"""What `issue` and `releases` print."""
 
 import shlex
 from collections.abc import Iterator
@@ -8,9 +8,10 @@ from ntlguard.cli.common import row
 from ntlguard.cli.mark import shows_in
 
 _MOST_SHOWN = 20
+_MOST_CUSTOMERS = 50
 
 
-def describe(result: "ntlguard.IssueResult") -> Iterator[str]:
+def issue(result: "ntlguard.IssueResult") -> Iterator[str]:
     copies = result.copies
     yield f"Issued {len(copies):,} {'copy' if len(copies) == 1 else 'copies'} ({result.seconds:.0f} s)."
     yield from (row("warning", warning) for warning in result.warnings)
@@ -31,3 +32,23 @@ def describe(result: "ntlguard.IssueResult") -> Iterator[str]:
         yield "Sealing protects a file in transit and at rest. It does not protect it from the customer."
     yield "Ship only these copies: the model that they were made from names nobody."
     yield f"To learn whose copy leaked: ntlguard verify SUSPECT --key {shlex.quote(str(result.key))}"
+
+
+def releases(result: "ntlguard.ReleasesResult") -> Iterator[str]:
+    count = len(result.releases)
+    yield f"{count:,} release{'s' * (count > 1)}." if count else "No private folder in there holds a release."
+    for release in result.releases:
+        yield ""
+        yield str(release.claim)
+        yield row("private", release.private)
+        yield row("date", release.date)
+        yield from [row("owner", release.owner)] if release.owner else ()
+        yield row("digest", release.tensor_digest)
+        yield row("evidence", ", ".join(release.evidence))
+        yield row("timestamp", release.timestamp or "none; 'ntlguard timestamp' gets one")
+        yield row("customers", f"{len(release.customers):,}" if release.customers else "none")
+        yield from (row("", name) for name in release.customers[:_MOST_CUSTOMERS])
+        if len(release.customers) > _MOST_CUSTOMERS:
+            yield row("", "and more; --json lists them all")
+    yield from [""] * bool(result.warnings)
+    yield from (row("warning", warning) for warning in result.warnings)
