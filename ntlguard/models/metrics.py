@@ -58,7 +58,7 @@ class Predictions:
 
     def count(self, chosen: Tensor | None = None) -> Tensor:
         """For each class, how many of its images there are, or are `chosen`."""
-        return self.labels.cpu().bincount(None if chosen is None else chosen.double())[self.classes].double()
+        return self.labels.cpu().bincount(None if chosen is None else chosen.cpu().double())[self.classes].double()
 
     @property
     def balanced(self) -> float:

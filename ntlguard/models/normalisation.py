@@ -72,7 +72,7 @@ def _mismatch(model: Classifier, images: Tensor) -> float:
     if not seen or bool((seen[0][1] == 1).all()):  # It was never trained.
         return torch.inf
     stored_mean, stored_variance, mean, square = (
-        torch.stack(column).mean(0).double() for column in zip(*seen, strict=True)
+        torch.stack(column).mean(0).cpu().double() for column in zip(*seen, strict=True)
     )
     variance, stored_variance = (square - mean**2).clamp(min=1e-12), stored_variance.clamp(min=1e-12)
     return float(

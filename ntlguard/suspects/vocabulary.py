@@ -144,7 +144,8 @@ class Vocabulary:
 def _array(output: Any) -> Any:
     if not isinstance(output, Tensor):
         return output
-    return (output.double() if output.is_floating_point() else output).detach().cpu().numpy()
+    output = output.detach().cpu()  # MPS has no float64.
+    return (output.double() if output.is_floating_point() else output).numpy()
 
 
 def _is_score(label: object) -> bool:

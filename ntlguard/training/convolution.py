@@ -1,4 +1,4 @@
-"""3 x 3 convolutions on small maps as matrix products.
+"""Convolutions for training on a CPU: 3 x 3 ones on small maps become matrix products.
 
 The results differ only by rounding, and the network is not changed, so what ships is an ordinary one.
 """
@@ -25,16 +25,34 @@ _POINTS = (0, 1, -1, 2, -0.5)
 _PRODUCTS = _TILE + 2
 
 
-class QuickConvolutions(TorchFunctionMode):
-    """Inside this block, the convolutions that gain by it take the quicker way."""
+class CpuConvolutions(TorchFunctionMode):
+    """Inside this block, a convolution avoids PyTorch's unsound way and, with `quick`, takes a quicker one."""
+
+    def __init__(self, *, quick: bool = True) -> None:
+        super().__init__()
+        self.quick = quick
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
         # nn.Conv2d passes all seven arguments by position.
-        if func is torch.conv2d and len(args) == 7 and (outputs := _quicker(*args)) is not None:
-            return outputs
+        if func is torch.conv2d and len(args) == 7:
+            args = _sound(*args)
+            if self.quick and (outputs := _quicker(*args)) is not None:
+                return outputs
         return func(*args, **(kwargs or {}))
+
+
+def _sound(maps: Tensor, weight: Tensor, bias: Tensor | None, stride: Any, *rest: Any) -> tuple[Any, ...]:
+    """With AVX2, the backward pass of a strided 1 x 1 convolution on a few channels-last channels corrupts the heap."""
+    if (
+        tuple(weight.shape[2:]) == (1, 1)
+        and stride != (1, 1)
+        and rest[0] == (0, 0)
+        and weight.shape[1] < FEWEST_CHANNELS
+    ):
+        return maps[..., :: stride[0], :: stride[1]], weight, bias, (1, 1), *rest
+    return maps, weight, bias, stride, *rest
 
 
 def _quicker(

@@ -17,7 +17,7 @@ from ntlguard.core.results.training import PhaseRecord
 from ntlguard.models.runtime import Runtime, fp32_products
 from ntlguard.training import checkpoint, interrupts
 from ntlguard.training.checkpoint import Checkpoint, SharedPhase, TrainerState, under, within
-from ntlguard.training.convolution import QuickConvolutions
+from ntlguard.training.convolution import CpuConvolutions
 from ntlguard.training.optimisers import count_steps, new_optimiser, one_cycle, rate_scales
 from ntlguard.training.phases import Phase, Streams
 from ntlguard.training.world import World
@@ -192,11 +192,14 @@ class Loop:
             blocked=batch.blocked.contiguous(memory_format=runtime.layout),
         )
         # On a CPU, convolutions are most of a step, and these take about half of PyTorch's time on small maps.
-        quick = self.settings.quick_convolutions and runtime.quick_convolutions and runtime.device.type == "cpu"
+        quick, on_cpu = self.settings.quick_convolutions and runtime.quick_convolutions, runtime.device.type == "cpu"
         rate = phase.schedule.lr * (one_cycle(step, steps) if settings.one_cycle else 1)
         for update, optimiser, scales in zip(phase.updates, self._optimisers, self.position.scales, strict=True):
             optimiser.zero_grad()
-            with runtime.autocast(), QuickConvolutions() if quick else nullcontext():
+            with (
+                runtime.autocast(),
+                CpuConvolutions(quick=quick) if on_cpu and (quick or runtime.channels_last) else nullcontext(),
+            ):
                 losses = update.objective(batch)
             losses |= {name: factor * losses[name] for name, factor in batch.emphasis.items() if name in losses}
             torch.stack(list(losses.values())).sum().backward()

@@ -107,15 +107,17 @@ class World:
 
 def join(device: str) -> tuple[World, torch.device]:
     """This process's place in the run, and its device."""
-    place = pick_device(device)
     if world_size() == 1:
-        return World(), place
-    if place.type == "cuda":
-        if place.index is not None or local_rank() >= torch.cuda.device_count():
+        return World(), pick_device(device)
+    # A rank that fell back to the CPU alone would never meet the others, and another rank's GPU may be closed to it.
+    if device.startswith("cuda") or (device == "auto" and torch.cuda.device_count()):
+        if ":" in device or 0 < torch.cuda.device_count() <= local_rank():
             raise InputError(
                 "--device: each process needs its own GPU.", "Use --device cuda, with one process per GPU."
             )
-        place = torch.device("cuda", local_rank())
+        device = f"cuda:{local_rank()}"
+    place = pick_device(device)
+    if place.type == "cuda":
         torch.cuda.set_device(place)
     elif place.type == "mps":
         raise InputError("--device: several processes cannot train on MPS.", "Use --device cpu, or one process.")

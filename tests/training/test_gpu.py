@@ -11,6 +11,7 @@ import ntlguard
 from ntlguard.models.evaluation import predictor
 from ntlguard.models.runtime import pick_device, tune
 from ntlguard.training.loop import Loop
+from ntlguard.training.world import join
 
 SMALL = """
 max_held_out: 32
@@ -97,3 +98,32 @@ def test_training_may_use_tf32_and_measuring_never_does(gpu):
     predictor(model, 224, CUDA)(torch.zeros(64, 3, 224, 224, dtype=torch.uint8))
     assert seen == [(64, "ieee")] and torch.backends.cudnn.conv.fp32_precision == before
     assert [tune(CUDA, precision, plain=True).tf32 for precision in ("auto", "fp32")] == [True, False]
+
+
+@pytest.mark.parametrize("device", ["auto", "cuda"])
+def test_a_rank_tries_its_own_gpu_alone_and_never_falls_back_by_itself(device, monkeypatch):
+    tried = []
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr("ntlguard.models.runtime._why_unusable", lambda place: tried.append(str(place)) or "it is busy")
+    with pytest.raises(ntlguard.InputError, match="it is busy"):
+        join(device)
+    assert tried == ["cuda:1"]
+
+
+def test_a_suspects_scores_leave_their_device_before_they_are_widened(noised):
+    class OnMps(torch.Tensor):
+        def double(self):
+            raise TypeError("MPS has no float64")
+
+        def cpu(self):
+            return self.as_subclass(torch.Tensor)
+
+    model = ntlguard.load(noised.model)
+    found = ntlguard.verify(
+        lambda images: model(torch.tensor(images).permute(0, 3, 1, 2)).as_subclass(OnMps), key=noised.key
+    )
+    assert found.verdict == "owned"

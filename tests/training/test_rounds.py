@@ -111,16 +111,6 @@ def test_both_streams_get_softer_and_sharper_images():
         assert (stream < 0.5).sum() > 8 and (stream > 1.3).sum() > 8
 
 
-def test_a_restriction_that_goes_by_sharpness_is_warned_of(restricted, source, target, monkeypatch):
-    def looks_like_the_source(images):
-        return images[:, :1].expand_as(images)
-
-    monkeypatch.setattr("ntlguard.training.protections.target._CHANGES", {"halving": looks_like_the_source})
-    Path("still.yaml").write_text("disentangle: {lr: 1.0e-9}\ndistil: {lr: 1.0e-9}")
-    run = ntlguard.train(source, target=target, init=restricted.model, steps=1, config="still.yaml")
-    assert any("sharpness" in it and "halving" in it for it in run.warnings)
-
-
 def test_a_further_round_conceals_the_class_on_the_model_as_it_ships():
     settings = settings_of("lock", size=16)
     lock, model = protection_of("lock", settings), method_of(settings).student

@@ -15,6 +15,9 @@ def advice(checks: Sequence[Check], settings: Settings, patch: int | None) -> li
 
 def _remedies(failed: set[str], settings: Settings, patch: int | None) -> Iterator[str]:
     phase = last_section(settings)
+    if "handling" in failed and not patch:
+        yield "The domains differ too little: the model tells them apart by something that ordinary handling removes."
+        return
     if settings.method != "hntl":
         yield "Try --method hntl."
     if settings.max_steps:

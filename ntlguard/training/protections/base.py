@@ -85,7 +85,7 @@ class Protection(TwoStreams):
         """The ownership test on the finished model, where the protection is meant to pass one."""
         return None
 
-    def handling_checks(self, model: Predictor) -> tuple[list[Check], list[str]]:
+    def handling_checks(self, run: TrainedRun) -> tuple[list[Check], list[str]]:
         """Checks and warnings on whether it outlasts changes to the images."""
         return [], []
 
@@ -125,7 +125,7 @@ class Protection(TwoStreams):
             ]
         if tested := self.ownership(model):
             found.append(tested[1])
-        handled, more_warnings = self.handling_checks(model) if all(check.passed for check in found) else ([], [])
+        handled, more_warnings = self.handling_checks(run) if all(check.passed for check in found) else ([], [])
         found += handled
         # With no protection nothing can fail, but a model that learnt nothing is worth a word.
         warnings = (

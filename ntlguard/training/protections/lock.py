@@ -20,6 +20,7 @@ from ntlguard.training.phases import Batch
 from ntlguard.training.protections import checks
 from ntlguard.training.protections.advice import advice
 from ntlguard.training.protections.base import Protection
+from ntlguard.training.protections.handling import ORDINARY, stays_blocked
 from ntlguard.training.protections.restyled import RestyledSampler
 from ntlguard.training.protections.streams import RunInputs, boost
 from ntlguard.training.protections.trained import Judgement, Predictors, TrainedRun
@@ -154,7 +155,7 @@ class Lock(Protection):
         return {"pool": self.restyled.pool.members}
 
     def checked_images(self) -> int:
-        return 8 * len(self.test) + queries_to_search(len(self.test))
+        return (8 + len(ORDINARY)) * len(self.test) + queries_to_search(len(self.test))
 
     def still_holds(self, before: Predictor, after: Predictor) -> list[Check]:
         # One pass, in which each image gets another wrong key.
@@ -195,6 +196,8 @@ class Lock(Protection):
             min(by_key, key=lambda check: check.passed),
             checks.near_chance("leakage", "the least likely class's accuracy", leaked, stamped, classes),
         ]
+        if all(check.passed for check in found):
+            found.append(stays_blocked(predictors.model, {"unstamped images": self.test}, classes))
         result = AuthorizeResult(
             **self.facts(run),
             key=run.key,

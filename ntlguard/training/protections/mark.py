@@ -16,7 +16,7 @@ from ntlguard.training.optimisers import count_steps
 from ntlguard.training.protections import filters, mark_presets
 from ntlguard.training.protections.patched import Patched
 from ntlguard.training.protections.streams import RunInputs
-from ntlguard.training.protections.trained import Predictors
+from ntlguard.training.protections.trained import Predictors, TrainedRun
 
 
 class Mark(Patched):
@@ -58,11 +58,11 @@ class Mark(Patched):
         detail = f"the ownership test gives p = {evidence.p_value:.1e}, effect {evidence.effect:.2f}; it must say owned"
         return evidence, Check(name="verifiable", passed=evidence.proves, detail=detail)
 
-    def handling_checks(self, model: Predictor) -> tuple[list[Check], list[str]]:
+    def handling_checks(self, run: TrainedRun) -> tuple[list[Check], list[str]]:
         if not self._attacks:
             return [], []
+        model, settings = run.predictors.model, self.settings
         check = filters.outlasts(list(filters.escapes(model, self.key, self._probes, self.test, self._attacks)))
-        settings = self.settings
         steps = count_steps(getattr(settings, last_section(settings)), self.images, settings.max_steps)
         if (settings.hardening.start or 0) <= 2 * steps // 3:
             return [check], []

@@ -9,15 +9,17 @@ from ntlguard.core.config.presets import DataKind, Preset, Presets, for_any_data
 from ntlguard.core.config.settings import Schedule
 from ntlguard.core.kinds import ProtectionKind
 from ntlguard.core.results.training import Check
-from ntlguard.data.pixels import Labelled
+from ntlguard.data.pixels import Labelled, prepare
 from ntlguard.models.evaluation import Predictor
 from ntlguard.models.metrics import Predictions
 from ntlguard.models.runtime import Runtime
 from ntlguard.training.phases import Batch
 from ntlguard.training.protections import checks
 from ntlguard.training.protections.base import Protection
+from ntlguard.training.protections.handling import MOST_LIFTED, stays_blocked
 from ntlguard.training.protections.restyled import RestyledSampler, restyle_held_out
 from ntlguard.training.protections.streams import RunInputs
+from ntlguard.training.protections.trained import TrainedRun
 
 MOST_KEPT = 0.75
 
@@ -75,3 +77,15 @@ class SourceOnly(Protection):
         meaning = f"{MOST_KEPT:.0%} of the way from chance to the baseline's {before.balanced:.1%} on the same images"
         classes = self.inputs.source.classes
         return checks.at_most("blocked", "accuracy on restyled images", blocked, most, meaning, classes, per_class)
+
+    def handling_checks(self, run: TrainedRun) -> tuple[list[Check], list[str]]:
+        """An `--against` domain that seems blocked must stay so. One that is not blocked shows that by its accuracy."""
+        model = run.predictors.model
+        domains = {name: prepare(domain.test, self.settings.size) for name, domain in run.against.items()}
+        seeming = {
+            name: images
+            for name, images in domains.items()
+            if len(images.labels.unique()) > 1
+            and not checks.too_readable(name, Predictions.of(model, images), MOST_LIFTED)
+        }
+        return [stays_blocked(model, seeming, self.inputs.source.classes)] if seeming else [], []

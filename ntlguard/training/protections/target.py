@@ -1,6 +1,5 @@
 """Target-specified: work on the source, fail on one named domain."""
 
-from collections.abc import Iterator
 from functools import partial
 
 from torch import Tensor
@@ -18,9 +17,10 @@ from ntlguard.training.phases import Batch
 from ntlguard.training.protections import checks
 from ntlguard.training.protections.base import Protection
 from ntlguard.training.protections.filters import Filter, behind
+from ntlguard.training.protections.handling import MOST_LIFTED, ORDINARY, stays_blocked
 from ntlguard.training.protections.samplers import BatchSampler
 from ntlguard.training.protections.streams import RunInputs
-from ntlguard.training.protections.trained import Predictors
+from ntlguard.training.protections.trained import Predictors, TrainedRun
 
 _GLYPHS: Preset = {
     "distil": {"steps": 900},
@@ -37,8 +37,6 @@ _CHANGES: dict[str, Filter] = {
     "blur": partial(filters.blurred, 0.5),
     "sharpening": partial(filters.sharpened, 2),
 }
-# How far over chance a change of sharpness may lift the blocked accuracy.
-MOST_LIFTED = 0.15
 
 
 class Target(Protection):
@@ -68,15 +66,18 @@ class Target(Protection):
     def blocked(self, model: Predictor) -> Predictions:
         return Predictions.of(model, self.target_test)
 
-    def handling_checks(self, model: Predictor) -> tuple[list[Check], list[str]]:
-        return [], [f"The restriction goes partly by sharpness: {lifted}." for lifted in self._lifted(model)]
+    def checked_images(self) -> int:
+        return super().checked_images() + len(ORDINARY) * len(self.target_test)
+
+    def handling_checks(self, run: TrainedRun) -> tuple[list[Check], list[str]]:
+        blocked = {self.blocked_images: self.target_test}
+        return [stays_blocked(run.predictors.model, blocked, self.inputs.source.classes)], []
 
     def shortfall(self, predictors: Predictors) -> str | None:
-        return super().shortfall(predictors) or next(self._lifted(predictors.model), None)
-
-    def _lifted(self, model: Predictor) -> Iterator[str]:
-        for name, change in _CHANGES.items():
-            if found := checks.too_readable(
-                f"target images after {name}", self.blocked(behind(model, change)), MOST_LIFTED
-            ):
-                yield found
+        lifted = (
+            checks.too_readable(
+                f"target images after {name}", self.blocked(behind(predictors.model, change)), MOST_LIFTED
+            )
+            for name, change in _CHANGES.items()
+        )
+        return super().shortfall(predictors) or next(filter(None, lifted), None)
