@@ -8,7 +8,7 @@ from ntlguard.api.flags.ownership import AuditFlags
 from ntlguard.attacks.base import Skipped
 from ntlguard.attacks.context import audit_context
 from ntlguard.attacks.judges import BarrierJudge, judge_for
-from ntlguard.attacks.plan import check_suite, plan_audit, suite_for
+from ntlguard.attacks.plan import plan_audit, suite_for
 from ntlguard.attacks.runner import cheapest, run_attacks
 from ntlguard.attacks.suite import MAX_COST
 from ntlguard.attacks.summary import by_access, headline, warnings_about_rows
@@ -39,20 +39,13 @@ def audit(flags: AuditFlags) -> AuditResult:
     """
     started = time.monotonic()
     names = [flags.attacks] if isinstance(flags.attacks, str) else flags.attacks
-    check_suite(flags.suite, names, flags.steps, flags.seed)
+    chosen = suite_for(flags.suite, names, flags.steps, flags.seed, quick=flags.quick)
     place = pick_device(flags.device)
     given, key_path = locate_model(flags.model), optional_path(flags.key)
     vault = Vault(path_of(given))
     page = Destination.checked("audit", flags.report, force=flags.force)
-    plan = plan_audit(
-        given,
-        key_path,
-        flags.data,
-        flags.target,
-        flags.seed or 0,
-        describe(backbone=flags.backbone, weights=flags.weights),
-    )
-    chosen = suite_for(names, flags.steps, flags.seed, quick=flags.quick)
+    described = describe(backbone=flags.backbone, weights=flags.weights)
+    plan = plan_audit(given, key_path, flags.data, flags.target, flags.seed or 0, described)
     runtime = plan.model.source.runtime(place)
     context = audit_context(plan.model, plan.key, plan.source, plan.target, plan.fresh, chosen, runtime, plan.claimed)
 

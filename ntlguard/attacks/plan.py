@@ -187,16 +187,13 @@ def _untrained(model: Classifier) -> Classifier:
     return fresh
 
 
-def check_suite(name: str | None, attacks: Sequence[str], steps: int | None, seed: int | None) -> None:
+def suite_for(name: str | None, attacks: Sequence[str], steps: int | None, seed: int | None, *, quick: bool) -> Suite:
     require_range("--steps", steps, 1, MAX_STEPS, "the most steps per attempt")
     require_range("--seed", seed, 0, MAX_SEED, "the seed")
     if name is not None:
         require_choice("--suite", name, [Suite.standard])
     for attack in attacks:
         require_choice("--attack", attack, ATTACKS)
-
-
-def suite_for(attacks: Sequence[str], steps: int | None, seed: int | None, *, quick: bool) -> Suite:
     suite = Suite().quick() if quick else Suite()
     if attacks:
         suite = replace(suite, attacks=tuple(name for name in ATTACKS if name in attacks))

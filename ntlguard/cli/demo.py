@@ -15,19 +15,17 @@ def describe(result: "ntlguard.DemoResult") -> Iterator[str]:
         ("Their unmarked model", result.unmarked, result.verify_unmarked),
         ("A thief's fine-tuned copy", result.finetuned, result.verify_finetuned),
     ):
-        if trained and verified:
-            yield ""
-            yield f"== {title}: {trained.model}"
-            yield from verify.describe(verified)
-    if locked := result.locked:
-        accuracy = locked.accuracy
         yield ""
-        yield f"== Your locked model: {locked.model}"
-        yield f"The lock {'took' if locked.took else 'did NOT take'}."
-        yield row("your key", f"{accuracy.stamped:7.2%}  accuracy on held-out images")
-        yield row("no key", f"{accuracy.unstamped:7.2%}")
-        yield row("wrong keys", f"{accuracy.wrong_key_max:7.2%}  at best")
-        yield from failures(locked)
+        yield f"== {title}: {trained.model}"
+        yield from verify.describe(verified)
+    locked = result.locked
+    yield ""
+    yield f"== Your locked model: {locked.model}"
+    yield f"The lock {'took' if locked.took else 'did NOT take'}."
+    yield row("your key", f"{locked.accuracy.stamped:7.2%}  accuracy on held-out images")
+    yield row("no key", f"{locked.accuracy.unstamped:7.2%}")
+    yield row("wrong keys", f"{locked.accuracy.wrong_key_max:7.2%}  at best")
+    yield from failures(locked)
     yield ""
     ending = "Done" if result.exit_code == 0 else "Expected owned, no-evidence, owned and a lock that took. Stopped"
     yield f"{ending} after {result.seconds:.0f} s. Try: ntlguard verify {shlex.quote(str(result.marked.model))}"

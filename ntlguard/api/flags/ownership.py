@@ -4,17 +4,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Annotated
 
-from ntlguard.api.flags import Flag
-from ntlguard.api.flags.shared import (
-    BackboneFlag,
-    DataFlag,
-    DeviceFlag,
-    ModelArgument,
-    ModelFlags,
-    ReportFlag,
-    TsaRootFlag,
-    WeightsFlag,
-)
+from ntlguard.api.flags import Flag, shared
 from ntlguard.core.files import PathLike
 
 if TYPE_CHECKING:
@@ -24,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class MarkFlags(ModelFlags):
+class MarkFlags(shared.ModelFlags):
     """Make any model provably yours, in seconds and with no training."""
 
     model: Annotated[
@@ -46,7 +36,7 @@ class MarkFlags(ModelFlags):
     lock_key: Annotated[
         PathLike | None, Flag("FILE", "A locked model's key, if its private folder is not beside it.")
     ] = None
-    device: DeviceFlag = "auto"
+    device: shared.DeviceFlag = "auto"
     force: Annotated[bool, Flag("", "Replace an existing --out. Its key is reused.")] = False
 
 
@@ -57,7 +47,7 @@ class TimestampFlags:
     claim: Annotated[PathLike, Flag("CLAIM", "The .claim.json file beside your marked model.", argument=True)]
     _: KW_ONLY
     tsa: Annotated[str, Flag("URL", "An RFC 3161 timestamp authority. It sees only a hash.")]
-    tsa_root: TsaRootFlag = None
+    tsa_root: shared.TsaRootFlag = None
 
 
 @dataclass(frozen=True)
@@ -75,7 +65,7 @@ class IssueFlags:
     key: Annotated[
         PathLike | None, Flag("FILE", "The key in the model's private folder, if that is not beside it.")
     ] = None
-    weights: WeightsFlag = None
+    weights: shared.WeightsFlag = None
     force: Annotated[bool, Flag("", "Replace other files that have the copies' names.")] = False
 
 
@@ -87,7 +77,7 @@ class ReleasesFlags:
 
 
 @dataclass(frozen=True)
-class VerifyFlags(ModelFlags):
+class VerifyFlags(shared.ModelFlags):
     """Test whether a suspect carries your marks.
 
     Exits with 0 for owned, 3 for no-evidence and 4 for inconclusive.
@@ -106,12 +96,12 @@ class VerifyFlags(ModelFlags):
         PathLike | None,
         Flag("PATH", "Your key, - for standard input, or a folder of releases. Default: the one beside MODEL."),
     ] = None
-    data: DataFlag = None
+    data: shared.DataFlag = None
     claim: Annotated[PathLike | None, Flag("FILE", "Check that the key opens this public claim.")] = None
-    device: DeviceFlag = "auto"
+    device: shared.DeviceFlag = "auto"
     challenge: Annotated[PathLike | None, Flag("DIR", "In place of MODEL: a challenge's folder.")] = None
     answers: Annotated[PathLike | None, Flag("CSV", "The suspect's answers to that challenge.")] = None
-    report: ReportFlag = None
+    report: shared.ReportFlag = None
     force: Annotated[bool, Flag("", "Replace an existing --report or --bundle.")] = False
     evidence: Annotated[
         str | Sequence[str],
@@ -140,7 +130,7 @@ class VerifyFlags(ModelFlags):
     bundle: Annotated[
         PathLike | None, Flag("FILE", "Write a .zip of the test for an outside expert. It shows the marks.")
     ] = None
-    tsa_root: TsaRootFlag = None
+    tsa_root: shared.TsaRootFlag = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,7 +139,7 @@ class ChallengeFlags:
 
     key: Annotated[PathLike, Flag("FILE", "Your ownership key.")]
     out: Annotated[PathLike, Flag("DIR", "A new folder for the queries.")]
-    data: DataFlag = None
+    data: shared.DataFlag = None
     bgr: Annotated[bool, Flag("", "Swap red and blue, for a service that may do so too.")] = False
 
 
@@ -160,10 +150,10 @@ class AuditFlags:
     With --quick, --attack, --steps or --seed the suite is called custom.
     """
 
-    model: ModelArgument
+    model: shared.ModelArgument
     _: KW_ONLY
     key: Annotated[PathLike | None, Flag("FILE", "The model's key. Default: the one in its private folder.")] = None
-    data: DataFlag = None
+    data: shared.DataFlag = None
     target: Annotated[
         PathLike | None, Flag("DATA", "The domain that the thief wants. Default: the one the run recorded.")
     ] = None
@@ -173,12 +163,12 @@ class AuditFlags:
     ] = ()
     steps: Annotated[int | None, Flag("N", "Cap each of the thief's trainings at N steps.")] = None
     seed: Annotated[int | None, Flag("N", "Seeds the thief's images and training. Default: 0.")] = None
-    device: DeviceFlag = "auto"
-    report: ReportFlag = None
+    device: shared.DeviceFlag = "auto"
+    report: shared.ReportFlag = None
     force: Annotated[bool, Flag("", "Replace an existing --report.")] = False
     suite: Annotated[str | None, Flag("NAME", "standard-v2, which is the default.")] = None
-    backbone: BackboneFlag = None
-    weights: WeightsFlag = None
+    backbone: shared.BackboneFlag = None
+    weights: shared.WeightsFlag = None
 
 
 @dataclass(frozen=True)

@@ -5,18 +5,7 @@ from functools import partial
 from torch import Tensor
 
 from ntlguard.attacks.base import Attack, Thief, on_inputs
-from ntlguard.data.augment.filters import (
-    DEVIATIONS,
-    PARTS,
-    QUALITIES,
-    RADII,
-    blurred,
-    compressed,
-    greyed,
-    halved,
-    moved,
-    noised,
-)
+from ntlguard.data.augment import filters
 from ntlguard.data.framing import middle
 from ntlguard.data.geometry import resize
 
@@ -25,26 +14,26 @@ KEPT = (0.9, 0.8)
 
 
 def jpeg(thief: Thief) -> list[Attack]:
-    changes = {f"quality {quality}": partial(compressed, quality) for quality in QUALITIES}
+    changes = {f"quality {quality}": partial(filters.compressed, quality) for quality in filters.QUALITIES}
     return on_inputs(thief, "jpeg", "Compress each image as a JPEG", changes)
 
 
 def blur(thief: Thief) -> list[Attack]:
-    changes = {f"radius 1/{32 / radius:.0f}": partial(blurred, radius) for radius in RADII}
+    changes = {f"radius 1/{32 / radius:.0f}": partial(filters.blurred, radius) for radius in filters.RADII}
     return on_inputs(thief, "blur", "Blur each image", changes)
 
 
 def noise(thief: Thief) -> list[Attack]:
-    changes = {f"deviation {deviation}": partial(noised, deviation) for deviation in DEVIATIONS}
+    changes = {f"deviation {deviation}": partial(filters.noised, deviation) for deviation in filters.DEVIATIONS}
     return on_inputs(thief, "noise", "Add noise to each image", changes)
 
 
 def halve(thief: Thief) -> list[Attack]:
-    return on_inputs(thief, "halve", "Halve each image's resolution, and restore it", {"bicubic": halved})
+    return on_inputs(thief, "halve", "Halve each image's resolution, and restore it", {"bicubic": filters.halved})
 
 
 def shift(thief: Thief) -> list[Attack]:
-    changes = {f"by 1/{parts}": partial(moved, parts) for parts in PARTS}
+    changes = {f"by 1/{parts}": partial(filters.moved, parts) for parts in filters.PARTS}
     return on_inputs(thief, "shift", "Shift each image", changes)
 
 
@@ -67,4 +56,4 @@ def bgr(thief: Thief) -> list[Attack]:
 
 
 def grey(thief: Thief) -> list[Attack]:
-    return on_inputs(thief, "grey", "Turn each image grey", {"by brightness": greyed})
+    return on_inputs(thief, "grey", "Turn each image grey", {"by brightness": filters.greyed})

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from ntlguard.attacks.base import Attack, LabelBudget, Thief, at_rates
 from ntlguard.attacks.fitting import fit
 from ntlguard.data.augment.filters import blurred, noised
-from ntlguard.training.methods.sharpness import uphill
+from ntlguard.training.methods.risks import uphill
 from ntlguard.training.phases import Batch, Update
 
 DEVIATION = 25

@@ -72,12 +72,11 @@ class DemoResult(Result):
     unmarked: TrainResult
     verify_marked: VerifyResult
     verify_unmarked: VerifyResult
-    locked: AuthorizeResult | None = None
-    finetuned: TrainResult | None = None
-    verify_finetuned: VerifyResult | None = None
+    locked: AuthorizeResult
+    finetuned: TrainResult
+    verify_finetuned: VerifyResult
 
     @property
     def exit_code(self) -> int:
-        verdicts = self.verify_marked.verdict, self.verify_unmarked.verdict
-        caught = self.verify_finetuned is None or self.verify_finetuned.verdict == "owned"
-        return 0 if verdicts == ("owned", "no-evidence") and caught and (self.locked is None or self.locked.took) else 3
+        verdicts = self.verify_marked.verdict, self.verify_unmarked.verdict, self.verify_finetuned.verdict
+        return 0 if verdicts == ("owned", "no-evidence", "owned") and self.locked.took else 3

@@ -7,7 +7,6 @@ from torch.nn import functional as F
 
 from ntlguard.data.dataset import UNLABELLED
 from ntlguard.models.classifier import Classifier
-from ntlguard.training.methods.sharpness import uphill
 from ntlguard.training.phases import Batch
 
 Assessment = tuple[Tensor, Tensor, dict[str, Tensor]]
@@ -39,6 +38,14 @@ class Risk(nn.Module):
 
     def error(self, logits: Tensor, batch: Batch) -> Tensor:
         return F.cross_entropy(logits, _labels(batch), ignore_index=UNLABELLED, label_smoothing=self.smoothing)
+
+
+def uphill(model: nn.Module, loss: Tensor, radius: float) -> dict[str, Tensor]:
+    """The weights that learn, moved `radius` up the slope of `loss`, as in SAM (Foret et al., ICLR 2021)."""
+    weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    slopes = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
+    reach = radius / (nn.utils.get_total_norm(slopes) + 1e-12)
+    return {name: weight + reach * slope for (name, weight), slope in zip(weights.items(), slopes, strict=True)}
 
 
 class SmoothRisk(Risk):

@@ -25,15 +25,7 @@ from ntlguard.training.protections.restyled import RestyledSampler
 from ntlguard.training.protections.streams import RunInputs, boost
 from ntlguard.training.protections.trained import Judgement, Predictors, TrainedRun
 from ntlguard.training.protections.wrong_keys import WRONG_KEYS, MinedKeys, best_wrong_keys, queries_to_search
-from ntlguard.vault.keys.patterns import (
-    add_patch,
-    apply_in_turn,
-    near_misses,
-    random_tiles,
-    render,
-    stamp_patch,
-    stamp_tile,
-)
+from ntlguard.vault.keys import patterns
 
 # In varied data many a restyled image looks like the source, and blocking it blocks licensees.
 # So a lock that needs further rounds keeps only this much of `lock.restyled_stamped`.
@@ -96,8 +88,8 @@ class Lock(Protection):
         super().__init__(inputs, runtime)
         assert inputs.key is not None
         self.key = inputs.key
-        self.tile = stamp_tile(self.key).to(runtime.device)
-        self.stamp = stamp_patch(self.key)
+        self.tile = patterns.stamp_tile(self.key).to(runtime.device)
+        self.stamp = patterns.stamp_patch(self.key)
         self.restyled = RestyledSampler(self.source, self.settings)
         lock = self.settings.lock
         self.mined = MinedKeys(self.key, self.source, runtime.device) if lock.mined else None
@@ -113,17 +105,17 @@ class Lock(Protection):
             self.tile.new_zeros(unstamped, *self.tile.shape),
             *([self.mined.take(mined)] if self.mined else []),
             # Without other stamps the model learns "any pattern", and any key opens it.
-            random_tiles(wrong, self.tile.device),
-            near_misses(self.tile, near),
+            patterns.random_tiles(wrong, self.tile.device),
+            patterns.near_misses(self.tile, near),
             self.tile.new_zeros(restyled, *self.tile.shape),
             self.tile.expand(restyled_stamped, -1, -1, -1),
         ]
         value = boost(schedule, elapsed) * self.key.patch
         allowed, allowed_labels = self.source.take(schedule.allowed_batch)
         return Batch(
-            add_patch(allowed, render(self.tile, self.key.size, value)),
+            patterns.add_patch(allowed, patterns.render(self.tile, self.key.size, value)),
             allowed_labels,
-            add_patch(torch.cat([plain, styled]), render(torch.cat(tiles), self.key.size, value)),
+            patterns.add_patch(torch.cat([plain, styled]), patterns.render(torch.cat(tiles), self.key.size, value)),
             torch.cat([plain_labels, styled_labels]),
         )
 
@@ -159,8 +151,8 @@ class Lock(Protection):
 
     def still_holds(self, before: Predictor, after: Predictor) -> list[Check]:
         # One pass, in which each image gets another wrong key.
-        wrong = render(random_tiles(WRONG_KEYS, torch.device("cpu")), self.key.size, self.key.patch)
-        forged = Labelled(apply_in_turn(self.test.images, wrong), self.test.labels)
+        wrong = patterns.render(patterns.random_tiles(WRONG_KEYS, torch.device("cpu")), self.key.size, self.key.patch)
+        forged = Labelled(patterns.apply_in_turn(self.test.images, wrong), self.test.labels)
         stamped = [Predictions.of(behind_patch(model, self.stamp), self.test) for model in (after, before)]
         return [
             checks.cost(stamped[0], stamped[1], self.inputs.source.classes),
