@@ -37,7 +37,7 @@ def trials(row: str) -> tuple[int, list[Evidence]]:
     )
     suspect, images = open_suspect(Path(run["model"]), hints), TestImages(name, str, None, size)
     fresh = (new_key(purpose="ownership", pattern="keyed", patch=20, size=size) for _ in range(keys))
-    found = [EVIDENCE["patches"].run(EvidenceContext(suspect=suspect, key=key, images=images), 1) for key in fresh]
+    found = [EVIDENCE["patches"].test(EvidenceContext(suspect=suspect, key=key, images=images), 1) for key in fresh]
     return found[0].ways, found
 
 

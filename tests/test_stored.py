@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from fixed_keys import key_of
 
@@ -205,3 +206,15 @@ def test_a_locks_check_value_is_frozen():
     write_key_check(network, key)
     bits = torch.cat([network.weight, network.bias]).detach().view(torch.int32) & 1
     assert np.packbits(bits.numpy()).tobytes().hex() == "84e35505ba36dc7dcd6bcabaed8c15b6"
+
+
+@pytest.mark.parametrize("version", [5, 6])
+def test_a_checkpoint_resumes(version, capsys):
+    """Of a tiny network, stopped after two steps of four."""
+    with tarfile.open(Path(__file__).parent / "formats/0.13.0/checkpoints.tar.xz") as archive:
+        archive.extractall(filter="data")
+    flags = {"method": "supervised", "backbone": "py:net.py:build", "size": 16, "steps": 4, "config": "often.yaml"}
+    resumed = ntlguard.train("digits", out=f"v{version}.safetensors", resume=True, **flags)
+    assert "Resuming at step 2 of phase 1" in capsys.readouterr().err
+    whole = ntlguard.train("digits", out="whole.safetensors", **flags)
+    torch.testing.assert_close(*(safetensors.torch.load_file(run.model) for run in (resumed, whole)), atol=1e-4, rtol=0)
