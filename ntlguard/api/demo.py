@@ -25,7 +25,7 @@ MARKED: Preset = {"disentangle": {"steps": 200}}
 LOCKED: Preset = {
     "disentangle": {"steps": 120},
     "distil": {"steps": 600},
-    "lock": {"unstamped": 4},
+    "lock": {"unstamped": 4, "mined": 5, "near": 5, "restyled_stamped": 7},
     "hardening": {"start": 300, "images": 24, "conceal": 0},
 }
 

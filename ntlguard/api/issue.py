@@ -27,17 +27,9 @@ def issue(flags: IssueFlags) -> IssueResult:
         raise InputError(
             "--seal: each customer needs a key of their own.", "Put those into a column 'recipient' of --customers."
         )
-    listed = (
-        read_customers(as_path(flags.customers))
-        if flags.customers is not None
-        else [Customer.of(str(flags.to), None if flags.seal is None else str(flags.seal), "--to", "--seal")]
-    )
-    return run_issuing(
-        as_path(flags.model),
-        listed,
-        as_path(flags.out),
-        optional_path(flags.key),
-        flags.weights,
-        find_protection,
-        force=flags.force,
-    )
+    if flags.customers is None:
+        listed = [Customer.of(str(flags.to), None if flags.seal is None else str(flags.seal), "--to", "--seal")]
+    else:
+        listed = read_customers(as_path(flags.customers))
+    model, out, key = as_path(flags.model), as_path(flags.out), optional_path(flags.key)
+    return run_issuing(model, listed, out, key, flags.weights, find_protection, force=flags.force)

@@ -79,9 +79,8 @@ def execute(arguments: Sequence[str]) -> int:
     except Interrupted as error:
         return 130 if rank() > 0 else _fail("Interrupted.", str(error), 130, as_json=as_json)
     except Exception as error:
-        _fail(
-            f"A bug in ntlguard ({type(error).__name__}).", "Please report it with its traceback.", 1, as_json=as_json
-        )
+        cause = f"A bug in ntlguard ({type(error).__name__})."
+        _fail(cause, "Please report it with its traceback.", 1, as_json=as_json)
         raise
 
 

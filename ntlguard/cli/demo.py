@@ -18,6 +18,8 @@ def describe(result: "ntlguard.DemoResult") -> Iterator[str]:
         yield ""
         yield f"== {title}: {trained.model}"
         yield from verify.describe(verified)
+        missed = (check for check in trained.checks if not check.passed)
+        yield from (row("warning", f"Its short training missed the check {one.name}: {one.detail}.") for one in missed)
     locked = result.locked
     yield ""
     yield f"== Your locked model: {locked.model}"

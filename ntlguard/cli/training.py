@@ -44,14 +44,8 @@ def balanced(
     result: "ntlguard.TrainResult | ntlguard.AuthorizeResult", allowed: float, blocked: float | None
 ) -> Iterator[str]:
     """Only where the classes differ so much in size that the plain accuracies mislead."""
-    if (by_class := result.balanced) and max(
-        abs(by_class.allowed - allowed), abs((by_class.blocked or 0) - (blocked or 0))
-    ) > 0.03:
-        shares = {
-            "allowed": by_class.allowed,
-            "blocked": by_class.blocked,
-            "baseline": by_class.baseline,
-            "chance": by_class.chance,
-        }
-        listed = ", ".join(f"{name} {share:.1%}" for name, share in shares.items() if share is not None)
+    if (by_class := result.balanced) is None:
+        return
+    if max(abs(by_class.allowed - allowed), abs((by_class.blocked or 0) - (blocked or 0))) > 0.03:
+        listed = ", ".join(f"{name} {share:.1%}" for name, share in by_class if share is not None)
         yield row("by class", f"{listed}  (each class counts equally, as in the checks)")

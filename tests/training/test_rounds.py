@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -24,7 +25,7 @@ from ntlguard.training.protections.lock import Lock
 from ntlguard.training.protections.samplers import BatchSampler
 from ntlguard.training.protections.target import Target
 from ntlguard.training.protections.wrong_keys import WRONG_KEYS, MinedKeys, best_wrong_keys, queries_to_search
-from ntlguard.vault.keys.patterns import random_tiles, render
+from ntlguard.vault.keys.patterns import random_tiles, render, stamp_patch, stamp_tile
 
 CPU = torch.device("cpu")
 KEY = key_of(bytes(32), purpose="authorization", size=16)
@@ -160,3 +161,23 @@ def test_a_run_goes_on_with_the_settings_that_it_began_with(
     file.write_bytes(saved.serialise())
     run = ntlguard.authorize(source, size=16, config="now.yaml", resume=True)
     assert json.loads((run.private / "run.json").read_text())["settings"]["lock"]["wrong"] == 2
+
+
+def test_climbing_finds_the_rare_keys_that_open_a_lock_and_stops_short_of_the_stamp():
+    key = key_of(bytes(32), size=16, purpose="authorization")
+    stamp, red = stamp_tile(key), stamp_patch(key)[0]
+
+    class ReadsOneChannel(torch.nn.Module):
+        def forward(self, images):
+            return torch.nn.functional.pad(((images[:, 0] - 128) * red).mean((1, 2))[:, None] / 50, (0, 1))
+
+    source = SimpleNamespace(take=lambda count: (torch.full((count, 3, 16, 16), 128.0), torch.zeros(count).long()))
+    found = {}
+    for climbs in (False, True):
+        torch.manual_seed(0)
+        mined = MinedKeys(key, source, torch.device("cpu"), climbs=climbs)
+        for _ in range(2):
+            mined.mine(ReadsOneChannel())
+        found[climbs] = mined.state()["tiles"] * stamp
+    assert found[True][:, 0].mean() > found[False][:, 0].mean() + 0.2
+    assert found[True].mean((1, 2, 3)).max() <= 0.6

@@ -20,6 +20,5 @@ def attacks(thief: Thief) -> list[Attack]:
         f"under {confidence}": partial(nn.Sequential, thief.model, Apply(partial(_withheld, confidence)))
         for confidence in CONFIDENCES
     }
-    return [Attack(name="abstain", title="Decline to answer when unsure", attempts=attempts)] * (
-        thief.protection is ProtectionKind.MARK
-    )
+    attack = Attack(name="abstain", title="Decline to answer when unsure", attempts=attempts)
+    return [attack] if thief.protection is ProtectionKind.MARK else []

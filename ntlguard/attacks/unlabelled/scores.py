@@ -15,26 +15,19 @@ def standardised(thief: Thief) -> nn.Module:
 
 
 def standardise(thief: Thief) -> list[Attack]:
-    return [
-        Attack(
-            name="standardise",
-            title="Standardise each class's score",
-            attempts={"mean and deviation": lambda: standardised(thief)},
-            budget=Budget(unlabelled_images=len(thief.wanted.unlabelled)),
-        )
-    ]
+    attempts, budget = {"mean and deviation": lambda: standardised(thief)}, _budget(thief)
+    return [Attack(name="standardise", title="Standardise each class's score", attempts=attempts, budget=budget)]
 
 
 def least_likely(thief: Thief) -> list[Attack]:
     """Answer with the lowest score, which reads a model that only pushes the true class down."""
-    return [
-        Attack(
-            name="least-likely",
-            title="Answer with the least likely class",
-            attempts={
-                "raw scores": lambda: nn.Sequential(thief.model, Apply(torch.neg)),
-                "standardised": lambda: nn.Sequential(standardised(thief), Apply(torch.neg)),
-            },
-            budget=Budget(unlabelled_images=len(thief.wanted.unlabelled)),
-        )
-    ]
+    attempts = {
+        "raw scores": lambda: nn.Sequential(thief.model, Apply(torch.neg)),
+        "standardised": lambda: nn.Sequential(standardised(thief), Apply(torch.neg)),
+    }
+    title = "Answer with the least likely class"
+    return [Attack(name="least-likely", title=title, attempts=attempts, budget=_budget(thief))]
+
+
+def _budget(thief: Thief) -> Budget:
+    return Budget(unlabelled_images=len(thief.wanted.unlabelled))

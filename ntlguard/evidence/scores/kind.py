@@ -80,13 +80,8 @@ class Scores(EvidenceKind):
         fitting = (
             name for name, tensor in marked.tensors.items() if tensor.ndim > 1 and tensor.flatten(1).shape == shape
         )
-        return [
-            next(
-                name
-                for name in fitting
-                if name not in noisy and not marked.tensors[name].equal(reference.tensors[name])
-            )
-        ]
+        changed = (name for name in fitting if not marked.tensors[name].equal(reference.tensors[name]))
+        return [next(name for name in changed if name not in noisy)]
 
     def strength_in(self, marked: Marked) -> float:
         (head,), tilt = self.personalised(marked), marked.reference.tilt

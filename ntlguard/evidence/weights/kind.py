@@ -52,9 +52,8 @@ class Weights(EvidenceKind):
         return evidence.exhibit(_HOW)
 
     def tester(self, reference: Reference, noise: Noise, images: Tensor, device: torch.device) -> Tester:
-        return lambda suspect: WeightsEvidence.of(residuals(suspect.tensors or {}, reference), noise).among(
-            len(EVIDENCE)
-        )
+        tests = len(EVIDENCE)
+        return lambda suspect: WeightsEvidence.of(residuals(suspect.tensors or {}, reference), noise).among(tests)
 
     def personalised(self, marked: Marked) -> Sequence[str]:
         return marked.reference.about.marked

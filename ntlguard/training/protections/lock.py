@@ -91,8 +91,9 @@ class Lock(Protection):
         self.tile = patterns.stamp_tile(self.key).to(runtime.device)
         self.stamp = patterns.stamp_patch(self.key)
         self.restyled = RestyledSampler(self.source, self.settings)
-        lock = self.settings.lock
-        self.mined = MinedKeys(self.key, self.source, runtime.device) if lock.mined else None
+        lock, is_short = self.settings.lock, (self.settings.distil.steps or SHORT_PHASE) < SHORT_PHASE
+        # A short phase meets too few random keys to come across those that open the model.
+        self.mined = MinedKeys(self.key, self.source, runtime.device, climbs=is_short) if lock.mined else None
         self._weights = torch.tensor(
             [lock.unstamped, lock.mined, lock.wrong, lock.near, lock.restyled, lock.restyled_stamped]
         )

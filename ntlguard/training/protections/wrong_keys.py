@@ -13,17 +13,21 @@ from ntlguard.models.evaluation import Predictor, behind_patch, outputs
 from ntlguard.models.metrics import Predictions
 from ntlguard.training.protections.samplers import BatchSampler, Stateful
 from ntlguard.vault.keys.key import Key
-from ntlguard.vault.keys.patterns import add_patch, random_tiles, render
+from ntlguard.vault.keys.patterns import add_patch, random_tiles, render, stamp_tile, varied
 
 WRONG_KEYS = 100
 # Successive halving: how many of the best keys go on, and on how many images, with equally many of each class.
 HEATS = ((WRONG_KEYS, 40), (16, 160), (4, 500))
 _KEPT, _FRESH, _TRIED_ON = 16, 80, 4
+# A climb would end at the stamp itself, so it stops at a correlation that one random key in 10,000 has.
+_GENERATIONS, _MOST_ALIKE = 3, 0.6
 
 
 class MinedKeys(Stateful):
-    def __init__(self, key: Key, source: BatchSampler, device: torch.device) -> None:
-        self._key, self._source = key, source
+    """With `climbs`, it searches near the stamp and near the keys in hand, and not only at random."""
+
+    def __init__(self, key: Key, source: BatchSampler, device: torch.device, *, climbs: bool = False) -> None:
+        self._key, self._source, self._climbs = key, source, climbs
         self._tiles = random_tiles(_KEPT, device)
 
     def take(self, count: int) -> Tensor:
@@ -32,10 +36,20 @@ class MinedKeys(Stateful):
     def mine(self, model: Classifier) -> None:
         """Of those in hand and some new ones, keep the keys under which the true class is likeliest."""
         device = self._tiles.device
-        tiles, (images, labels) = torch.cat([self._tiles, random_tiles(_FRESH, device)]), self._source.take(_TRIED_ON)
-        forged = add_patch(images, render(tiles, self._key.size, self._key.patch)[:, None]).flatten(0, 1)
-        logs = outputs(model.eval(), forged, device).log_softmax(1).gather(1, labels.cpu().repeat(len(tiles))[:, None])
-        self._tiles = tiles[logs.view(len(tiles), -1).mean(1).topk(_KEPT).indices.to(device)]
+        for _ in range(_GENERATIONS if self._climbs else 1):
+            fresh = self._relatives() if self._climbs else random_tiles(_FRESH, device)
+            tiles, (images, labels) = torch.cat([self._tiles, fresh]), self._source.take(_TRIED_ON)
+            forged = add_patch(images, render(tiles, self._key.size, self._key.patch)[:, None]).flatten(0, 1)
+            logs = outputs(model.eval(), forged, device).log_softmax(1)
+            likelihood = logs.gather(1, labels.cpu().repeat(len(tiles))[:, None]).view(len(tiles), -1).mean(1)
+            self._tiles = tiles[likelihood.topk(_KEPT).indices.to(device)]
+
+    def _relatives(self) -> Tensor:
+        stamp = stamp_tile(self._key).to(self._tiles.device)
+        found = torch.cat(
+            [varied(stamp.expand(3 * _KEPT, -1, -1, -1), 0.2), varied(self._tiles.repeat(3, 1, 1, 1), 0.6)]
+        )
+        return found[(found * stamp).mean((1, 2, 3)) <= _MOST_ALIKE]
 
     def state(self) -> dict[str, Tensor]:
         return {"tiles": self._tiles}

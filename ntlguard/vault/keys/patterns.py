@@ -89,6 +89,11 @@ def near_misses(tile: Tensor, count: int) -> Tensor:
     return torch.where(place % (TILE**2 // 2) < swaps, -signs, signs).unflatten(-1, (TILE, TILE))
 
 
+def varied(tiles: Tensor, likeness: float) -> Tensor:
+    """Return a random relative of each tile. At a `likeness` of 0 it is any tile, and at 1 the same one."""
+    return _balanced_signs(torch.rand(len(tiles), 3, TILE**2, device=tiles.device) - likeness / 2 * tiles.flatten(2))
+
+
 def _balanced_signs(draws: Tensor) -> Tensor:
     # The lower half of each channel's draws is +1, so that no tile shifts the image's mean colour.
     ranks = draws.argsort(dim=-1, stable=True).argsort(dim=-1)
