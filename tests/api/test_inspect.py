@@ -70,6 +70,7 @@ def test_class_names_stay_text():
     assert picture.startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_a_model_is_described_without_its_folder_its_data_or_its_own_record(cli, owner, unmarked):
     shutil.copy(owner, "shipped.safetensors")
     alone = ntlguard.inspect("shipped.safetensors")

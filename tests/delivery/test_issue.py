@@ -110,6 +110,7 @@ def test_a_copy_keeps_its_form_and_can_be_sealed(unmarked, form):
     assert form == "folder" or torch.load(plain.file)["epoch"] == 3
 
 
+@pytest.mark.slow
 def test_a_locked_model_is_marked_first_and_stays_locked(locked, source, refused):
     shutil.copytree(locked.model.parent, ".", dirs_exist_ok=True)
     made, key = ntlguard.issue("authorized.safetensors", customers=listed("A", "B")), "authorized.private/key.json"

@@ -37,6 +37,7 @@ def retrained(model, digits, classes):
     return {name: it.contiguous() for name, it in model.network.state_dict().items()}
 
 
+@pytest.mark.slow
 def test_a_fine_tuned_copy_with_a_new_head_is_tested_by_its_tensors(noised, unmarked, digits):
     for model, verdict in ((noised.model, "owned"), (unmarked.model, "no-evidence")):
         safetensors.torch.save_file(retrained(model, digits, 3), "suspect.safetensors")

@@ -89,6 +89,7 @@ def test_a_second_copy_of_the_weights_is_left_out():
 
 
 @pytest.mark.parametrize("softmax", [False, True])
+@pytest.mark.slow
 def test_an_onnx_file_gets_both_kinds_and_its_scores_are_recognised(unmarked, source, softmax):
     network = torch.nn.Sequential(ntlguard.load(unmarked.model).network, *[torch.nn.Softmax(1)] * softmax).eval()
     torch.onnx.export(network, (torch.zeros(8, 3, 16, 16),), "mine.onnx", dynamo=False)

@@ -25,6 +25,7 @@ def untrained(backbone, size=32):
     return "model.safetensors"
 
 
+@pytest.mark.slow
 def test_a_licensee_runs_the_onnx_export_on_stamped_files(locked, digits, cli):
     outcome = cli("export", locked.model, "--format", "onnx", "--out", "shipped.onnx", "--json")
     assert (outcome.code, outcome.json["check"]["same_labels"]) == (0, 16)

@@ -31,6 +31,7 @@ def key(trained):
     return trained[0] / "model.private/key.json"
 
 
+@pytest.mark.slow
 def test_stripped_weights_are_read_as_the_owners_model_or_as_described(cli, marked, key):
     tensors = safetensors.torch.load_file(marked)
     safetensors.torch.save_file({f"module.{name}": it.half() for name, it in tensors.items()}, "stolen.safetensors")
@@ -63,6 +64,7 @@ def shrunk(images):
     ],
     ids=["own normalisation and two outputs", "NHWC bytes to labels"],
 )
+@pytest.mark.slow
 def test_onnx_graphs(marked, key, example, before, after):
     torch.onnx.export(Served(load_model(marked), before, after).eval(), (example,), "stolen.bin", dynamo=False)
     result = ntlguard.verify("stolen.bin", key=key, claim=marked.with_name("model.claim.json"))
@@ -91,6 +93,7 @@ def test_graphs_that_are_no_image_classifier(refused, key, shape, message):
     assert "damaged" in refused("verify", "s.onnx", "--key", key)
 
 
+@pytest.mark.slow
 def test_functions_and_modules(marked, key, unmarked):
     model = ntlguard.load(marked)
 

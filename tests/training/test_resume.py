@@ -84,6 +84,7 @@ def test_after_ctrl_c_in_each_phase_and_between_them(source, target, unmarked, m
     assert resumed.accuracy == whole.accuracy
 
 
+@pytest.mark.slow
 def test_after_a_kill_at_each_write(cli, monkeypatch):
     assert cli(*MARK, "--out", "whole.safetensors").code == 3
     renames = {name: getattr(os, name) for name in ("replace", "rename")}
