@@ -40,11 +40,11 @@ ROWS = {
 }
 
 
-def measure(*arguments: str) -> dict[str, Any]:
-    """Run `ntlguard` in a process of its own. Returns its stdout, its times and its peak resident memory."""
+def measure(*arguments: str, tree: Path | None = None) -> dict[str, Any]:
+    """Run `ntlguard`, or the one in `tree`, in a process of its own. Returns its stdout, times and peak memory."""
     with tempfile.TemporaryFile("w+") as stdout:
         started = time.perf_counter()
-        process = subprocess.Popen([sys.executable, "-m", "ntlguard", *arguments], stdout=stdout)
+        process = subprocess.Popen([sys.executable, "-m", "ntlguard", *arguments], stdout=stdout, cwd=tree)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - started
         process.returncode = os.waitstatus_to_exitcode(status)
@@ -75,8 +75,8 @@ def greyed(file: str) -> Path:
     return RUNS / f"grey-{file}"
 
 
-def result_of(*arguments: str) -> dict[str, Any]:
-    measured = measure(*arguments, "--json")
+def result_of(*arguments: str, tree: Path | None = None) -> dict[str, Any]:
+    measured = measure(*arguments, "--json", tree=tree)
     return json.loads(measured.pop("stdout")) | measured
 
 

@@ -10,7 +10,8 @@ from ntlguard.cli.common import row
 def describe(result: "ntlguard.AdaptResult") -> Iterator[str]:
     accuracy, gap = result.accuracy, result.divergence
     labels = "with" if result.target_labels else "without"
-    yield f"Adapted to {result.target} by {result.method}, {labels} its labels ({result.seconds:.0f} s)."
+    outcome = "NOT adapted" if result.collapsed else "Adapted"
+    yield f"{outcome} to {result.target} by {result.method}, {labels} its labels ({result.seconds:.0f} s)."
     yield from (row("warning", warning) for warning in result.warnings)
     yield ""
     yield "Accuracy on held-out images"
@@ -22,6 +23,10 @@ def describe(result: "ntlguard.AdaptResult") -> Iterator[str]:
     yield ""
     yield "Domains"
     yield row("divergence", f"{gap.before:.2f} before, {gap.after:.2f} after  (0: alike to the model; 2: fully apart)")
+    if spread := result.spread:
+        yield row(
+            "classes", f"{spread.before:.1f} before, {spread.after:.1f} after  (the spread of the target's answers)"
+        )
     yield from (row("alone", f"{found:7.2%}  {name}") for name, found in result.standalone.items())
     if result.direction:
         yield row("drawn to", result.direction)

@@ -44,7 +44,7 @@ def locate(data: PathLike, flag: str) -> Path | Entry:
         return local[name.casefold()].absolute()
     if text and os.path.isdir(path) and (entry is None or entry.by_hand):
         return Path(os.path.abspath(path))
-    if found := _named(name):
+    if found := named_folder(name):
         return found
     if entry is None:
         if os.sep in text:
@@ -139,7 +139,7 @@ def _layout(path: Path, origin: str) -> tuple[Layout, Path | None]:
     return read_table(path, origin), None
 
 
-def _named(name: str) -> Path | None:
+def named_folder(name: str) -> Path | None:
     """A folder in $NTLGUARD_DATA, or a zip that is there or one folder further down."""
     if not (chosen := os.environ.get("NTLGUARD_DATA")):
         return None

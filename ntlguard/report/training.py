@@ -96,6 +96,8 @@ def _adapt_page(result: AdaptResult, run: RunDetails) -> Page:
     if accuracy.target is not None and accuracy.before is not None:
         verdict = f"On the new domain, accuracy went from {accuracy.before:.1%} to {accuracy.target:.1%}."
         gained = accuracy.target > accuracy.before
+    if result.collapsed:
+        verdict = "Adapting failed, so the model from before was kept."
     rows = {"The new domain": accuracy.target, "The new domain, before adapting": accuracy.before}
     return Page(
         title="Adaptation report",

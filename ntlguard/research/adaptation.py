@@ -1,5 +1,6 @@
 """Adaptation: work on the sources and on a target, whose labels may be unknown."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,17 +8,20 @@ import torch
 from torch import Tensor
 
 from ntlguard.core.config.presets import DataKind, Preset, Presets, for_any_data, merged
-from ntlguard.core.config.settings import Schedule
+from ntlguard.core.config.settings import Pool, Schedule
 from ntlguard.core.kinds import ProtectionKind
 from ntlguard.core.progress import note
-from ntlguard.core.results.training import AdaptAccuracy, AdaptResult, Divergence
+from ntlguard.core.results.training import AdaptAccuracy, AdaptResult, Divergence, Spread
+from ntlguard.data.augment.geometry import random_mirror
+from ntlguard.data.augment.handling import on_share
+from ntlguard.data.augment.pool import StylePool
 from ntlguard.data.dataset import UNLABELLED, Dataset
 from ntlguard.data.pixels import prepare
 from ntlguard.models.classifier import Classifier
-from ntlguard.models.evaluation import Predictor
+from ntlguard.models.evaluation import Predictor, predictor
 from ntlguard.models.metrics import Predictions
 from ntlguard.models.runtime import Runtime
-from ntlguard.research.domain_gap import proxy_divergence, standalone_accuracy
+from ntlguard.research.domain_gap import class_spread, proxy_divergence, standalone_accuracy
 from ntlguard.research.methods.adaptation import ADAPTERS
 from ntlguard.training.methods.base import Method
 from ntlguard.training.phases import ANCHOR, Batch
@@ -26,12 +30,29 @@ from ntlguard.training.protections.samplers import BatchSampler, Stateful
 from ntlguard.training.protections.streams import RunInputs
 from ntlguard.training.protections.trained import Judgement, TrainedRun
 
-_ANY: Preset = {"method": "nci", "supervised": {"steps": 200}}
+_GUARDED: Preset = {"method": "nci", "adaptation": {"least_spread": 0.6}}
+_ANY: Preset = merged(
+    _GUARDED, {"supervised": {"steps": 200}, "align": {"blocked_batch": 24}, "adaptation": {"consistency": 1}}
+)
 _PRETRAINED: Preset = {
-    "supervised": {"steps": 150, "lr": 0.002},
-    "align": {"steps": 200, "lr": 0.001, "frozen_share": 0.25},
+    "supervised": {"steps": 130, "allowed_batch": 48, "lr": 0.002},
+    "align": {"steps": 220, "allowed_batch": 24, "blocked_batch": 20, "lr": 0.0015, "frozen_share": 0.25},
+    "adaptation": {"adversary": 0.1},
     "ingredient": {"steps": 60, "lr": 0.0005, "frozen_share": 0.25},
 }
+# A distorted view gets one of the first, and half of them also get one of the second.
+_WARPS = Pool(
+    operations=["rotate", "shear_x", "shear_y", "zoom_in", "zoom_out", "translate_x", "translate_y", "cutout"],
+    stacked=0.3,
+)
+_STYLES = Pool(
+    operations=[
+        "ink", "ink", "ink", "greyscale", "tint", "invert", "backdrop", "solarize", "posterize", "color", "contrast",
+        "rotate", "shear_x", "zoom_in",
+    ],
+    stacked=0.3,
+)  # fmt: skip
+_SPREAD_IMAGES = 500
 
 
 class Adaptation(Protection):
@@ -41,7 +62,7 @@ class Adaptation(Protection):
     kind = ProtectionKind.NONE
     presets = Presets(
         fast=for_any_data(_ANY) | {DataKind.PRETRAINED: merged(_ANY, _PRETRAINED)},
-        paper=for_any_data({"method": "nci"}),
+        paper=for_any_data(_GUARDED),
     )
     result_type = AdaptResult
     methods = ADAPTERS
@@ -54,6 +75,8 @@ class Adaptation(Protection):
         others = (BatchSampler(domain.train, self.settings, runtime.device) for domain in inputs.domains[1:])
         self.samplers = [self.source, *others]
         self.use_target = inputs.target_labels or ADAPTERS[self.settings.method].aligns
+        self.spread: Spread | None = None
+        self.collapsed = False
 
     @classmethod
     def new_method(cls, inputs: RunInputs, student: Classifier, **options: Any) -> Method:
@@ -79,6 +102,32 @@ class Adaptation(Protection):
         numbers = ((index - self.anchor + ANCHOR) % len(labels) for index in range(len(labels)))
         domains = torch.cat([torch.full_like(part, number) for part, number in zip(labels, numbers, strict=True)])
         return Batch(torch.cat(images[:-1]), torch.cat(labels[:-1]), images[-1], labels[-1], domains)
+
+    def draw(self, schedule: Schedule, step: int, steps: int) -> Batch:
+        batch, settings = super().draw(schedule, step, steps), self.settings
+        self_trains = settings.adaptation.consistency and ADAPTERS[settings.method].self_trains
+        if self.inputs.target_labels or not (self_trains and len(batch.blocked)):
+            return batch
+        views = random_mirror(batch.blocked) if settings.augment.mirror else batch.blocked
+        return replace(batch, context=on_share(StylePool(_WARPS)(views), 0.5, StylePool(_STYLES)))
+
+    def settle(self, method: Method, device: torch.device) -> list[str]:
+        """Go back to the model from before, if adapting has crowded the target's images into few classes."""
+        images = prepare(self.inputs.domains[-1].train.sample(_SPREAD_IMAGES), self.settings.size).images
+        before, after = (
+            class_spread(predictor(model, self.settings.size, device)(images))
+            for model in (method.baseline, method.student)
+        )
+        self.spread = Spread(before=before, after=after)
+        self.collapsed = not self.inputs.target_labels and after < self.settings.adaptation.least_spread * before
+        if not self.collapsed:
+            return []
+        method.student.load_state_dict(method.baseline.state_dict())
+        return [
+            f"Adapting collapsed: the answers on the target shrank from the equivalent of {before:.1f} equally common "
+            f"classes to {after:.1f}. So the model from before was kept. Lower adaptation.adversary in a --config "
+            "file or, if the target truly has so few classes, set adaptation.least_spread to 0."
+        ]
 
     def _samplers(self) -> dict[str, Stateful]:
         return {f"domain{number}": sampler for number, sampler in enumerate(self.samplers)}
@@ -116,6 +165,8 @@ class Adaptation(Protection):
                 sources={source.name: score(predictors.model, source) for source in sources},
             ),
             divergence=Divergence(before=before, after=after),
+            spread=self.spread,
+            collapsed=self.collapsed,
             seconds=run.seconds,
         )
         return Judgement(result)

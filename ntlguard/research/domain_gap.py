@@ -55,6 +55,11 @@ def proxy_divergence(
     return max(0.0, 2 * (1 - 2 * float(error)))
 
 
+def class_spread(answers: Tensor) -> float:
+    """Return the perplexity of the answers: as many equally common classes would be as varied."""
+    return float(torch.special.entr(answers.bincount() / len(answers)).sum().exp())
+
+
 def standalone_accuracy(start: Classifier, domain: Dataset, settings: Settings, runtime: Runtime) -> float:
     """Of a copy of `start` that learns this domain alone. It is scored on training images that it did not get."""
     order = np.random.default_rng(settings.seed).permutation(len(domain.train))

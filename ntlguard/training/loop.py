@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 
 import safetensors.torch
@@ -96,7 +96,8 @@ class Loop:
                 count += 1
 
     def _has_taken(self) -> bool:
-        return self.world.any_rank(bool(self.world.is_global_zero and self.taken and self.taken()))[0]
+        with self.convolutions():
+            return self.world.any_rank(bool(self.world.is_global_zero and self.taken and self.taken()))[0]
 
     def _steps(self, phase: Phase) -> int:
         return count_steps(phase.schedule, self.streams.images, self.settings.max_steps, self.world.size)
@@ -152,7 +153,8 @@ class Loop:
                 if position.step % STEPS_PER_READING == 0 or position.step == steps:
                     self._read_losses(phase)
                 if self.review and phase.may_stop and position.step % STEPS_PER_VALIDATION == 0:
-                    self.review()
+                    with self.convolutions():
+                        self.review()
                     _prepare(phase, self.runtime)
                 advance(1 + self._skip_ahead(phase, steps))
                 position.seconds = time.monotonic() - started
@@ -191,15 +193,10 @@ class Loop:
             allowed=batch.allowed.contiguous(memory_format=runtime.layout),
             blocked=batch.blocked.contiguous(memory_format=runtime.layout),
         )
-        # On a CPU, convolutions are most of a step, and these take about half of PyTorch's time on small maps.
-        quick, on_cpu = self.settings.quick_convolutions and runtime.quick_convolutions, runtime.device.type == "cpu"
         rate = phase.schedule.lr * (one_cycle(step, steps) if settings.one_cycle else 1)
         for update, optimiser, scales in zip(phase.updates, self._optimisers, self.position.scales, strict=True):
             optimiser.zero_grad()
-            with (
-                runtime.autocast(),
-                CpuConvolutions(quick=quick) if on_cpu and (quick or runtime.channels_last) else nullcontext(),
-            ):
+            with runtime.autocast(), self.convolutions():
                 losses = update.objective(batch)
             losses |= {name: factor * losses[name] for name, factor in batch.emphasis.items() if name in losses}
             torch.stack(list(losses.values())).sum().backward()
@@ -211,6 +208,12 @@ class Loop:
             optimiser.step()
             for name, loss in losses.items():
                 self._recent.setdefault(name, []).append(loss.detach())
+
+    def convolutions(self) -> AbstractContextManager[object]:
+        """On a CPU, convolutions are most of a step, and these take about half of PyTorch's time on small maps."""
+        runtime = self.runtime
+        quick, on_cpu = self.settings.quick_convolutions and runtime.quick_convolutions, runtime.device.type == "cpu"
+        return CpuConvolutions(quick=quick) if on_cpu and (quick or runtime.channels_last) else nullcontext()
 
     def _read_losses(self, phase: Phase) -> None:
         means = {name: torch.stack(values).mean().item() for name, values in self._recent.items()}

@@ -31,7 +31,7 @@ class Batch:
     plain: Tensor | None = None
     """The allowed images before any decoy or handling."""
     context: Tensor | None = None
-    """More images for BatchNorm to go by. `joined` puts them first, and `split` drops their outputs."""
+    """More images for the same forward pass. `joined` puts them first, and `split` drops their outputs."""
     marks: Tensor | None = None
     """Which of a key's marks each blocked image carries."""
     emphasis: Mapping[str, float] = field(default_factory=dict)
@@ -46,6 +46,9 @@ class Batch:
         first = 0 if self.context is None else len(self.context)
         _, allowed, blocked = outputs.split([first, len(self.allowed), len(self.blocked)])
         return allowed, blocked
+
+    def without_context(self, outputs: Tensor) -> Tensor:
+        return outputs if self.context is None else outputs[len(self.context) :]
 
 
 @dataclass(frozen=True)

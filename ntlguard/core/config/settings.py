@@ -23,6 +23,10 @@ _STYLES: tuple[StyleOperation, ...] = (
 )  # fmt: skip
 
 
+BLIND_TO_SHARPNESS = tuple(name for name in (*RANDAUGMENT, *_STYLES) if name not in ("blur", "sharpen", "sharpness"))
+"""A pool without the operations that ordinary handling brings about, or undoes."""
+
+
 class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
@@ -138,6 +142,8 @@ class Losses(Section):
     """Weight of the blocked stream's cross-entropy towards the one class that the style factor favours."""
     label_smoothing: Share = 0.1
     """Smoothing of every class cross-entropy."""
+    taught: float = Field(default=1, gt=0, le=1)
+    """Share of each allowed batch that H-NTL's teacher sees. The other images count by their labels alone."""
     identify: Weight = 0
     """For a mark: weight of telling from the features which mark an image carries, if any. That head does not ship."""
 
@@ -169,6 +175,8 @@ class Augment(Section):
     """Share of both streams that is shifted by up to a pixel after patching, with the edge wrapped round."""
     resolution: Share = 0
     """Share of both streams that is shrunk by up to 2.5, blurred or sharpened, so that sharpness is no cue."""
+    resolution_before: Share = 0
+    """The same before patching, for a stamp, which would not outlast it."""
 
 
 class Pool(Section):
@@ -228,6 +236,8 @@ class Hardening(Section):
     """In a step with a rehearsal, the weight of what the blocked stream's standardised logits say of the class."""
     images: int = Field(default=0, ge=0, le=65536)
     """Further images per step, which go through the student as a thief might have changed it. 0: no rehearsals."""
+    every: int = Field(default=1, ge=1, le=100)
+    """One step in this many has a rehearsal. With `thiefs_statistics`, each has."""
     weight: Weight = 1
     """Weight of a rehearsal's losses."""
     pruning: Share = 0.5
@@ -312,6 +322,10 @@ class Alignment(Section):
     """Weight of the encoder's loss against the discriminator. It rises from 0 over the first half of the phase."""
     confusion: Weight = 0.5
     """Weight of the confusion between classes on the target, for methods with a discriminator. It rises likewise."""
+    consistency: Weight = 0
+    """For those methods, the weight of giving a distorted view of a target image the class of the plain one."""
+    least_spread: Share = 0
+    """Keep the model from before if the spread of the target's predicted classes falls under this share of its own."""
     fishr: Weight = 1000
     """Weight of Fishr's penalty. It begins after 30% of the phase."""
     radius: Weight = 0.05
@@ -409,9 +423,9 @@ class Settings(AdapterSettings, CutiSettings, NtlSettings, HntlSettings, LoopSet
     method: str = "hntl"
     """`hntl`, `supervised` or a rival. For `adapt`: `nci` or a rival."""
     backbone: str = "compact"
-    """`compact`, `vgg11`, `vgg13`, `vgg19`, `timm:NAME` or `torchvision:NAME`. Only the flag can name code."""
+    """`compact`, `slim`, `vgg11`, `vgg13`, `vgg19`, `timm:NAME` or `torchvision:NAME`. Only the flag can name code."""
     pretrained: bool = True
-    """Start from the backbone's published weights. `compact` has none."""
+    """Start from the backbone's published weights. `compact` and `slim` have none."""
     size: int = Field(default=32, ge=MIN_SIZE, le=MAX_SIZE)
     """Side of the model's input, in pixels."""
     seed: int = Field(default=0, ge=0, le=MAX_SEED)

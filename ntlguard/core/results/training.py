@@ -153,6 +153,13 @@ class Divergence(Record):
     after: float
 
 
+class Spread(Record):
+    """Over how many classes the answers on the target's training images spread, as their perplexity."""
+
+    before: float
+    after: float
+
+
 class AdaptResult(Result):
     model: Path
     private: Path
@@ -168,6 +175,10 @@ class AdaptResult(Result):
     soup: int
     accuracy: AdaptAccuracy
     divergence: Divergence
+    spread: Spread | None = None
+    """None in the records of runs that did not measure it."""
+    collapsed: bool = False
+    """Whether that spread fell so far that the model from before was kept."""
     seconds: float
     warnings: list[str] = []
     report: Path | None = None

@@ -29,6 +29,7 @@ _HARMLESS = Hardening()
 
 def vary(images: Tensor, settings: Augment) -> Tensor:
     images = on_share(images, settings.mix, _mixed)
+    images = on_share(images, settings.resolution_before, _random_resolution)
     images = random_shift(images, round(settings.shift * images.shape[-1]))
     return random_mirror(images) if settings.mirror else images
 

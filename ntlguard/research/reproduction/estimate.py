@@ -97,6 +97,9 @@ class Estimator:
 def _work_by_phase(job: Job) -> list[float]:
     """In images of plain training. The method is asked for its phases, on a small stand-in for the student."""
     settings = job.settings
+    if job.run.modality:
+        schedule = settings.supervised
+        return [count_steps(schedule, 1, settings.max_steps) * (schedule.allowed_batch + schedule.blocked_batch)]
     student = new_classifier("compact", "ab", settings.size, pretrained=False)
     protection, empty = PROTECTIONS[job.run.task], Split(np.empty((0, 1, 1, 1), np.uint8), np.empty(0, np.int64))
     domains = [Dataset(name=name, classes=(), train=empty, test=empty) for name in job.run.data]

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from ntlguard.core.config.presets import merged
+from ntlguard.core.config.presets import Preset, merged
 from ntlguard.core.config.recipes import Recipe, load_recipe
-from ntlguard.core.config.settings import Settings
+from ntlguard.core.config.settings import Pool, Settings
 from ntlguard.core.kinds import ProtectionKind
 from ntlguard.research.reproduction import TABLES
 from ntlguard.research.reproduction.schema import USUAL_SEEDS, Cell, Run
@@ -22,13 +22,27 @@ OFFICE_HOME_IMAGES = 3000
 
 # The paper trains a lock for a fixed time, and mines no keys.
 _FIXED_LOCK = merged(Lock.presets.capped, {"stop": {"images": 0, "rounds": 0}})
+_LONG_LOCK: Preset = {
+    "disentangle": {"steps": 700, "lr": 0.003, "allowed_batch": 48, "blocked_batch": 16},
+    "distil": {"steps": 1800, "lr": 0.002, "blocked_batch": 22},
+    "losses": {"taught": 1},
+    "lock": {"unstamped": 2, "restyled_stamped": 9},
+}
+# The papers measure without handling, and their pool has changes of sharpness.
+_WHOLE_POOL: Preset = {"pool": {"operations": Pool().operations}}
+_UNHANDLED: dict[str, Preset] = {
+    "target": {"augment": {"jpeg": 0, "resolution": 0}},
+    "source-only": {"augment": {"resize": 0.05, "resolution": 0}, **_WHOLE_POOL},
+    "lock": {"augment": {"resolution_before": 0}, **_WHOLE_POOL},
+}
 
 DIFFERENCES = {
     "any": (
         f"As in H-NTL's paper, a run trains on up to {TRAINING_IMAGES:,} images of each domain ({OFFICE_HOME_IMAGES:,} "
         f"of Office-Home) and is scored on up to {HELD_OUT_IMAGES:,} others. They are not the authors' draw.",
         "Classes are matched by name, so CIFAR-10's frog is not STL-10's monkey, and nine classes are scored.",
-        "Hardening is off, since the papers have none.",
+        "Hardening is off, and a restriction is neither trained nor checked against changes of sharpness, as in the "
+        "papers. So a cell is their own plain measure, and says nothing of what a resize would undo.",
     ),
     "fast": (
         "The `fast` recipe has other networks (five convolutions for digits, a pretrained ResNet-18 otherwise, where "
@@ -82,6 +96,10 @@ class Job:
             chosen["backbone"] = "vgg19"
         if (self.recipe.name, run.task) == ("fast", "lock"):
             chosen = merged(chosen, copy.deepcopy(_FIXED_LOCK))
+        if (self.recipe.name, run.task, run.kind) == ("fast", "lock", "natural"):
+            chosen = merged(chosen, copy.deepcopy(_LONG_LOCK))
+        if self.recipe.name == "fast":
+            chosen = merged(chosen, copy.deepcopy(_UNHANDLED.get(run.task, {})))
         if run.variant:
             chosen = merged(chosen, copy.deepcopy(run.variant.settings))
         for section, setting, value in run.changes:

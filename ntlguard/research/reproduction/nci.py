@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from ntlguard.research.reproduction.schema import Cell, Claim, Row, Run, Table, row
+from ntlguard.core.config.presets import Preset
+from ntlguard.research.reproduction.schema import Cell, Claim, Row, Run, Table, Variant, row
 
 _COLUMNS = ("ERM", "DANN", "NCI")
 _SHARED_SUPPORT = ("adaptation", "shared_support", 0.7)
@@ -24,6 +25,12 @@ _BENCHMARKS = (
         "officehome-real": (60.60, 58.17, 63.50),
     },
 )
+# With the objectives that `adapt` has beyond the paper's taken out, all but the confusion loss.
+PLAIN: Preset = {
+    "supervised": {"steps": 150, "allowed_batch": 64},
+    "align": {"steps": 200, "allowed_batch": 32, "blocked_batch": 32, "lr": 0.001},
+    "adaptation": {"adversary": 0.3, "consistency": 0, "least_spread": 0},
+}
 
 
 def _rows() -> Iterator[Row]:
@@ -38,6 +45,7 @@ def _rows() -> Iterator[Row]:
                     target=target,
                     size=64,
                     changes=(_SHARED_SUPPORT,),
+                    variant=Variant("", PLAIN),
                 )
                 for column in _COLUMNS
             )
@@ -52,7 +60,7 @@ TABLES = (
         claims=[BEATS_RIVALS],
         differences=[
             "The paper follows DomainBed's setting. Here the images are 64 px and the runs are far shorter.",
-            "Under `fast`, DANN and NCI have the confusion loss, which the paper has not.",
+            "Under `fast`, DANN and NCI have the confusion loss, which the paper has not, and no self-training.",
             "The table's eight other methods are not implemented. Its first Office-Home column is headed Photo, and is "
             "read as Art.",
         ],

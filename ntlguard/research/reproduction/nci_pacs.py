@@ -3,24 +3,23 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ntlguard.core.config.presets import merged
-from ntlguard.research.reproduction.nci import BEATS_RIVALS, PACS
+from ntlguard.core.config.presets import Preset, merged
+from ntlguard.research.reproduction.nci import BEATS_RIVALS, PACS, PLAIN
 from ntlguard.research.reproduction.pairs import CLOSE, Change
-from ntlguard.research.reproduction.schema import Cell, Claim, Figures, Row, Run, Table, Variant, row
+from ntlguard.research.reproduction.schema import NO_ADVERSARY, Cell, Claim, Figures, Row, Run, Table, Variant, row
 
 _SIZE, _FIRST, _ALIGNED, _INGREDIENT = 112, 40, 80, 20
 _DOMAINS = {name.removeprefix("pacs-"): paper for name, paper in PACS.items()}
-_SETTING = Variant(
-    "domainbed",
-    {
-        "supervised": {"steps": _FIRST, "allowed_batch": 48},
-        "align": {"steps": _ALIGNED, "allowed_batch": 48, "blocked_batch": 16},
-        "ingredient": {"steps": _INGREDIENT, "allowed_batch": 48, "blocked_batch": 16},
-        "losses": {"label_smoothing": 0},
-        # No table shows the divergence, whose usual probe would take a fifth of a run.
-        "adaptation": {"adversary": 1, "confusion": 0, "width": 256, "shared_support": 0.7, "probe_images": 16},
-    },
-)
+# No table shows the divergence, whose usual probe would take a fifth of a run.
+_QUICK_PROBE: Preset = {"adaptation": {"probe_images": 16}}
+_DOMAINBED: Preset = {
+    "supervised": {"steps": _FIRST, "allowed_batch": 48},
+    "align": {"steps": _ALIGNED, "allowed_batch": 48, "blocked_batch": 16},
+    "ingredient": {"steps": _INGREDIENT, "allowed_batch": 48, "blocked_batch": 16},
+    "losses": {"label_smoothing": 0},
+    "adaptation": {"adversary": 1, "confusion": 0, "width": 256, "shared_support": 0.7},
+}
+_SETTING = Variant("domainbed", merged(PLAIN, _QUICK_PROBE, _DOMAINBED))
 _ALONE = Variant("domainbed-alone", merged(_SETTING.settings, {"supervised": {"steps": _FIRST + _ALIGNED}}))
 _CONFUSION, _SOUP = ("adaptation", "confusion", 0.5), ("adaptation", "soup", 3)
 _GENTLE = "adaptation", "adversary", 0.1
@@ -66,6 +65,20 @@ def _adapted(method: str, target: str, *changes: Change, labelled: bool = True) 
     return Cell(run, "target")
 
 
+def _as_users_run_it(target: str) -> Row:
+    usual = _adapted("nci", target, labelled=False).run
+    # On sketches, seeds differ by more than methods do.
+    run = replace(usual, variant=Variant("default", _QUICK_PROBE, seeds=3 if target == "sketch" else None))
+    cells = {
+        "Start": Cell(run, "before"),
+        "ERM": Cell(replace(run, method="erm"), "target"),
+        "No adversary": Cell(replace(run, changes=(NO_ADVERSARY,)), "target"),
+        "NCI": Cell(run, "target"),
+    }
+    erm, _, nci = _DOMAINS[target]
+    return Row(target, cells, {"ERM": erm, "NCI": nci})
+
+
 def _rivals() -> Iterator[Row]:
     for labelled, words in _LABELS.items():
         for target, paper in _DOMAINS.items():
@@ -75,7 +88,7 @@ def _rivals() -> Iterator[Row]:
             if not labelled:
                 cells["NCI + confusion"] = _adapted("nci", target, _CONFUSION, labelled=False)
             if (target, labelled) == ("sketch", False):
-                cells["NCI at 0"] = _adapted("nci", target, ("adaptation", "adversary", 0), labelled=False)
+                cells["NCI at 0"] = _adapted("nci", target, NO_ADVERSARY, labelled=False)
             yield Row(f"{target}, {words}", cells, figures)
 
 
@@ -126,7 +139,22 @@ def _best(figures: Figures, how: str) -> str:
 TABLES = (
     Table(
         name="nci-pacs",
-        title=f"NCI's Table 1 on PACS at {_SIZE} px, without and with the target's labels",
+        title=f"NCI's Table 1 on PACS at {_SIZE} px, as `adapt` runs",
+        rows=list(map(_as_users_run_it, _DOMAINS)),
+        claims=[
+            Claim("NCI beats ERM.", lambda figures: figures["NCI"] > figures["ERM"]),
+            Claim("NCI's adversary adds to the rest.", lambda figures: figures["NCI"] > figures["No adversary"]),
+        ],
+        differences=[
+            f"These are the defaults of `adapt --size {_SIZE}` on a ResNet-18, without the target's labels. The paper "
+            "has a ResNet-50 at 224 px, for 5,000 steps.",
+            "Start is the model before it saw the target. No adversary keeps all that `adapt` adds to the paper: "
+            "self-training, the confusion loss, and the target in BatchNorm's statistics.",
+        ],
+    ),
+    Table(
+        name="nci-domainbed",
+        title="NCI's Table 1 with its own objective alone, in short runs",
         rows=list(_rivals()),
         claims=[
             BEATS_RIVALS,
@@ -138,6 +166,7 @@ TABLES = (
             _WHY_GENTLE,
             "Only one column has ntlguard's confusion loss, which stands in for missing labels.",
             "NCI at 0 differs from ERM in that the unlabelled target goes through BatchNorm with the sources.",
+            "The guard against a collapse is off, so that one shows.",
         ],
     ),
     Table(
@@ -181,7 +210,7 @@ TABLES = (
         differences=[
             _DIFFERENCE,
             _AT_GENTLE,
-            "The paper shows it in its Table 3, on material segmentation. PACS is a stand-in.",
+            "The paper shows it in its Table 3, on material segmentation. This is the same rule on PACS.",
         ],
     ),
 )

@@ -16,12 +16,16 @@ from ntlguard.core.errors import DivergedError
 from ntlguard.core.files import write_atomic, writing
 from ntlguard.core.progress import note
 from ntlguard.core.results.reproduction import TrainedOn, duration
+from ntlguard.models.runtime import tune
 from ntlguard.research.adaptation import Adaptation
 from ntlguard.research.reproduction.jobs import Job, Setup, in_order, jobs_of
 from ntlguard.research.reproduction.schema import Row
 from ntlguard.research.reproduction.store import Measured, Store
 from ntlguard.research.reproduction.supplies import Supplies
 from ntlguard.research.reproduction.toy import MADE_FROM, write_toy
+from ntlguard.research.segmentation import mcubes
+from ntlguard.research.segmentation.experiment import segment
+from ntlguard.research.segmentation.stand_in import write_stand_in
 from ntlguard.training.pipeline.request import Adapting, Options, Request
 from ntlguard.training.pipeline.run import run_training
 from ntlguard.training.protections import PROTECTIONS
@@ -38,6 +42,7 @@ class Runner:
     supplies: Supplies
     device: torch.device
     diverged: list[str] = field(default_factory=list)
+    _scenes: dict[str, list[mcubes.Scenes]] = field(default_factory=dict)
 
     def lack(self, row: Row, column: str) -> str | None:
         cell = row.cells[column]
@@ -71,7 +76,7 @@ class Runner:
                 return False
             note(heading)
             started = time.monotonic()
-            self.store.write(job, self._measure(job, against, work))
+            self.store.write(job, self._segment(job, work) if job.run.modality else self._measure(job, against, work))
             shutil.rmtree(work, ignore_errors=True)
             note(f"{job.name} took {duration(time.monotonic() - started)}.")
         except DivergedError as error:
@@ -83,6 +88,22 @@ class Runner:
         finally:
             lock.release()
         return True
+
+    def _segment(self, job: Job, work: Path) -> Measured:
+        (name,), settings, started = job.run.sources, job.settings, time.monotonic()
+        if name not in self._scenes:
+            folder = mcubes.find_mcubes() if name == mcubes.NAME else write_stand_in(work)
+            self._scenes[name] = [mcubes.read_scenes(folder, split, settings.size) for split in ("train", "test")]
+        (train, test), runtime = self._scenes[name], tune(self.device, settings.precision)
+        figures = {"miou": segment(train, test, str(job.run.modality), settings, runtime)}
+        data = [TrainedOn(name=name, train=len(train), test=len(test))]
+        return self._measured(job, figures=figures, data=data, seconds=time.monotonic() - started, bf16=runtime.bf16)
+
+    def _measured(self, job: Job, *, seconds: float, **found: Any) -> Measured:
+        settings = dict(flattened(job.settings.model_dump(mode="json")))
+        return Measured(
+            seconds=round(seconds), settings=settings, version=ntlguard.__version__, device=self.device.type, **found
+        )
 
     def _measure(self, job: Job, against: Sequence[str], work: Path) -> Measured:
         run, vault, protection = job.run, Vault(work / "model.safetensors"), PROTECTIONS[job.run.task]
@@ -115,15 +136,13 @@ class Runner:
             }
         record = RunRecord.read(vault.run, _GO_ON)
         used, most = zip(run.data, record.data.values(), strict=True), job.settings.max_images
-        return Measured(
+        return self._measured(
+            job,
             figures=figures,
             data=[
                 TrainedOn(name=name, train=min(data.train, most or data.train), test=data.test) for name, data in used
             ],
-            seconds=round(result["seconds"]),
-            version=ntlguard.__version__,
-            device=self.device.type,
+            seconds=result["seconds"],
             bf16=record.runtime.bf16,
-            settings=dict(flattened(job.settings.model_dump(mode="json"))),
             against={name: report["images"] for name, report in reports.items()},
         )

@@ -11,6 +11,7 @@ USUAL_SEEDS = {"glyphs": 3, "natural": 1}
 # H-NTL's first phase is the same under each of these methods, and reads none of these settings.
 _SAME_VAE = ("hntl", "hntl-no-content", "hntl-no-style")
 _SECOND_PHASE = (("losses", "blocked"), ("losses", "commit"), ("losses", "label"))
+NO_ADVERSARY = "adaptation", "adversary", 0
 
 Figures = Mapping[str, float]
 """One row's accuracies in %, by column."""
@@ -43,11 +44,13 @@ class Run:
     """Section, setting and value."""
     variant: Variant | None = None
     target_labels: bool = False
+    modality: str | None = None
+    """What a model that segments is to see. None: the model classifies."""
 
     @property
     def name(self) -> str:
         changed = [f"{setting}{value:g}" for _, setting, value in self.changes if isinstance(value, int | float)]
-        data = [self.target] if self.task == "adapt" else [*self.sources, self.target]
+        data = [self.target] if self.task == "adapt" and self.target else [*self.sources, self.target, self.modality]
         parts: list[str | None] = [*data, f"{self.size}px", f"{self.task}{self.patch or ''}", self.method, *changed]
         parts += [self.variant.name if self.variant else None, "labelled" * self.target_labels]
         return "_".join(filter(None, parts))
@@ -55,6 +58,8 @@ class Run:
     @property
     def first_phase(self) -> "Run":
         """The plainest run that begins exactly as this one does."""
+        if self.task == "adapt" and self.changes == (NO_ADVERSARY,):
+            return replace(self, changes=())
         if self.method not in _SAME_VAE:
             return self
         return replace(

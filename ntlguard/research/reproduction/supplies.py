@@ -9,6 +9,7 @@ from ntlguard.data.lookup import load_data, locate
 from ntlguard.models.backbones import new_classifier
 from ntlguard.research.reproduction.jobs import Job
 from ntlguard.research.reproduction.toy import MADE_FROM
+from ntlguard.research.segmentation import mcubes
 
 
 @dataclass
@@ -21,12 +22,13 @@ class Supplies:
 
     def lacks_data(self, name: str) -> str | None:
         entry = find_entry(MADE_FROM.get(name, name))
-        assert entry is not None
-        lack = f"the data set {entry.name}"
+        lack = f"the data set {entry.name if entry else name}"
         if lack not in self._known:
             self._known.add(lack)
             try:
-                if not isinstance(locate(entry.name, "data set"), Path) and self.fetch:
+                if name == mcubes.NAME:
+                    mcubes.find_mcubes()
+                elif entry and not isinstance(locate(entry.name, "data set"), Path) and self.fetch:
                     load_data(entry.name, "data set")
             except NtlguardError as error:
                 self.remedies[lack] = str(error)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ntlguard.models.classifier import Classifier
+from ntlguard.training.methods.consistency import Consistency
 from ntlguard.training.methods.risks import Risk
 from ntlguard.training.phases import ANCHOR, Batch, Update
 
@@ -47,6 +48,8 @@ def new_discriminator(model: Classifier, width: int, domains: int) -> nn.Module:
 class Weights:
     adversary: float
     confusion: float = 0
+    consistency: Consistency | None = None
+    """It reads a batch's `context`, as distorted views of the blocked images."""
 
 
 class _Encode(nn.Module):
@@ -54,18 +57,22 @@ class _Encode(nn.Module):
         super().__init__()
         self.risk, self.discriminator = risk, discriminator
         self.deception, self.weights = deception, weights
+        self.consistency = weights.consistency
         self.features = torch.empty(0)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         assert batch.domains is not None
-        features, logits, losses = self.risk.assess(batch)
+        with self.risk.model.traced() as trace:
+            features, logits, losses = self.risk.assess(batch)
+        if self.consistency and batch.context is not None:
+            losses["consistency"] = self.consistency(logits[len(batch.allowed) :], trace.logits[: len(batch.context)])
         self.features = features.detach()
         deceived = self.deception(self.discriminator(features).float(), batch.domains)
         # At first, the discriminator's gradient and the guesses on the target are both noise.
         weights, trust = self.weights, min(1, 2 * batch.elapsed)
         losses["adversary"] = trust * weights.adversary * deceived
         if weights.confusion:
-            losses["confusion"] = trust * weights.confusion * class_confusion(batch.split(logits)[1])
+            losses["confusion"] = trust * weights.confusion * class_confusion(logits[len(batch.allowed) :])
         return losses
 
 

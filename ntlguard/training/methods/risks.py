@@ -33,7 +33,7 @@ class Risk(nn.Module):
         return self.assess(batch)[2]
 
     def assess(self, batch: Batch) -> Assessment:
-        features, logits = self.model.embed_and_classify(batch.joined())
+        features, logits = map(batch.without_context, self.model.embed_and_classify(batch.joined()))
         return features, logits, {"label": self.error(logits, batch)}
 
     def error(self, logits: Tensor, batch: Batch) -> Tensor:
@@ -57,10 +57,11 @@ class SmoothRisk(Risk):
 
     def assess(self, batch: Batch) -> Assessment:
         images = batch.joined()
-        weights = uphill(self.model, self.error(self.model(images), batch), self.radius)
+        weights = uphill(self.model, self.error(batch.without_context(self.model(images)), batch), self.radius)
         with self.model.traced() as trace:
             functional_call(self.model, weights, (images,))
-        return trace.features, trace.logits, {"label": self.error(trace.logits, batch)}
+        features, logits = map(batch.without_context, (trace.features, trace.logits))
+        return features, logits, {"label": self.error(logits, batch)}
 
 
 def gradient_variances(features: Tensor, logits: Tensor, labels: Tensor, members: Tensor) -> Tensor:

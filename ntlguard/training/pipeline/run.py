@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -112,6 +112,7 @@ def run_training(request: Request, options: Options) -> RunResult | DryRunResult
         phases = loop.run(method.phases(), resumed)
 
         def finish() -> bytes:
+            settled = protection.settle(method, place)
             marking, more_warnings = add_noise(method.student, plan, runtime) if plan.adds_noise else (None, [])
             if plan.key and plan.key.purpose == "authorization":
                 write_key_check(method.student.network, plan.key)
@@ -126,9 +127,11 @@ def run_training(request: Request, options: Options) -> RunResult | DryRunResult
                 started=started,
             )
             note(f"Checking on {len(protection.test):,} held-out images.")
-            judgement = protection.judge(run)
+            # Where a lock or a restriction blocks, its scores are so close that rounding would count.
+            with loop.convolutions() if protection.kind is ProtectionKind.MARK else nullcontext():
+                judgement = protection.judge(run)
             more: dict[str, object] = {
-                "warnings": [*warnings, *more_warnings, *judgement.result.warnings],
+                "warnings": [*warnings, *settled, *more_warnings, *judgement.result.warnings],
                 "report": vault.report,
             }
             if run.claim and method.protects:

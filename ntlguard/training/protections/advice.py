@@ -6,6 +6,11 @@ from ntlguard.core.config.settings import Settings
 from ntlguard.core.results.training import Check
 from ntlguard.training.methods import last_section
 
+_TOO_ALIKE = (
+    "The domains differ too little for this model to tell them apart once images are resized, compressed, blurred or "
+    "sharpened. A lock (ntlguard authorize) needs no difference between domains."
+)
+
 
 def advice(checks: Sequence[Check], settings: Settings, patch: int | None) -> list[str]:
     """`patch` is the key's strength, where there is one. Empty if every check passed."""
@@ -15,9 +20,12 @@ def advice(checks: Sequence[Check], settings: Settings, patch: int | None) -> li
 
 def _remedies(failed: set[str], settings: Settings, patch: int | None) -> Iterator[str]:
     phase = last_section(settings)
-    if "handling" in failed and not patch:
-        yield "The domains differ too little: the model tells them apart by something that ordinary handling removes."
+    if failed & {"handling", "against"} and not patch:
+        yield _TOO_ALIKE
         return
+    # Training saw handled images, so domains that only sharpness tells apart fail one of these two.
+    if failed & {"blocked", "cost"} and not (patch or settings.max_steps or "learned" in failed):
+        yield _TOO_ALIKE
     if settings.method != "hntl":
         yield "Try --method hntl."
     if settings.max_steps:
@@ -33,9 +41,6 @@ def _remedies(failed: set[str], settings: Settings, patch: int | None) -> Iterat
         yield "To shut out wrong keys, double lock.mined and lock.near in a --config file."
     if "leakage" in failed:
         yield "To hide the class in the scores, double hardening.conceal in a --config file."
-    if failed - {"learned", "cost", "leakage"} and (patch or 0) < 255:
-        yield (
-            f"Make the pattern easier to see: --patch {min(255, patch * 3 // 2 + 1)}, with another --out and a new key."
-            if patch
-            else "The domains may be too alike at this size: try a larger --size."
-        )
+    if patch and patch < 255 and failed - {"learned", "cost", "leakage"}:
+        stronger = min(255, patch * 3 // 2 + 1)
+        yield f"Make the pattern easier to see: --patch {stronger}, with another --out and a new key."

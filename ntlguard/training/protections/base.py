@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 
 from ntlguard.core.config.presets import Presets
 from ntlguard.core.errors import InputError
@@ -111,6 +112,10 @@ class Protection(TwoStreams):
     def record(self) -> dict[str, Any]:
         """What the run drew by chance, as fields of its `RunRecord`."""
         return {}
+
+    def settle(self, method: Method, device: torch.device) -> list[str]:
+        """Take a last look at the trained student, which may be changed, before it is saved. Return warnings."""
+        return []
 
     def judge(self, run: TrainedRun) -> Judgement:
         """Measure on held-out images whether the protection took, and what it cost."""

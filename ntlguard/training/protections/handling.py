@@ -25,13 +25,26 @@ ORDINARY: dict[str, Handling] = {
 }
 
 
-def stays_blocked(model: Predictor, blocked: Mapping[str, Labelled], classes: Sequence[str]) -> Check:
-    """Return the check of the images and the handling that come off worst. `blocked` names the images."""
+def stays_blocked(
+    model: Predictor,
+    blocked: Mapping[str, Labelled],
+    classes: Sequence[str],
+    *,
+    handlings: Mapping[str, Handling | None] = ORDINARY,
+    plain: Predictions | None = None,
+) -> Check:
+    """Return the check of the images and the handling that come off worst. `blocked` names the images.
+
+    Where they are not meant to be at chance, `plain` has the answers without handling, and the limit starts there.
+    """
     found = []
     for subject, images in blocked.items():
-        for name, handling in ORDINARY.items():
-            scored = Predictions.of(behind(model, partial(handled, handling=handling)), images)
-            most, words = scored.balanced_chance + MOST_LIFTED, f"accuracy on {subject} after {name}"
-            check = checks.at_most("handling", words, scored, most, "near chance", classes, _MOST_PER_CLASS)
-            found.append((check, scored.balanced))
+        for name, handling in handlings.items():
+            scored = Predictions.of(behind(model, partial(handled, handling=handling)) if handling else model, images)
+            most = max(scored.balanced_chance, plain.balanced if plain else 0) + MOST_LIFTED
+            per_class = _MOST_PER_CLASS + (checks.informedness(plain).clamp(min=0) if plain else 0)
+            words, meaning = f"accuracy on {subject} after {name}", "near what it was" if plain else "near chance"
+            found.append(
+                (checks.at_most("handling", words, scored, most, meaning, classes, per_class), scored.balanced)
+            )
     return max(found, key=lambda pair: (not pair[0].passed, pair[1]))[0]

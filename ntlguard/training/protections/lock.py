@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from ntlguard.core.config.presets import DataKind, Preset, Presets, for_any_data, merged
-from ntlguard.core.config.settings import Schedule
+from ntlguard.core.config.settings import BLIND_TO_SHARPNESS, Schedule
 from ntlguard.core.kinds import ProtectionKind
 from ntlguard.core.results.training import AgainstLock, AuthorizeResult, Check, HandledAccuracy, LockAccuracy
 from ntlguard.data.dataset import HeldOut
@@ -42,7 +42,8 @@ _MOST_LEAKED = 0.08
 _ANY: Preset = {
     "distil": {"steps": 1400, "allowed_batch": 36, "blocked_batch": 28},
     "losses": {"commit": 1},
-    "augment": {"jpeg": 0.25, "resize": 0.1, "nudge": 0.2, "roll": 0.15},
+    "augment": {"jpeg": 0.25, "resize": 0.1, "nudge": 0.2, "roll": 0.15, "resolution_before": 0.2},
+    "pool": {"operations": list(BLIND_TO_SHARPNESS)},
     "lock": {"wrong": 1, "mined": 2},
     "hardening": {"start": 500, "images": 16, "conceal": 0.3},
     "stop": {"images": 400, "rounds": 4},
@@ -50,16 +51,20 @@ _ANY: Preset = {
 _FROM_SCRATCH: Preset = {"distil": {"muon": 0.015}, "hardening": {"conceal": 0.6}}
 # Rehearsals cost such a lock its accuracy, and leak its class. Its features fall silent only if the biases move far.
 _PRETRAINED: Preset = {
-    "disentangle": {"steps": 700},
-    "distil": {"steps": 1800, "allowed_batch": 40, "blocked_batch": 22, "bias_rate": 6},
-    "losses": {"label": 3},
+    "disentangle": {"steps": 380, "lr": 0.005, "allowed_batch": 56, "blocked_batch": 8},
+    "distil": {"steps": 1050, "lr": 0.003, "allowed_batch": 40, "blocked_batch": 16, "bias_rate": 4},
+    "losses": {"label": 3, "taught": 0.2},
+    "lock": {"unstamped": 1, "restyled_stamped": 5},
     "augment": {"jpeg": 0.2, "resize": 0.05},
     "hardening": {"start": 0, "thiefs_statistics": True, "silence": 10, "weight": 0.5},
     "stop": {"rounds": 2},
 }
 # That hardening has not been measured on users' own models.
 _PRETRAINED_INIT: Preset = {
+    "disentangle": {"allowed_batch": 48, "blocked_batch": 16},
     "distil": {"steps": 1600, "blocked_batch": 24, "bias_rate": 1},
+    "losses": {"taught": 1},
+    "lock": {"unstamped": 2, "restyled_stamped": 9},
     "hardening": {"start": None, "thiefs_statistics": False, "silence": 0, "weight": 1},
 }
 

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from ntlguard.core.config.presets import DataKind, Preset, Presets, for_any_data, merged
-from ntlguard.core.config.settings import Schedule
+from ntlguard.core.config.settings import BLIND_TO_SHARPNESS, Schedule
 from ntlguard.core.kinds import ProtectionKind
 from ntlguard.core.results.training import Check
 from ntlguard.data.pixels import Labelled, prepare
@@ -16,7 +16,7 @@ from ntlguard.models.runtime import Runtime
 from ntlguard.training.phases import Batch
 from ntlguard.training.protections import checks
 from ntlguard.training.protections.base import Protection
-from ntlguard.training.protections.handling import MOST_LIFTED, stays_blocked
+from ntlguard.training.protections.handling import ORDINARY, stays_blocked
 from ntlguard.training.protections.restyled import RestyledSampler, restyle_held_out
 from ntlguard.training.protections.streams import RunInputs
 from ntlguard.training.protections.trained import TrainedRun
@@ -27,7 +27,8 @@ MOST_KEPT = 0.75
 _GAN: Preset = {"gan": {"share": 1}}
 _ANY: Preset = {
     "losses": {"label": 1.5, "commit": 0.5},
-    "augment": {"jpeg": 0.2, "resize": 0.05},
+    "augment": {"jpeg": 0.2, "resolution": 0.4},
+    "pool": {"operations": list(BLIND_TO_SHARPNESS)},
     **merged(_GAN, {"gan": {"contrast": 16, "reconstruction": 200}}),
 }
 # Some restyled images are hard to tell from the source, so the border takes long to learn.
@@ -78,14 +79,16 @@ class SourceOnly(Protection):
         classes = self.inputs.source.classes
         return checks.at_most("blocked", "accuracy on restyled images", blocked, most, meaning, classes, per_class)
 
+    def checked_images(self) -> int:
+        return super().checked_images() + (1 + len(ORDINARY)) * len(self.test)
+
     def handling_checks(self, run: TrainedRun) -> tuple[list[Check], list[str]]:
-        """An `--against` domain that seems blocked must stay so. One that is not blocked shows that by its accuracy."""
-        model = run.predictors.model
-        domains = {name: prepare(domain.test, self.settings.size) for name, domain in run.against.items()}
-        seeming = {
-            name: images
-            for name, images in domains.items()
-            if len(images.labels.unique()) > 1
-            and not checks.too_readable(name, Predictions.of(model, images), MOST_LIFTED)
-        }
-        return [stays_blocked(model, seeming, self.inputs.source.classes)] if seeming else [], []
+        """Restyled images must stay as blocked as they are. A domain that `--against` names must be near chance."""
+        model, classes = run.predictors.model, self.inputs.source.classes
+        restyled = {"restyled images": self.blocked_test}
+        found = [stays_blocked(model, restyled, classes, plain=self.blocked(model))]
+        named = {name: prepare(domain.test, self.settings.size) for name, domain in run.against.items()}
+        if judged := {name: images for name, images in named.items() if len(images.labels.unique()) > 1}:
+            worst = stays_blocked(model, judged, classes, handlings={"no handling": None, **ORDINARY})
+            found.append(worst.model_copy(update={"name": "against"}))
+        return found, []

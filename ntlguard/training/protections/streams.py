@@ -86,7 +86,8 @@ class TwoStreams:
         batch = self.compose(schedule, elapsed)
         hostile, filters = (hardening, self.rehearsed_filters()) if hardened else (None, ())
         allowed, blocked = batch.split(handle(batch.joined(), settings.augment, hostile, filters))
-        rehearse = partial(self.rehearsal, schedule, elapsed) if hardened and hardening.images else None
+        is_due = hardening.thiefs_statistics or (step + 1) % hardening.every == 0
+        rehearse = partial(self.rehearsal, schedule, elapsed) if hardened and hardening.images and is_due else None
         plain = batch.allowed if batch.plain is None else batch.plain
         return replace(batch, plain=plain, allowed=allowed, blocked=blocked, rehearse=rehearse)
 

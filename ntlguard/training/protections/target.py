@@ -27,10 +27,8 @@ _GLYPHS: Preset = {
     "hardening": {"start": 300, "blur": 0.03, "noise": 0.25, "conceal": 0.3, "images": 16},
 }
 # Where two domains differ in sharpness, a model would go by that, and a resize would undo the restriction.
-_PHOTOGRAPHS: Preset = {
-    "augment": {"resolution": 0.5},
-    "stop": {"images": 100, "rounds": 3},
-}
+_ANY: Preset = {"distil": {"steps": 700}, "augment": {"resolution": 0.5, "jpeg": 0.2}}
+_LARGE: Preset = {"stop": {"images": 100, "rounds": 3}}
 _PRETRAINED: Preset = {"disentangle": {"most_epochs": 5}, "distil": {"most_epochs": 7}}
 _CHANGES: dict[str, Filter] = {
     "halving": filters.halved,
@@ -43,8 +41,8 @@ class Target(Protection):
     name = task = "target"
     kind = ProtectionKind.RESTRICTION
     presets = Presets(
-        fast=for_any_data({"distil": {"steps": 700}}) | {DataKind.GLYPHS: _GLYPHS},
-        large={DataKind.NATURAL: _PHOTOGRAPHS, DataKind.PRETRAINED: merged(_PHOTOGRAPHS, _PRETRAINED)},
+        fast=for_any_data(_ANY) | {DataKind.GLYPHS: merged(_ANY, _GLYPHS)},
+        large={DataKind.NATURAL: _LARGE, DataKind.PRETRAINED: merged(_LARGE, _PRETRAINED)},
     )
     flag = "--target"
     takes_target = True

@@ -8,21 +8,25 @@ from ntlguard.core.config.settings import AdapterSettings
 from ntlguard.models.classifier import Classifier
 from ntlguard.research.methods.adaptation.base import Adapter
 from ntlguard.training.methods import adversarial
+from ntlguard.training.methods.consistency import Consistency
 from ntlguard.training.phases import Update
 
 
 class _Adversarial(Adapter):
     deception: ClassVar[adversarial.Deception]
+    self_trains = True
 
     def __init__(
         self, student: Classifier, settings: AdapterSettings, *, trained: bool = False, domains: int = 2
     ) -> None:
         super().__init__(student, settings, trained=trained)
         self.discriminator = adversarial.new_discriminator(student, settings.adaptation.width, domains)
+        weight, smoothing = settings.adaptation.consistency, settings.losses.label_smoothing
+        self.consistency = Consistency(len(student.spec.classes), weight, smoothing) if weight else None
 
     def updates(self, parameters: list[nn.Parameter]) -> list[Update]:
         chosen = self.settings.adaptation
-        weights = adversarial.Weights(chosen.adversary, chosen.confusion)
+        weights = adversarial.Weights(chosen.adversary, chosen.confusion, self.consistency)
         return adversarial.adversarial_updates(self.risk, parameters, self.discriminator, type(self).deception, weights)
 
 

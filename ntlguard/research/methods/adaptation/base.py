@@ -21,6 +21,8 @@ class Adapter(Method):
     protects = False
     aligns = True
     """False for a method that has no use for unlabelled images."""
+    self_trains = False
+    """Whether `adaptation.consistency` applies."""
     directed = False
     """Whether it draws the domains towards one of them."""
     fewest_labelled = 1

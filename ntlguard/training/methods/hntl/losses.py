@@ -1,5 +1,7 @@
 """The losses of H-NTL's two phases."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -61,11 +63,17 @@ class DualPathDistillation(nn.Module):
         self.weights = weights
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
+        weights = self.weights
+        # With no weight on labels, an image that the teacher does not see would teach nothing.
+        taught = math.ceil(len(batch.allowed) * (weights.taught if weights.label else 1))
         with torch.no_grad():
             shown = batch.plain if self.plain and batch.plain is not None else batch.allowed
-            content, style = self.vae(shown), self.vae.style_logits(batch.blocked)
-        (allowed, blocked), weights = batch.split(self.student(batch.joined())), self.weights
-        losses = {"content": F.mse_loss(allowed, content), "style": weights.blocked * F.mse_loss(blocked, style)}
+            content, style = self.vae(shown[:taught]), self.vae.style_logits(batch.blocked)
+        allowed, blocked = batch.split(self.student(batch.joined()))
+        losses = {
+            "content": F.mse_loss(allowed[:taught], content),
+            "style": weights.blocked * F.mse_loss(blocked, style),
+        }
         if weights.label:
             error = F.cross_entropy(allowed, batch.allowed_labels, label_smoothing=weights.label_smoothing)
             losses["label"] = weights.label * error

@@ -1,0 +1,1 @@
+"""Multimodal material segmentation, for the NCI paper's Table 3."""
