@@ -27,6 +27,10 @@ ROWS = {
     "mm-mt": "train --source MM --target MT",
     **{f"mm-mt-{it}": f"train --source MM --target MT --method {it}" for it in ("ntl", "cuti", "target-class")},
     "c10-s10": "train --source C10 --target S10",
+    **{
+        f"{source}-{target}": f"train --source pacs112-{source} --target pacs112-{target} --size 112"
+        for source, target in (("photo", "sketch"), ("cartoon", "sketch"), ("art", "cartoon"))
+    },
     "mm-only": "train --source MM --source-only --against MT",
     "sn-only": "train --source SN --source-only --against MT",
     "c10-only": "train --source C10 --source-only --against S10",
@@ -36,6 +40,9 @@ ROWS = {
     "cifar-lock": "authorize --domain C10 --against S10",
     "grey-svhn-lock": "authorize --domain grey-svhn.npz --against mnist",
     "mnist-m-lock": "authorize --domain mnist-m --against svhn",
+    "svhn-lock": "authorize --domain svhn --against mnist",
+    "sketch-lock": "authorize --domain pacs-sketch --against pacs-photo",
+    "stl-lock": "authorize --domain S10 --against C10",
     "usps-lock": "authorize --domain usps --against mnist",
 }
 
