@@ -27,6 +27,8 @@ _CLEAR_P, _CLEAR_EFFECT = 1e-12, 0.4
 # One that gives more than this is as far on the other side.
 _HOPEFUL_P = 1e-6
 _COSTED_IMAGES = 500
+# A filter that is just too dear on a few validation images may be cheap enough on the held-out ones.
+_COST_MARGIN = 0.025
 
 
 def everyday() -> dict[str, dict[str, Filter]]:
@@ -98,7 +100,7 @@ def escapes(
         for name, change in settings.items():
             with seeded(0, torch.device("cpu")):
                 # The cost comes first, since it takes fewer queries than a mark that does not show.
-                if before - Predictions.of(behind(model, change), few).accuracy > MAX_COST:
+                if before - Predictions.of(behind(model, change), few).accuracy > MAX_COST + clearly * _COST_MARGIN:
                     continue
                 is_shown = shows(behind(model, change), key, probes, clearly=clearly)
             if not is_shown:
