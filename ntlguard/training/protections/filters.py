@@ -26,9 +26,9 @@ Filter = Callable[[Tensor], Tensor]
 _CLEAR_P, _CLEAR_EFFECT = 1e-12, 0.4
 # One that gives more than this is as far on the other side.
 _HOPEFUL_P = 1e-6
-_COSTED_IMAGES = 500
+_COSTED_IMAGES, _COSTED_LARGE_IMAGES = 1000, 500
 # A filter that is just too dear on a few validation images may be cheap enough on the held-out ones.
-_COST_MARGIN = 0.025
+_COST_MARGIN = 0.005
 
 
 def everyday() -> dict[str, dict[str, Filter]]:
@@ -93,7 +93,7 @@ def escapes(
     clearly: bool = False,
 ) -> Iterator[str]:
     """For each attack, the setting that hides the marks and leaves the model usable, if there is one."""
-    every = math.ceil(len(images) / _COSTED_IMAGES)
+    every = math.ceil(len(images) / (_COSTED_LARGE_IMAGES if key.size >= LARGE else _COSTED_IMAGES))
     few = Labelled(images.images[::every], images.labels[::every])
     before = Predictions.of(model, few).accuracy
     for settings in attacks.values():

@@ -22,6 +22,7 @@ _GLYPHS: Preset = {
     "losses": {"label": 3.6, "taught": 0.2},
     "augment": {"decoys": 0.5, "grey": 0.24},
     "hardening": {"start": 200, "shift": 0.28, "jam": 0.28, "every": 2, "weight": 0.7},
+    "stop": {"images": 1000},
 }
 # A pretrained network's first layers nearly see the waves already, and the rest can stay as it is.
 _FRONT: Preset = {
@@ -46,6 +47,7 @@ _OWN_WHOLE: Preset = {
     "losses": {"label": 3, "taught": 1},
     "augment": {"decoys": 0.55, "crop": 0.2, "grey": 0.14},
     "hardening": {"start": 300, "shift": 0.2, "jam": 0.2, "images": 0},
+    "stop": {"images": 250},
 }
 _OWN_FRONT: Preset = {"keep_teacher": True, "distil": {"lr": 0.0008}}
 # A small network has little room to spare, so it is not hardened. Its steps are cheap.
