@@ -35,12 +35,12 @@ _ANY: Preset = merged(
     _GUARDED, {"supervised": {"steps": 200}, "align": {"blocked_batch": 24}, "adaptation": {"consistency": 1}}
 )
 _PRETRAINED: Preset = {
-    "supervised": {"steps": 130, "allowed_batch": 48, "lr": 0.002},
-    "align": {"steps": 220, "allowed_batch": 24, "blocked_batch": 20, "lr": 0.0015, "frozen_share": 0.25},
-    "adaptation": {"adversary": 0.1},
+    "supervised": {"steps": 130, "allowed_batch": 48, "lr": 0.003},
+    "align": {"steps": 220, "allowed_batch": 24, "blocked_batch": 20, "lr": 0.002, "frozen_share": 0.25},
+    "adaptation": {"adversary": 0.1, "confusion": 0.25, "guide": 1.5, "restyle": 0.35},
     "ingredient": {"steps": 60, "lr": 0.0005, "frozen_share": 0.25},
 }
-# A distorted view gets one of the first, and half of them also get one of the second.
+# A distorted view gets one of the first. The second is for half of those views, and for `adaptation.restyle`.
 _WARPS = Pool(
     operations=["rotate", "shear_x", "shear_y", "zoom_in", "zoom_out", "translate_x", "translate_y", "cutout"],
     stacked=0.3,
@@ -105,6 +105,7 @@ class Adaptation(Protection):
 
     def draw(self, schedule: Schedule, step: int, steps: int) -> Batch:
         batch, settings = super().draw(schedule, step, steps), self.settings
+        batch = replace(batch, allowed=on_share(batch.allowed, settings.adaptation.restyle, StylePool(_STYLES)))
         self_trains = settings.adaptation.consistency and ADAPTERS[settings.method].self_trains
         if self.inputs.target_labels or not (self_trains and len(batch.blocked)):
             return batch

@@ -324,6 +324,10 @@ class Alignment(Section):
     """Weight of the confusion between classes on the target, for methods with a discriminator. It rises likewise."""
     consistency: Weight = 0
     """For those methods, the weight of giving a distorted view of a target image the class of the plain one."""
+    guide: Weight = 0
+    """How much the model from before counts in that class at first, against 1 for the model in training."""
+    restyle: Share = 0
+    """Share of the sources' images that gets another style, in every phase and method."""
     least_spread: Share = 0
     """Keep the model from before if the spread of the target's predicted classes falls under this share of its own."""
     fishr: Weight = 1000

@@ -25,7 +25,7 @@ _FIXED_LOCK = merged(Lock.presets.capped, {"stop": {"images": 0, "rounds": 0}})
 _LONG_LOCK: Preset = {
     "disentangle": {"steps": 700, "lr": 0.003, "allowed_batch": 48, "blocked_batch": 16},
     "distil": {"steps": 1800, "lr": 0.002, "blocked_batch": 22},
-    "losses": {"label": 3, "taught": 1},
+    "losses": {"taught": 1},
     "augment": {"nudge": 0.2},
     "lock": {"unstamped": 2, "restyled_stamped": 9},
 }

@@ -27,9 +27,9 @@ _BENCHMARKS = (
 )
 # With the objectives that `adapt` has beyond the paper's taken out, all but the confusion loss.
 PLAIN: Preset = {
-    "supervised": {"steps": 150, "allowed_batch": 64},
+    "supervised": {"steps": 150, "allowed_batch": 64, "lr": 0.002},
     "align": {"steps": 200, "allowed_batch": 32, "blocked_batch": 32, "lr": 0.001},
-    "adaptation": {"adversary": 0.3, "consistency": 0, "least_spread": 0},
+    "adaptation": {"adversary": 0.3, "confusion": 0.5, "consistency": 0, "restyle": 0, "least_spread": 0},
 }
 
 

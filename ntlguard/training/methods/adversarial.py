@@ -49,7 +49,6 @@ class Weights:
     adversary: float
     confusion: float = 0
     consistency: Consistency | None = None
-    """It reads a batch's `context`, as distorted views of the blocked images."""
 
 
 class _Encode(nn.Module):
@@ -64,15 +63,16 @@ class _Encode(nn.Module):
         assert batch.domains is not None
         with self.risk.model.traced() as trace:
             features, logits, losses = self.risk.assess(batch)
+        blocked = logits[len(batch.allowed) :]
         if self.consistency and batch.context is not None:
-            losses["consistency"] = self.consistency(logits[len(batch.allowed) :], trace.logits[: len(batch.context)])
+            losses["consistency"] = self.consistency(batch, blocked, trace.logits[: len(batch.context)])
         self.features = features.detach()
         deceived = self.deception(self.discriminator(features).float(), batch.domains)
         # At first, the discriminator's gradient and the guesses on the target are both noise.
         weights, trust = self.weights, min(1, 2 * batch.elapsed)
         losses["adversary"] = trust * weights.adversary * deceived
         if weights.confusion:
-            losses["confusion"] = trust * weights.confusion * class_confusion(logits[len(batch.allowed) :])
+            losses["confusion"] = trust * weights.confusion * class_confusion(blocked)
         return losses
 
 

@@ -51,11 +51,11 @@ _ANY: Preset = {
 _FROM_SCRATCH: Preset = {"distil": {"muon": 0.015}, "hardening": {"conceal": 0.6}}
 # Rehearsals cost such a lock its accuracy, and leak its class. Its features fall silent only if the biases move far.
 _PRETRAINED: Preset = {
-    "disentangle": {"steps": 320, "lr": 0.005, "allowed_batch": 56, "blocked_batch": 8},
-    "distil": {"steps": 1000, "lr": 0.003, "allowed_batch": 40, "blocked_batch": 16, "bias_rate": 4},
-    "losses": {"label": 4, "taught": 0.2},
+    "disentangle": {"steps": 450, "lr": 0.005, "allowed_batch": 56, "blocked_batch": 8},
+    "distil": {"steps": 1400, "lr": 0.003, "allowed_batch": 40, "blocked_batch": 16, "bias_rate": 4},
+    "losses": {"label": 3, "taught": 0.2},
     "lock": {"unstamped": 1, "restyled_stamped": 5},
-    "augment": {"jpeg": 0.2, "resize": 0.05, "nudge": 0.3, "roll": 0.3, "resolution_before": 0.12},
+    "augment": {"jpeg": 0.2, "resize": 0.05, "nudge": 0.25, "roll": 0.25, "resolution_before": 0.12},
     "hardening": {"start": 0, "thiefs_statistics": True, "silence": 10, "weight": 0.5},
     "stop": {"rounds": 2},
 }
@@ -63,7 +63,7 @@ _PRETRAINED: Preset = {
 _PRETRAINED_INIT: Preset = {
     "disentangle": {"allowed_batch": 48, "blocked_batch": 16},
     "distil": {"steps": 1600, "blocked_batch": 24, "bias_rate": 1},
-    "losses": {"label": 3, "taught": 1},
+    "losses": {"taught": 1},
     "augment": {"nudge": 0.2, "roll": 0.15},
     "lock": {"unstamped": 2, "restyled_stamped": 9},
     "hardening": {"start": None, "thiefs_statistics": False, "silence": 0, "weight": 1},

@@ -21,8 +21,12 @@ class _Adversarial(Adapter):
     ) -> None:
         super().__init__(student, settings, trained=trained)
         self.discriminator = adversarial.new_discriminator(student, settings.adaptation.width, domains)
-        weight, smoothing = settings.adaptation.consistency, settings.losses.label_smoothing
-        self.consistency = Consistency(len(student.spec.classes), weight, smoothing) if weight else None
+        chosen, smoothing = settings.adaptation, settings.losses.label_smoothing
+        self.consistency = None
+        if chosen.consistency:
+            self.consistency = Consistency(
+                self.before, len(student.spec.classes), weight=chosen.consistency, say=chosen.guide, smoothing=smoothing
+            )
 
     def updates(self, parameters: list[nn.Parameter]) -> list[Update]:
         chosen = self.settings.adaptation
