@@ -21,7 +21,7 @@ _GLYPHS: Preset = {
     "distil": {"steps": 1450, "allowed_batch": 46, "blocked_batch": 18},
     "losses": {"label": 3.6, "taught": 0.2},
     "augment": {"decoys": 0.5, "grey": 0.24},
-    "hardening": {"start": 200, "shift": 0.28, "jam": 0.28, "every": 2, "weight": 0.7},
+    "hardening": {"start": 200, "shift": 0.28, "jam": 0.25, "notch": 0.17, "every": 2, "weight": 0.7},
     "stop": {"images": 1000},
 }
 # A pretrained network's first layers nearly see the waves already, and the rest can stay as it is.
@@ -46,7 +46,7 @@ _OWN_WHOLE: Preset = {
     "distil": {"steps": 1600, "allowed_batch": 44, "blocked_batch": 20, "lr": 0.0015, "muon": 0.01},
     "losses": {"label": 3, "taught": 1},
     "augment": {"decoys": 0.55, "crop": 0.2, "grey": 0.14},
-    "hardening": {"start": 300, "shift": 0.2, "jam": 0.2, "images": 0},
+    "hardening": {"start": 300, "shift": 0.2, "jam": 0.2, "notch": 0.08, "images": 0},
     "stop": {"images": 250},
 }
 _OWN_FRONT: Preset = {"keep_teacher": True, "distil": {"lr": 0.0008}}

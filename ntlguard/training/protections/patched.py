@@ -20,7 +20,8 @@ from ntlguard.training.protections.streams import RunInputs, boost
 from ntlguard.vault.keys.patterns import add_patch, decoys, marks, notched, with_decoys
 
 JAM_STRENGTHS = (0.5, 2.2)
-PEAKS = (2, 12)
+# Up to beyond the most that the closing check removes.
+PEAKS = (3, 22)
 
 
 class Patched(Protection):
