@@ -17,10 +17,11 @@ from ntlguard.data.dataset import Dataset, Split
 from ntlguard.data.lookup import load_data
 from ntlguard.models.backbones import new_classifier
 from ntlguard.models.load import load_model
-from ntlguard.research.domain_gap import proxy_divergence
+from ntlguard.research.domain_gap import class_spread, proxy_divergence
 from ntlguard.research.methods.adaptation import ADAPTERS
 from ntlguard.training.loop import Loop
 from ntlguard.training.methods.adversarial import towards_anchor, towards_each_other
+from ntlguard.training.methods.consistency import Consistency
 from ntlguard.training.methods.risks import Risk, SmoothRisk, gradient_variances
 from ntlguard.training.phases import ANCHOR, Batch
 from ntlguard.training.pipeline.plan import split_support
@@ -119,6 +120,47 @@ def test_a_target_may_have_no_labels_at_all(cli, digits, source):
     assert ntlguard.adapt(source, target=bare, **BRIEF).accuracy.target is None
 
 
+def test_the_spread_counts_equally_common_classes():
+    assert [class_spread(torch.tensor(it)) for it in ([4, 4], [0, 2, 5] * 3)] == pytest.approx([1, 3])
+
+
+def test_after_a_collapse_the_model_from_before_is_kept(cli, unmarked, source, target, monkeypatch):
+    run_phase = Loop._run_phase
+
+    def collapsing(loop, phase, interrupted):
+        run_phase(loop, phase, interrupted)
+        loop.networks["student"].head().bias.data[3] += 100
+
+    monkeypatch.setattr(Loop, "_run_phase", collapsing)
+    outcome = cli(
+        "adapt",
+        "--source",
+        source,
+        "--target",
+        target,
+        "--init",
+        unmarked.model,
+        "--steps",
+        1,
+        "--out",
+        "a.safetensors",
+    )
+    assert "NOT adapted" in outcome.out and "the model from before was kept" in outcome.out
+    before, after = (load_model(Path(it)).state_dict() for it in (unmarked.model, "a.safetensors"))
+    assert all(torch.equal(before[name], after[name]) for name in before)
+    Path("off.yaml").write_text("adaptation: {least_spread: 0}")
+    result = ntlguard.adapt(source, target=target, init=unmarked.model, steps=1, config="off.yaml")
+    assert (result.collapsed, result.spread.after) == (False, 1)
+
+
+@pytest.mark.parametrize(("say", "guess", "taught"), [(0, 3, 0), (4, 3, 2), (0, 0.1, None)])
+def test_a_distorted_view_is_taught_the_confident_guess_in_which_the_guide_has_its_say(say, guess, taught):
+    images, distorted = torch.tensor([[0.0, 0, 3]]), torch.zeros(1, 3, requires_grad=True)
+    consistency = Consistency(torch.nn.Identity(), 3, weight=1, say=say, smoothing=0)
+    consistency(Batch(*[images] * 4), torch.tensor([[guess, 0.0, 0]]), distorted).backward()
+    assert (distorted.grad[0] < 0).tolist() == [number == taught for number in range(3)]
+
+
 def test_only_the_other_domains_move_under_nci():
     domains = torch.tensor([ANCHOR, 1, 2])
     for deception, anchor_moves in ((towards_anchor, False), (towards_each_other, True)):
@@ -141,7 +183,7 @@ def test_a_batch_names_each_images_domain(anchor):
     shades = batch.joined()[:, 0, 0, 0].long()
     assert torch.equal(batch.domains == ANCHOR, shades == anchor)
     assert len(set(zip(shades.tolist(), batch.domains.tolist(), strict=True))) == len(batch.domains.unique()) == 4
-    assert sorted(shades.bincount().tolist()) == [10, 11, 11, 32]
+    assert sorted(shades.bincount().tolist()) == [10, 11, 11, 24]
 
 
 @given(sources=st.integers(1, 5), percent=st.integers(1, 100), seed=st.integers(0, 99))

@@ -255,7 +255,8 @@ def test_the_estimate_counts_a_shared_first_phase_once(sweep, monkeypatch):
 def test_only_the_lambda_sweep_and_the_ablations_share_a_first_phase():
     borrowers = {run for run in RUNS if run.first_phase != run}
     listed = {cell.run for name in ("lambda", "table-3") for it in TABLES[name].rows for cell in it.cells.values()}
-    assert borrowers == {run for run in listed if run.changes or run.method.startswith("hntl-no")}
+    ablated = {run for run in RUNS if run.changes == (schema.NO_ADVERSARY,)}
+    assert borrowers == ablated | {run for run in listed if run.changes or run.method.startswith("hntl-no")}
 
 
 def test_the_page_gives_a_range_where_rows_split_a_data_set_differently():
@@ -295,7 +296,7 @@ def test_the_rows_with_labels_alone_read_the_targets(data, monkeypatch):
     monkeypatch.setattr("ntlguard.research.reproduction.runner.Runner.lack", lambda *_: None)
     monkeypatch.setattr(Estimator, "seconds", lambda *_: 1)
     for words in ("photo, with its", "photo, without"):
-        ntlguard.reproduce("nci-pacs", row=words)
+        ntlguard.reproduce("nci-domainbed", row=words)
     assert asked == [True] * 4 + [False] * 5
 
 
