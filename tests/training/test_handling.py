@@ -7,8 +7,9 @@ import pytest
 import torch
 
 import ntlguard
+from ntlguard.core.config.recipes import load_recipe
 from ntlguard.data.pixels import Labelled
-from ntlguard.training.protections import handling
+from ntlguard.training.protections import PROTECTIONS, handling
 
 LABELS = torch.arange(64) % 4
 FLAT = (60 + 40 * LABELS).view(-1, 1, 1, 1).expand(-1, 3, 32, 32)
@@ -48,16 +49,27 @@ def test_such_a_restriction_did_not_take(restricted, source, target, handling_re
     assert outcome.code == 3 and "after keeping red" in outcome.out and "differ too little" in outcome.out
 
 
-def test_without_a_target_a_domain_that_only_seems_blocked_fails(
+def test_without_a_target_a_named_domain_fails_if_it_is_not_blocked_or_only_seems_so(
     restricted, source, target, handling_removes_the_tint, monkeypatch
 ):
     passed = ntlguard.train(source, init=restricted.model, target=target, steps=1, config="still.yaml").checks[2]
     monkeypatch.setattr("ntlguard.training.protections.source_only.SourceOnly.blocked_check", lambda *_: passed)
     np.savez("same.npz", **np.load(source))
     flags = {"source_only": True, "init": restricted.model, "drop_protection": True, "steps": 1, "config": "still.yaml"}
-    assert ntlguard.train(source, against="same.npz", out="a.safetensors", **flags).took
-    run = ntlguard.train(source, against=["same.npz", target], out="b.safetensors", **flags)
-    assert not run.took and target.name in run.checks[-1].detail
+    assert ntlguard.train(source, out="a.safetensors", **flags).took
+    for name in ("same.npz", target):
+        run = ntlguard.train(source, against=name, out="a.safetensors", force=True, **flags)
+        assert (run.took, run.checks[-1].name, "differ too little" in run.advice[0]) == (False, "against", True)
+    assert "after keeping red" in run.checks[-1].detail
+
+
+@pytest.mark.parametrize("task", ["target", "source-only", "lock"])
+@pytest.mark.parametrize("size", [32, 64, 112])
+@pytest.mark.parametrize("data", ["glyphs", "natural"])
+def test_sharpness_is_no_cue_in_training_at_any_size(task, size, data):
+    settings = load_recipe("fast", None, {"size": size}).resolve(PROTECTIONS[task].presets, data)
+    assert settings.augment.jpeg and (settings.augment.resolution or settings.augment.resolution_before)
+    assert task == "target" or not {"blur", "sharpen", "sharpness"} & set(settings.pool.operations)
 
 
 def test_a_lock_is_checked_on_its_unstamped_images(locked):
