@@ -20,7 +20,7 @@ _DOMAINBED: Preset = {
     "adaptation": {"adversary": 1, "confusion": 0, "width": 256, "shared_support": 0.7},
 }
 _SETTING = Variant("domainbed", merged(PLAIN, _QUICK_PROBE, _DOMAINBED))
-_ALONE = Variant("domainbed-alone", merged(_SETTING.settings, {"supervised": {"steps": _FIRST + _ALIGNED}}))
+_ALONE = Variant("domainbed-alone", merged(_QUICK_PROBE, _DOMAINBED, {"supervised": {"steps": _FIRST + _ALIGNED}}))
 _CONFUSION, _SOUP = ("adaptation", "confusion", 0.5), ("adaptation", "soup", 3)
 _GENTLE = "adaptation", "adversary", 0.1
 _GENTLY = f"NCI at {_GENTLE[-1]}"
