@@ -26,16 +26,6 @@ def plain(row: str, runs: Runs) -> None:
     )
 
 
-def source_only(row: str, runs: Runs) -> None:
-    headings = ["Source", "Unseen domain", "On the source %", "On the unseen domain %", "Highest leakage there %"]
-    table = []
-    for name in runs[0]["against"]:
-        shares = column(runs, "accuracy", "allowed"), column(runs, "against", name, "accuracy")
-        leakage = percentages([max(run["against"][name]["least_likely"] for run in runs)])
-        table.append(([ROWS[row].split()[2], name, *shares, leakage], runs[0]["origin"]))
-    publish("source-only", headings, table, key=2)
-
-
 def lock(row: str, runs: Runs) -> None:
     others = [[it[side] for it in run["against"].values() for side in ("stamped", "unstamped")] for run in runs]
     shares = (column(runs, "accuracy", name) for name in ("stamped", "baseline", "unstamped", "wrong_key_max"))
@@ -53,7 +43,7 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
     options = parser.parse_args()
     for row in options.rows:
-        table = lock if ROWS[row].startswith("authorize") else source_only if "--source-only" in ROWS[row] else plain
+        table = lock if ROWS[row].startswith("authorize") else plain
         table(row, [trained(row, seed) for seed in options.seeds])
 
 
