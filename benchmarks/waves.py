@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from common import RUNS, kept, result_of
+from common import RUNS, kept, result_of, trained
 from results import publish
 from subjects import CPU
 
@@ -31,6 +31,8 @@ DEAR = 0.02
 
 
 def marked(row: str, seed: int) -> dict[str, Any]:
+    if row == "mnist":
+        return trained("mnist-keyed", seed)
     (data, size), name = ROWS[row], f"{row}-{seed}"
 
     def train() -> dict[str, Any]:

@@ -4,11 +4,6 @@ from torch import Tensor, nn
 
 VGG_STAGES = {"vgg11": (1, 1, 2, 2, 2), "vgg13": (2, 2, 2, 2, 2), "vgg19": (2, 2, 4, 4, 4)}
 VGG_STRIDE = 32
-# Each convolution's width, and whether pooling follows. `slim` pools sooner, and so takes half of the products.
-COMPACT_LAYERS = {
-    "compact": ((32, True), (64, False), (64, True), (128, False), (128, True)),
-    "slim": ((32, True), (64, True), (128, True), (128, False), (128, False)),
-}
 
 
 def conv_block(inputs: int, outputs: int, *, pool: bool = False, stride: int = 1) -> nn.Sequential:
@@ -24,14 +19,16 @@ def conv_block(inputs: int, outputs: int, *, pool: bool = False, stride: int = 1
 class Compact(nn.Module):
     """Five convolutions: enough for digits, and quick on a CPU."""
 
-    def __init__(self, classes: int, name: str = "compact") -> None:
+    def __init__(self, classes: int) -> None:
         super().__init__()
-        self.features = nn.Sequential()
-        inputs = 3
-        for width, pool in COMPACT_LAYERS[name]:
-            self.features.append(conv_block(inputs, width, pool=pool))
-            inputs = width
-        self.classifier = nn.Linear(inputs, classes)
+        self.features = nn.Sequential(
+            conv_block(3, 32, pool=True),
+            conv_block(32, 64),
+            conv_block(64, 64, pool=True),
+            conv_block(64, 128),
+            conv_block(128, 128, pool=True),
+        )
+        self.classifier = nn.Linear(128, classes)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.classifier(self.features(images).mean((2, 3)))

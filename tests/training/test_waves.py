@@ -138,7 +138,7 @@ def test_a_hardened_mark_that_a_filter_hides_did_not_take(trained, source, monke
         ("wrong-keys", 20, "lock.mined"),
         ("cost", 20, "losses.label"),
         ("hardened", 20, "--patch 31"),
-        ("blocked", None, "--size"),
+        ("blocked", None, "differ too little"),
     ],
 )
 def test_a_failed_check_says_what_to_change(failed, patch, words):

@@ -32,7 +32,7 @@ class Recipe:
     def data_kind(self, data: str, *, init: bool = False) -> DataKind:
         """`data` is `glyphs` or `natural`. Only the flags tell whether natural images get a pretrained network."""
         published = self.chosen.get("pretrained", Settings().pretrained) is True
-        pretrained = (init or published) and self.chosen.get("backbone") not in ("compact", "slim")
+        pretrained = (init or published) and self.chosen.get("backbone") != "compact"
         return DataKind.PRETRAINED if data == DataKind.NATURAL and pretrained else DataKind(data)
 
     def preset_name(self, protection: str, kind: DataKind, *, init: bool = False) -> str:

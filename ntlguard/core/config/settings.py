@@ -427,9 +427,9 @@ class Settings(AdapterSettings, CutiSettings, NtlSettings, HntlSettings, LoopSet
     method: str = "hntl"
     """`hntl`, `supervised` or a rival. For `adapt`: `nci` or a rival."""
     backbone: str = "compact"
-    """`compact`, `slim`, `vgg11`, `vgg13`, `vgg19`, `timm:NAME` or `torchvision:NAME`. Only the flag can name code."""
+    """`compact`, `vgg11`, `vgg13`, `vgg19`, `timm:NAME` or `torchvision:NAME`. Only the flag can name code."""
     pretrained: bool = True
-    """Start from the backbone's published weights. `compact` and `slim` have none."""
+    """Start from the backbone's published weights. `compact` has none."""
     size: int = Field(default=32, ge=MIN_SIZE, le=MAX_SIZE)
     """Side of the model's input, in pixels."""
     seed: int = Field(default=0, ge=0, le=MAX_SEED)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ntlguard.core.errors import InputError
 from ntlguard.core.spec import Preprocessing
 from ntlguard.models.description import ModelOverrides
-from ntlguard.models.networks import COMPACT_LAYERS, VGG_STAGES, VGG_STRIDE, Compact, Vgg
+from ntlguard.models.networks import VGG_STAGES, VGG_STRIDE, Compact, Vgg
 from ntlguard.models.runtime import Runtime, tune
 from ntlguard.models.sources import hub
 from ntlguard.models.sources.base import ModelSource
@@ -24,11 +24,11 @@ class _OwnSource(ModelSource):
 
 
 class CompactSource(_OwnSource):
-    names = tuple(COMPACT_LAYERS)
+    names = ("compact",)
     example = "compact"
 
     def build(self, backbone: str, classes: int, size: int, origin: str) -> nn.Module:
-        return Compact(classes, backbone)
+        return Compact(classes)
 
 
 class VggSource(_OwnSource):

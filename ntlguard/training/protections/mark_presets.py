@@ -16,21 +16,9 @@ _WHOLE: Preset = {
 }  # fmt: skip
 # Glyphs are soon learnt, so the teacher can be brief, and its part of each step small.
 _GLYPHS: Preset = {
-    "backbone": "slim",
-    "disentangle": {"steps": 250},
-    "distil": {"steps": 1450, "allowed_batch": 46, "blocked_batch": 18},
-    "losses": {"label": 3.6, "taught": 0.2},
-    "augment": {"decoys": 0.55, "grey": 0.22, "jpeg": 0.32, "resize": 0.08, "bgr": 0.12},
-    "hardening": {
-        "start": 200,
-        "shift": 0.28,
-        "jam": 0.25,
-        "notch": 0.12,
-        "noise": 0.3,
-        "least_quality": 35,
-        "every": 2,
-        "weight": 0.7,
-    },
+    "disentangle": {"steps": 300},
+    "losses": {"label": 3.3, "taught": 0.2},
+    "hardening": {"every": 2, "weight": 0.7},
     "stop": {"images": 1000},
 }
 # A pretrained network's first layers nearly see the waves already, and the rest can stay as it is.
@@ -50,17 +38,14 @@ _FRONT: Preset = {
         "images": 0,
     },
 }
-# A user's own network gets none of what suits `slim` alone.
-_OWN_WHOLE: Preset = merged(
-    _WHOLE,
-    {
-        "disentangle": {"muon": 0},
-        "distil": {"allowed_batch": 44, "blocked_batch": 20, "lr": 0.0015, "muon": 0.01},
-        "losses": {"taught": 1},
-        "augment": {"crop": 0.2},
-        "hardening": {"images": 0, "every": 1},
-    },
-)
+_OWN_WHOLE: Preset = {
+    "disentangle": {"muon": 0},
+    "distil": {"lr": 0.0015, "muon": 0.01},
+    "losses": {"label": 3, "taught": 1},
+    "augment": {"crop": 0.2},
+    "hardening": {"images": 0, "every": 1, "weight": 0.5},
+    "stop": {"images": 250},
+}
 _OWN_FRONT: Preset = {"keep_teacher": True, "distil": {"lr": 0.0008}}
 # A small network has little room to spare, so it is not hardened. Its steps are cheap.
 _OWN_SMALL: Preset = {
