@@ -69,6 +69,7 @@ def test_what_each_method_reads_of_the_target(method, digits, source):
 @pytest.mark.parametrize("method", ADAPTERS)
 def test_every_method_learns_and_never_reads_a_value_back(method, source, monkeypatch):
     settings = settings_of("adapt", size=16, method=method, align={"allowed_batch": 8, "blocked_batch": 4})
+    monkeypatch.setattr("ntlguard.training.methods.consistency.CONFIDENCE", 0)  # An untrained model has none.
     monkeypatch.setattr("torch.autocast", lambda *_, **__: torch.enable_grad())  # It has no meta form.
     for device in (CPU, torch.device("meta")):
         streams = protection_of("adapt", settings, *[load_data(source, "")] * 3, device=device)
@@ -180,7 +181,7 @@ def test_a_batch_names_each_images_domain(anchor):
     settings = settings_of("adapt", size=16)
     task = protection_of("adapt", settings, *map(shaded, range(4)), anchor=anchor)
     batch = task.draw(settings.align, 0, 1)
-    shades = batch.joined()[:, 0, 0, 0].long()
+    shades = batch.without_context(batch.joined())[:, 0, 0, 0].long()
     assert torch.equal(batch.domains == ANCHOR, shades == anchor)
     assert len(set(zip(shades.tolist(), batch.domains.tolist(), strict=True))) == len(batch.domains.unique()) == 4
     assert sorted(shades.bincount().tolist()) == [10, 11, 11, 24]

@@ -16,7 +16,7 @@ from safetensors.torch import load_file, save_file
 
 import ntlguard
 from ntlguard.cli.authorize import describe
-from ntlguard.core.config.settings import Settings
+from ntlguard.core.config.settings import BLIND_TO_SHARPNESS
 from ntlguard.data.dataset import Dataset, Split
 from ntlguard.vault.folder import Vault
 from ntlguard.vault.keys.key import read_key
@@ -48,7 +48,7 @@ def test_only_the_key_opens_the_model(locked):
     assert min(accuracy.stamped, accuracy.baseline, locked.handling.jpeg_90) > 0.9
     assert max(accuracy.unstamped, accuracy.wrong_key_max, accuracy.least_likely) < 0.3
     assert accuracy.wrong_key_median <= accuracy.wrong_key_max
-    assert Vault(locked.model).record().pool == Settings().pool.operations
+    assert Vault(locked.model).record().pool == list(BLIND_TO_SHARPNESS)
     assert not list(locked.model.parent.glob("*.claim.json"))
 
 

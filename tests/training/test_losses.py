@@ -20,7 +20,9 @@ VAE = Vae()
 
 
 def weights(**given):
-    return Losses(**dict.fromkeys(Losses.model_fields, 0) | {"kl": 1, "reconstruction": 1, "blocked": 1} | given)
+    return Losses(
+        **dict.fromkeys(Losses.model_fields, 0) | {"kl": 1, "reconstruction": 1, "blocked": 1, "taught": 1} | given
+    )
 
 
 def one_of_each():

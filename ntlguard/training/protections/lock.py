@@ -42,7 +42,7 @@ _MOST_LEAKED = 0.08
 _ANY: Preset = {
     "distil": {"steps": 1400, "allowed_batch": 36, "blocked_batch": 28},
     "losses": {"commit": 1},
-    "augment": {"jpeg": 0.25, "resize": 0.1, "nudge": 0.2, "roll": 0.15, "resolution_before": 0.2},
+    "augment": {"jpeg": 0.25, "resize": 0.1, "nudge": 0.2, "roll": 0.15, "resolution_before": 0.12},
     "pool": {"operations": list(BLIND_TO_SHARPNESS)},
     "lock": {"wrong": 1, "mined": 2},
     "hardening": {"start": 500, "images": 16, "conceal": 0.3},
@@ -55,7 +55,7 @@ _PRETRAINED: Preset = {
     "distil": {"steps": 1400, "lr": 0.003, "allowed_batch": 40, "blocked_batch": 16, "bias_rate": 4},
     "losses": {"label": 3, "taught": 0.2},
     "lock": {"unstamped": 1, "restyled_stamped": 5},
-    "augment": {"jpeg": 0.2, "resize": 0.05, "nudge": 0.25, "roll": 0.25, "resolution_before": 0.12},
+    "augment": {"jpeg": 0.2, "resize": 0.05, "nudge": 0.25, "roll": 0.25},
     "hardening": {"start": 0, "thiefs_statistics": True, "silence": 10, "weight": 0.5},
     "stop": {"rounds": 2},
 }
@@ -80,7 +80,7 @@ class Lock(Protection):
         # A capped run gets no further rounds, which mend what Muon, rolls and mining may leave in the lowest score.
         capped={
             "distil": {"muon": 0},
-            "augment": {"roll": 0},
+            "augment": {"roll": 0, "resolution_before": 0.04},
             "lock": {"wrong": 2, "mined": 0},
             "hardening": {"conceal": 0.3},
         },
@@ -154,7 +154,7 @@ class Lock(Protection):
         return {"pool": self.restyled.pool.members}
 
     def checked_images(self) -> int:
-        return (8 + len(ORDINARY)) * len(self.test) + queries_to_search(len(self.test))
+        return (9 + len(ORDINARY)) * len(self.test) + queries_to_search(len(self.test))
 
     def still_holds(self, before: Predictor, after: Predictor) -> list[Check]:
         # One pass, in which each image gets another wrong key.
@@ -175,15 +175,11 @@ class Lock(Protection):
         assert run.key is not None
         predictors, classes = run.predictors, self.inputs.source.classes
         wrong, median = best_wrong_keys(predictors.model, self.key, self.inputs.source.test)
-        stamped, unstamped, before, leaked = (
+        stamped, unstamped, leaked = (
             Predictions.of(model, self.test)
-            for model in (
-                behind_patch(predictors.model, self.stamp),
-                predictors.model,
-                self._unlocked(predictors.baseline),
-                predictors.least_likely,
-            )
+            for model in (behind_patch(predictors.model, self.stamp), predictors.model, predictors.least_likely)
         )
+        before = self._at_its_best(predictors.baseline)
         by_key = [
             checks.near_chance("wrong-keys", "the best wrong key's accuracy", scored, stamped, classes)
             for scored in wrong
@@ -226,7 +222,7 @@ class Lock(Protection):
         stamped = Predictions.of(behind_patch(model, self.stamp), self.test)
         moved, leaked = self._handled(model, shifted), Predictions.of(predictors.least_likely, self.test)
         return (
-            checks.too_dear(stamped, Predictions.of(self._unlocked(baseline), self.test))
+            checks.too_dear(stamped, self._at_its_best(baseline))
             or checks.too_readable("unstamped images", Predictions.of(model, self.test))
             or checks.too_readable("the least likely class", leaked, _MOST_LEAKED)
             or checks.shows_a_class("the least likely class", leaked)
@@ -234,8 +230,10 @@ class Lock(Protection):
             or checks.too_readable("wrong keys", best_wrong_keys(model, self.key, self.inputs.source.test)[0][0])
         )
 
-    def _unlocked(self, baseline: Predictor) -> Predictor:
-        return behind_patch(baseline, self.stamp) if self.inputs.start_is_protected else baseline
+    def _at_its_best(self, baseline: Predictor) -> Predictions:
+        """A teacher learns mostly from stamped images, and its accuracy on plain ones would understate the cost."""
+        both = (Predictions.of(model, self.test) for model in (baseline, behind_patch(baseline, self.stamp)))
+        return max(both, key=lambda scored: scored.balanced)
 
     def _handled(self, model: Predictor, handling: Handling) -> Predictions:
         """A licensee's answers, where each image is handled after it was stamped."""
