@@ -167,7 +167,7 @@ def locked(source, target, tmp_path_factory):
     write_key(folder / "authorized.private/key.json", key)
     # These digits are learnt long before a lock takes.
     out, hasty = folder / "authorized.safetensors", tmp_path_factory.mktemp("config") / "hasty.yaml"
-    hasty.write_text("disentangle: {steps: 100}")
+    hasty.write_text("disentangle: {steps: 100}\nlock: {wrong: 3, near: 8, restyled_stamped: 7}")
     return ntlguard.authorize(source, against=target, steps=400, config=hasty, out=out, device="cpu")
 
 
