@@ -16,6 +16,8 @@ CHANGES = {
     "labels are smoothed": {"losses": {"label_smoothing": 0.1}},
     "the first phase has 150 steps": {"supervised": {"steps": 150}},
     "the discriminator is 128 wide": {"adaptation": {"width": 128}},
+    "the confusion loss is on, and the adversary weighs 0.3": {"adaptation": {"confusion": 0.5, "adversary": 0.3}},
+    "self-training is on": {"adaptation": {"consistency": 1, "guide": 1.5}},
     "no adversary": {"adaptation": {"adversary": 0}},
 }
 HEADINGS = ["Change", "Accuracy before %", "After %", "Spread before", "After"]
