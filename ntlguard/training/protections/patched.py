@@ -20,6 +20,7 @@ from ntlguard.training.protections.streams import RunInputs, boost
 from ntlguard.vault.keys.patterns import add_patch, decoys, marks, notched, with_decoys
 
 JAM_STRENGTHS = (0.5, 2.2)
+TILES_PER_JAM = 0.3
 # Up to beyond the most that the closing check removes.
 PEAKS = (3, 22)
 
@@ -58,13 +59,15 @@ class Patched(Protection):
     def rehearsed_filters(self) -> Shares:
         key, hardening = self.key, self.settings.hardening
 
-        def jam(chosen: Tensor) -> Tensor:
+        def jam(version: int, chosen: Tensor) -> Tensor:
             strengths = chosen.new_empty(len(chosen), 1, 1, 1).uniform_(*JAM_STRENGTHS)
-            return add_patch(chosen, strengths * decoys(key.pattern_version, key.size, key.patch, chosen))
+            return add_patch(chosen, strengths * decoys(version, key.size, key.patch, chosen))
 
-        return (hardening.jam, jam), (
-            hardening.notch,
-            lambda images: notched(key.size, int(torch.randint(*PEAKS, ())), images),
+        return (
+            (hardening.jam, partial(jam, key.pattern_version)),
+            # A stamp's kind of pattern can drown the marks too, and may cost a thief no accuracy.
+            (TILES_PER_JAM * hardening.jam, partial(jam, 1)),
+            (hardening.notch, lambda images: notched(key.size, int(torch.randint(*PEAKS, ())), images)),
         )
 
     def rehearsal(self, schedule: Schedule, elapsed: float) -> Rehearsal:
