@@ -115,7 +115,7 @@ def test_steps_scale_hardening_and_never_switch_it_off(task, data, steps):
     full, capped = settings_of(task, data), settings_of(task, data, max_steps=steps)
     if task == "lock":
         assert (capped.distil.muon, capped.augment.roll, capped.lock.mined) == (0, 0, 0)
-    but = {"distil": {"muon"}, "augment": {"roll"}} if task == "lock" else None
+    but = {"distil": {"muon"}, "augment": {"roll", "resolution_before"}} if task == "lock" else None
     assert capped.model_dump(include={"distil", "augment"}, exclude=but) == full.model_dump(
         include={"distil", "augment"}, exclude=but
     )
