@@ -120,7 +120,8 @@ class Adaptation(Protection):
             for model in (method.baseline, method.student)
         )
         self.spread = Spread(before=before, after=after)
-        self.collapsed = not self.inputs.target_labels and after < self.settings.adaptation.least_spread * before
+        is_guessing = self.use_target and not self.inputs.target_labels
+        self.collapsed = is_guessing and after < self.settings.adaptation.least_spread * before
         if not self.collapsed:
             return []
         method.student.load_state_dict(method.baseline.state_dict())

@@ -56,9 +56,14 @@ def test_nci_adapts_without_labels(cli, source, faint):
 @pytest.mark.parametrize("method", ["nci", "dann", "erm", "sdat-nci"])
 @pytest.mark.slow
 def test_what_each_method_reads_of_the_target(method, digits, source):
+    # After two steps, a model may give one answer to all, and the one from before would be kept.
+    Path("unguarded.yaml").write_text("{}" if method == "erm" else "adaptation: {least_spread: 0}")
+
     def model(labels=False, **changes):
         target = saved("target.npz", digits, **changes)
-        return ntlguard.adapt(source, target=target, method=method, target_labels=labels, **BRIEF).model.read_bytes()
+        return ntlguard.adapt(
+            source, target=target, method=method, target_labels=labels, config="unguarded.yaml", **BRIEF
+        ).model.read_bytes()
 
     plain = model()
     assert model(y_train=digits["y_train"][::-1], x_test=255 - digits["x_test"]) == plain
