@@ -43,8 +43,7 @@ class Batch:
 
     def split(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """Undo `joined`."""
-        first = 0 if self.context is None else len(self.context)
-        _, allowed, blocked = outputs.split([first, len(self.allowed), len(self.blocked)])
+        allowed, blocked = self.without_context(outputs).split([len(self.allowed), len(self.blocked)])
         return allowed, blocked
 
     def without_context(self, outputs: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from ntlguard.core.config.recipes import Recipe, load_recipe
 from ntlguard.core.config.settings import Pool, Settings
 from ntlguard.core.kinds import ProtectionKind
 from ntlguard.research.reproduction import TABLES
+from ntlguard.research.reproduction.nci import PLAIN
 from ntlguard.research.reproduction.schema import USUAL_SEEDS, Cell, Run
 from ntlguard.training.protections import PROTECTIONS
 from ntlguard.training.protections.lock import Lock
@@ -101,6 +102,8 @@ class Job:
             chosen = merged(chosen, copy.deepcopy(_LONG_LOCK))
         if self.recipe.name == "fast":
             chosen = merged(chosen, copy.deepcopy(_UNHANDLED.get(run.task, {})))
+        if (self.recipe.name, run.task, run.variant) == ("fast", "adapt", None):
+            chosen = merged(chosen, copy.deepcopy(PLAIN))
         if run.variant:
             chosen = merged(chosen, copy.deepcopy(run.variant.settings))
         for section, setting, value in run.changes:

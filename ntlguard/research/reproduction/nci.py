@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ntlguard.core.config.presets import Preset
-from ntlguard.research.reproduction.schema import Cell, Claim, Row, Run, Table, Variant, row
+from ntlguard.research.reproduction.schema import Cell, Claim, Row, Run, Table, row
 
 _COLUMNS = ("ERM", "DANN", "NCI")
 _SHARED_SUPPORT = ("adaptation", "shared_support", 0.7)
@@ -45,7 +45,6 @@ def _rows() -> Iterator[Row]:
                     target=target,
                     size=64,
                     changes=(_SHARED_SUPPORT,),
-                    variant=Variant("", PLAIN),
                 )
                 for column in _COLUMNS
             )
