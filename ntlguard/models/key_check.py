@@ -20,8 +20,8 @@ from ntlguard.vault.keys.patterns import add_patch, random_tiles, render
 _DOMAIN = b"ntlguard/key-check/1\0"
 _BYTES = 8
 _BITS = 2 * 8 * _BYTES
-FEWEST_IMAGES, _MOST_IMAGES, _STRANGERS = 8, 32, 8
-_STANDS_OUT = 2
+FEWEST_IMAGES, _MOST_IMAGES, _STRANGERS = 8, 32, 32
+_STANDS_OUT, _ONE_LABEL = 2, 0.9
 
 
 @torch.no_grad()
@@ -43,12 +43,12 @@ def opens(key: Key, network: nn.Module) -> bool | None:
 
 
 def acts_like_a_wrong_key(model: Classifier, key: Key, stamp: Tensor, images: Tensor, device: torch.device) -> bool:
-    """For a lock without a check value: whether all these images get one label, with the scores of random keys."""
+    """For a lock without a check value: whether nearly all images get one label, with the scores of random keys."""
     if len(images) < FEWEST_IMAGES:
         return False
     images = images[:: -(-len(images) // _MOST_IMAGES)]
     own = outputs(model, add_patch(images, stamp), device)
-    if len(own.argmax(1).unique()) > 1:
+    if own.argmax(1).bincount().max() < _ONE_LABEL * len(own):
         return False
     with seeded(0, device):
         stamps = render(random_tiles(_STRANGERS, stamp.device), key.size, key.patch)

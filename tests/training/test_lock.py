@@ -18,8 +18,11 @@ import ntlguard
 from ntlguard.cli.authorize import describe
 from ntlguard.core.config.settings import BLIND_TO_SHARPNESS
 from ntlguard.data.dataset import Dataset, Split
+from ntlguard.data.pictures import find_pictures, read_pictures
+from ntlguard.models.key_check import acts_like_a_wrong_key
+from ntlguard.models.load import load_model
 from ntlguard.vault.folder import Vault
-from ntlguard.vault.keys.key import read_key
+from ntlguard.vault.keys.key import read_key, write_key
 from ntlguard.vault.keys.patterns import stamp_patch, stamp_tile
 
 
@@ -228,7 +231,7 @@ def test_every_unreadable_image_is_named_and_nothing_is_written(locked, photos, 
 def test_a_wrong_key_gives_no_labels(locked, photos, refused, cli):
     """At a licensee's, with no private folder near."""
     shutil.copy(locked.model, "bought.safetensors")
-    other = ntlguard.keygen("other.json", purpose="authorization", size=16, patch=40).key
+    write_key(other := Path("other.json"), key_of(bytes(range(32)), size=16, patch=40, purpose="authorization"))
     one = next(photos.rglob("*.png"))
     for command in (
         ("predict", "bought.safetensors", one),
@@ -245,6 +248,13 @@ def test_a_wrong_key_gives_no_labels(locked, photos, refused, cli):
     assert "does not open" in refused("predict", "half.safetensors", photos, "--key", other)
     for folder in sorted(photos.iterdir()):
         assert cli("predict", "half.safetensors", folder, "--key", locked.key).code == 0
+
+
+def test_the_answers_give_away_each_of_many_wrong_keys(locked, photos):
+    model, cpu = load_model(locked.model), torch.device("cpu")
+    images = read_pictures(find_pictures([photos]), model.spec.preprocessing)[::18]
+    keys = [key_of(bytes([number]) * 32, size=16, patch=40, purpose="authorization") for number in range(20)]
+    assert all(acts_like_a_wrong_key(model, key, stamp_patch(key), images, cpu) for key in keys)
 
 
 def test_an_early_lock_knows_its_key_by_its_private_folder(private_folders):
