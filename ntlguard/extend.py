@@ -22,7 +22,7 @@ from ntlguard.formats import FORMATS as FORMATS
 from ntlguard.formats.base import Input as Input
 from ntlguard.formats.base import ModelFormat as ModelFormat
 from ntlguard.formats.base import Session as Session
-from ntlguard.formats.base import TensorInfo as TensorInfo
+from ntlguard.formats.tensors import TensorInfo as TensorInfo
 from ntlguard.models.metrics import Predictions as Predictions
 from ntlguard.models.sources import SOURCES as SOURCES
 from ntlguard.models.sources.base import ModelSource as ModelSource

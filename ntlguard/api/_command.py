@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import ParamSpec, TypeVar
 
-from ntlguard.core.errors import MachineError
+from ntlguard.core.errors import is_out_of_memory, out_of_memory
 from ntlguard.vault.keys.key import remembering_piped_keys
 
 Arguments = ParamSpec("Arguments")
@@ -39,11 +39,7 @@ def takes(kind: Callable[Arguments, Flags]) -> Callable[[Callable[[Flags], Retur
 def _reporting_memory() -> Iterator[None]:
     try:
         yield
-    except (MemoryError, RuntimeError) as error:
-        # PyTorch reports a failed allocation on the CPU as a plain RuntimeError.
-        signs = ("out of memory", "can't allocate memory", "not enough memory")
-        if isinstance(error, RuntimeError) and not any(sign in str(error) for sign in signs):
+    except Exception as error:
+        if not is_out_of_memory(error):
             raise
-        raise MachineError(
-            "The machine ran out of memory.", "Use fewer images, or train with a smaller --size, --backbone or batch."
-        ) from error
+        raise out_of_memory() from error

@@ -9,8 +9,9 @@ from ntlguard.core.files import as_path, read_start, require_free, write_atomic
 from ntlguard.core.results.inspection import InspectResult
 from ntlguard.formats.base import path_of
 from ntlguard.formats.locate import locate_model
+from ntlguard.formats.pytorch import is_pickle
+from ntlguard.formats.safetensors_codec import is_safetensors
 from ntlguard.formats.stored import open_stored
-from ntlguard.formats.weights import is_pickle, is_safetensors
 from ntlguard.models.code import OWN_CODE
 from ntlguard.models.description import describe
 from ntlguard.models.file import format_version_of, own_spec

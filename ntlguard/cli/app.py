@@ -15,6 +15,7 @@ from ntlguard.api.flags import use as using
 from ntlguard.cli import adapt, audit, authorize, copies, demo, inspect, keys, mark, reproduce, train, use, verify
 from ntlguard.cli.command import Command, Interrupted, command_for
 from ntlguard.cli.training import or_plan
+from ntlguard.core.errors import is_out_of_memory, out_of_memory
 from ntlguard.core.launch import rank
 
 app = typer.Typer(
@@ -79,6 +80,8 @@ def execute(arguments: Sequence[str]) -> int:
     except Interrupted as error:
         return 130 if rank() > 0 else _fail("Interrupted.", str(error), 130, as_json=as_json)
     except Exception as error:
+        if is_out_of_memory(error):  # It may run out while a command is still being imported.
+            return _fail(out_of_memory().cause, out_of_memory().remedy, out_of_memory().exit_code, as_json=as_json)
         cause = f"A bug in ntlguard ({type(error).__name__})."
         _fail(cause, "Please report it with its traceback.", 1, as_json=as_json)
         raise

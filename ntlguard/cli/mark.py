@@ -23,8 +23,8 @@ def describe(result: "ntlguard.MarkResult") -> Iterator[str]:
     yield from (row(kind, f"left out. {why}") for kind, why in result.left_out.items())
     if result.changed_answers is not None:
         yield ""
-        yield f"Answers that changed (the budget is {result.budget:.2%})"
-        yield row("measured", f"{result.changed_answers:6.2%}  of the {result.images:,} images that chose the strength")
+        yield f"{result.answers.capitalize()} that changed (the budget is {result.budget:.2%})"
+        yield row("measured", f"{result.changed_answers:6.2%}  on the {result.images:,} images that chose the strength")
         if result.changed_held_out is not None:
             yield row("held out", f"{result.changed_held_out:6.2%}")
     if result.checks and not failed:

@@ -19,6 +19,8 @@ def describe(result: "ntlguard.VerifyResult") -> Iterator[str]:
     yield ""
     yield from (row(found.kind, _finding(found, result.effect)) for found in result.evidence)
     yield ""
+    if result.member:
+        yield row("member", result.member)
     if result.release:
         yield row("release", f"{result.release.claim}, in {result.release.private}")
     yield from _leaks(result)

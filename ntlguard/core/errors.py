@@ -1,6 +1,7 @@
 """Failures that a user can act on. Each carries the exit code of the command line."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 from pydantic import ValidationError
@@ -41,6 +42,23 @@ class MachineError(NtlguardError):
     """A download, the memory or the disk failed."""
 
     exit_code = 5
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Libraries report it in errors of every type, and so does the system when it maps a library or a stack."""
+    signs = (
+        "out of memory", "can't allocate memory", "cannot allocate memory", "not enough memory", "bad_alloc",
+        "can't start new thread", "failed to map segment", "failed to allocate memory",
+    )  # fmt: skip
+    is_refused = isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
+    return is_refused or (not isinstance(error, NtlguardError) and any(sign in str(error).lower() for sign in signs))
+
+
+def out_of_memory() -> MachineError:
+    return MachineError(
+        "The machine ran out of memory.",
+        "Free some, use fewer images, or train with a smaller --size, --backbone or batch.",
+    )
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -1,7 +1,6 @@
 """Reading small files, and writes that never leave half a file."""
 
 import errno
-import io
 import json
 import os
 import re
@@ -10,11 +9,12 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 import chardet
 from pydantic import BaseModel, ValidationError
 
+from ntlguard.core.content import FileContent, Piece, pieces_of
 from ntlguard.core.errors import InputError, MachineError, first_problem
 from ntlguard.core.limits import MAX_TEXT_BYTES
 
@@ -150,7 +150,12 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def write_atomic(
-    path: Path, content: bytes | IO[bytes], *, private: bool = False, replace: bool = True, name: Path | None = None
+    path: Path,
+    content: bytes | Iterable[Piece],
+    *,
+    private: bool = False,
+    replace: bool = True,
+    name: Path | None = None,
 ) -> None:
     """The file appears whole or not at all. With `replace` off, an existing one is never touched.
 
@@ -165,7 +170,7 @@ def write_atomic(
 
 
 def write_together(
-    public: Mapping[Path, bytes],
+    public: Mapping[Path, FileContent],
     private: Mapping[Path, bytes],
     *,
     stage: Path | None = None,
@@ -218,7 +223,7 @@ def place_folder(scratch: Path, folder: Path) -> None:
 
 @contextmanager
 def _staged(
-    path: Path, content: bytes | IO[bytes], *, private: bool, name: Path | None = None, stage: Path | None = None
+    path: Path, content: bytes | Iterable[Piece], *, private: bool, name: Path | None = None, stage: Path | None = None
 ) -> Iterator[Path]:
     scratch = (stage or path.parent) / f".{secrets.token_hex(8)}.part"
     mode = 0o600 if private else 0o666
@@ -226,7 +231,7 @@ def _staged(
         scratch.parent.mkdir(parents=True, exist_ok=True)
         try:
             with open(scratch, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-                shutil.copyfileobj(io.BytesIO(content) if isinstance(content, bytes) else content, file)
+                file.writelines(pieces_of(content))
                 file.flush()
                 os.fsync(file.fileno())
             yield scratch

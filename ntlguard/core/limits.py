@@ -6,7 +6,14 @@ MIN_CROP = 0.5
 MAX_CLASSES = 10_000
 MAX_FOLDER_IMAGES = 2 * 10**6
 MAX_DATA_BYTES = 8 * 2**30
-MAX_MODEL_BYTES = 4 * 2**30
+MAX_MODEL_BYTES = 256 * 2**30
+MAX_LOADED_BYTES = 4 * 2**30
+# Any file may stand for this many bytes, and this many times its size, as a sparse or compressed one does.
+ANY_FILE_BYTES, EXPANSION = 2**27, 100
+MAX_GRAPH_BYTES = 64 * 2**20
+MAX_MEMBERS = 100_000
+MAX_NESTING = 4
+MAX_MODELS = 1000
 MAX_TENSORS = 200_000
 MAX_PICKLE_OPCODES = 8 * 10**6
 MAX_ONNX_BYTES = 2 * 10**9

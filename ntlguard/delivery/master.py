@@ -10,8 +10,7 @@ from ntlguard.evidence import EVIDENCE
 from ntlguard.evidence.base import Marked
 from ntlguard.evidence.reference import Reference, read_reference
 from ntlguard.formats.base import ModelFormat
-from ntlguard.formats.tensors import with_twins
-from ntlguard.formats.weights import Tensors
+from ntlguard.formats.tensors import Tensors, with_twins
 from ntlguard.vault.folder import Vault
 from ntlguard.vault.keys.claim import Claim
 from ntlguard.vault.keys.key import read_key

@@ -4,9 +4,10 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
-from ntlguard.core.digests import Content, digest_of
+from ntlguard.core.digests import digest_of
 from ntlguard.core.errors import InputError
 from ntlguard.core.progress import progress
 from ntlguard.core.results.delivery import IssuedCopy, IssueResult
@@ -14,11 +15,11 @@ from ntlguard.delivery.customers import Customer, require_distinct
 from ntlguard.delivery.first_mark import mark_first
 from ntlguard.delivery.master import Master, find_master
 from ntlguard.delivery.outbox import Outbox, require_outbox
-from ntlguard.delivery.sealing import as_tar, seal
 from ntlguard.evidence.weights.copies import require_no_customers_copy
 from ntlguard.formats.base import ModelFormat
 from ntlguard.formats.stored import open_stored
 from ntlguard.formats.tensors import tensor_digest
+from ntlguard.formats.threads import in_background
 from ntlguard.marking.plan import FindProtection
 from ntlguard.vault.folder import Vault, keys_of
 from ntlguard.vault.keys.key import is_piped, read_key
@@ -90,20 +91,14 @@ def _issue(
 ) -> Entry:
     master, plain = outbox.master, outbox.unsealed(customer)
     changes = master.changes_for(customer.name, strengths)
-    files = master.stored.files(changes, plain)
-    content: Content = (
-        files[plain]
-        if master.stored.suffixes
-        else {path.relative_to(plain).as_posix(): data for path, data in files.items()}
-    )
-    if customer.recipient:
-        content = seal(content if isinstance(content, bytes) else as_tar(plain.name, content), customer.recipient)
+    digest = in_background(partial(tensor_digest, master.stored.changed(changes)))
+    content = outbox.content_of(customer, master.stored.files(changes, plain))
     entry = Entry(
         customer=customer.name,
         issued=datetime.now(UTC).replace(microsecond=0),
         file=outbox.place_of(customer).name,
         sha256=digest_of(content),
-        tensor_digest=tensor_digest(master.stored.changed(changes)),
+        tensor_digest=digest.result(),
         recipient=customer.recipient,
         model=master.claim.tensor_digest,
         salt=master.reference.salt,
@@ -119,6 +114,7 @@ def _master(
     stored: ModelFormat, vaults: list[Vault], key: Path | None, find: FindProtection
 ) -> tuple[Master, list[str]]:
     """Return the model to issue from, and warnings."""
+    stored.require_markable()
     digest = tensor_digest(stored.tensors)
     if master := find_master(stored, digest, vaults, key):
         return master, []

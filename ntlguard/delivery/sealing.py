@@ -12,11 +12,14 @@ from typing import Any
 
 import pyrage
 
+from ntlguard.core.content import FileContent, Piece, Reader, pieces_of, size_of
 from ntlguard.core.errors import InputError, brief
 from ntlguard.core.files import PathLike, as_path, as_text, read_small, read_start, writing
-from ntlguard.core.limits import MAX_HEADER_BYTES
+from ntlguard.core.limits import MAX_HEADER_BYTES, MAX_LOADED_BYTES
+from ntlguard.formats.mapped import map_open
 from ntlguard.formats.memory import ModelInMemory
-from ntlguard.formats.weights import GET_AGAIN, is_sealed, require_model_size
+from ntlguard.formats.refusals import GET_AGAIN, is_sealed, require_model_size
+from ntlguard.formats.spool import MOST_IN_MEMORY, scratch_file
 
 SECRET_KEY = "AGE-SECRET-KEY-"
 _PRIVATE_SSH = "PRIVATE KEY-----"
@@ -45,20 +48,25 @@ def read_recipient(given: str, origin: str) -> str:
     return text
 
 
-def seal(content: bytes, recipient: str) -> bytes:
+def seal(content: FileContent, recipient: str) -> FileContent:
     kind = pyrage.ssh if recipient.startswith("ssh-") else pyrage.x25519
-    return pyrage.encrypt(content, [kind.Recipient.from_str(recipient)])
+    recipients = [kind.Recipient.from_str(recipient)]
+    if size_of(content) <= MOST_IN_MEMORY:
+        return pyrage.encrypt(b"".join(pieces_of(content)), recipients)
+    with scratch_file() as file:
+        pyrage.encrypt_io(io.BufferedReader(Reader(content), 2**20), file, recipients)
+        return [map_open(file)]
 
 
-def as_tar(folder: str, files: Mapping[str, bytes]) -> bytes:
+def as_tar(files: Mapping[str, FileContent]) -> list[Piece]:
     """With no dates and no user names."""
-    content = io.BytesIO()
-    with tarfile.open(fileobj=content, mode="w") as archive:
-        for name, data in sorted(files.items()):
-            member = tarfile.TarInfo(f"{folder}/{name}")
-            member.size = len(data)
-            archive.addfile(member, io.BytesIO(data))
-    return content.getvalue()
+    pieces: list[Piece] = []
+    for name, content in sorted(files.items()):
+        member = tarfile.TarInfo(name)
+        member.size = size_of(content)
+        pieces += [member.tobuf(), *pieces_of(content), bytes(-member.size % tarfile.BLOCKSIZE)]
+    end = 2 * tarfile.BLOCKSIZE
+    return [*pieces, bytes(end + -(size_of(pieces) + end) % tarfile.RECORDSIZE)]
 
 
 @contextmanager
@@ -91,7 +99,7 @@ def _decrypted(path: Path, identity: PathLike) -> bytes:
     if not is_sealed(read_start(path, 64, "model")):
         raise InputError(f"{path}: this file is not sealed, or is cut short at its very start.", "Drop the identity.")
     identities = _identities(identity)
-    require_model_size(path, os.path.getsize(path))
+    require_model_size(path, os.path.getsize(path), most=MAX_LOADED_BYTES)
     try:
         return pyrage.decrypt(read_start(path, os.path.getsize(path), "model"), identities)
     except pyrage.DecryptError as error:

@@ -15,7 +15,7 @@ from ntlguard.core.odds import odds, p_is
 from ntlguard.evidence.images import TestImages
 from ntlguard.evidence.reference import Reference
 from ntlguard.evidence.tracing import Tracer
-from ntlguard.formats.weights import Tensors
+from ntlguard.formats.tensors import Tensors
 from ntlguard.suspects.base import Access, InputFormat, Suspect
 from ntlguard.vault.keys.key import Key
 from ntlguard.vault.keys.noise import Noise
@@ -91,6 +91,8 @@ class Embedding:
     data: "Calibration | None"
     """None where the model is not run."""
     why_no_data: str = ""
+    times: float = 1
+    """Without data, the multiple of its cautious strength that each kind takes."""
     changes: Tensors = field(default_factory=dict)
 
     @cached_property

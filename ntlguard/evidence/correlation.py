@@ -10,12 +10,11 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import torch
-from torch import Tensor
 from torch.nn import functional as F
 
 from ntlguard.core.odds import odds, p_is
 from ntlguard.evidence.base import Evidence, Exhibit
-from ntlguard.vault.keys.noise import Noise, log10_bound
+from ntlguard.vault.keys.noise import Noise, Residual, Stretch, log10_bound
 
 STRANGERS = 1000
 _BLOCK = 1024
@@ -35,17 +34,18 @@ class NoiseEvidence(Evidence):
     too_faint = "Your noise stands out, but not enough for proof."
 
     @classmethod
-    def of(cls, residuals: Iterable[tuple[str, Tensor]], noise: Noise) -> Self:
-        """`residuals` are the parts of `r`, each once, by the name of its noise."""
+    def of(cls, residuals: Iterable[Residual], noise: Noise) -> Self:
+        """No entry of the noise may have more than one of the `residuals`."""
         product = square = 0.0
         stranger, spectrum = Noise.strangers(), torch.zeros(_BLOCK // 2 + 1, dtype=torch.complex128)
-        for name, residual in residuals:
-            part = residual.flatten().nan_to_num(0, 0, 0)
-            product += float(part.double() @ noise.draw(cls.kind, name, len(part)).double())  # It must not overflow.
+        for place, residual in residuals:
+            part, (name, start) = residual.flatten().nan_to_num(0, 0, 0), Stretch.of(place)
+            # In double precision, since it must not overflow.
+            product += float(part.double() @ noise.stretch(cls.kind, name, start, len(part)).double())
             square += float(torch.linalg.vector_norm(part, dtype=torch.float64)) ** 2
             # A stranger's noise, turned by any number of places, is another's. One transform tries every turn.
             blocks = F.pad(part, (0, -len(part) % _BLOCK)).view(-1, _BLOCK)
-            theirs = stranger.draw(cls.kind, name, *blocks.shape)
+            theirs = stranger.draw(cls.kind, f"{start} {name}", *blocks.shape)
             spectrum += torch.linalg.vecdot(torch.fft.rfft(blocks), torch.fft.rfft(theirs), dim=0)
         scale = 1 / math.sqrt(square) if 0 < square < math.inf else 0
         strangers = tuple((scale * torch.fft.irfft(spectrum)[:STRANGERS]).tolist())

@@ -6,17 +6,17 @@ Its digest is the noise's salt. So none of it can be made up once the noise is k
 import hashlib
 import json
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-import safetensors.torch
 import torch
 from pydantic import BaseModel
-from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from ntlguard.core.content import Piece
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import canonical_json, parse_document
 from ntlguard.core.spec import ModelSpec
@@ -25,8 +25,9 @@ from ntlguard.evidence.scores.blends import Blends
 from ntlguard.evidence.scores.tilt import Tilt
 from ntlguard.formats.onnx_file import OnnxFile
 from ntlguard.formats.onnx_graph import OnnxGraph
-from ntlguard.formats.tensors import saveable, tensor_digest, twins_in
-from ntlguard.formats.weights import Tensors
+from ntlguard.formats.safetensors_codec import serialised
+from ntlguard.formats.safetensors_file import read_safetensors
+from ntlguard.formats.tensors import Tensors, tensor_digest, twins_in
 from ntlguard.models.code import OWN_CODE
 from ntlguard.models.description import ModelOverrides
 from ntlguard.models.load import build_with
@@ -34,7 +35,9 @@ from ntlguard.runners.base import Outputs, Runner, TorchRunner
 from ntlguard.runners.session import SessionRunner
 from ntlguard.vault.folder import StoredClaim
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
+# From this many marked weights on, a reference has version 4, whose noise is quicker to draw.
+LARGE = 2**26
 _METADATA_KEY = "ntlguard-reference"
 _MODEL = "model/"
 _BLENDS = ("blends", "blend_features", "blend_logits")
@@ -42,7 +45,7 @@ _RESTORE = "Restore the private folder from your backup. Without the reference, 
 
 
 class ReferenceMetadata(BaseModel, frozen=True):
-    format_version: Literal[1, 2, 3] = 3
+    format_version: Literal[1, 2, 3, 4] = 3
     marked: tuple[str, ...]
     """The tensors that take the `weights` noise."""
     spec: ModelSpec | None = None
@@ -52,6 +55,11 @@ class ReferenceMetadata(BaseModel, frozen=True):
     budget: float | None = None
     searched: str | None = None
     """The digest of the images and the logits on which the strength was chosen. Both are None without data."""
+
+    @classmethod
+    def for_marking(cls, tensors: Tensors, marked: tuple[str, ...], spec: ModelSpec | None) -> "ReferenceMetadata":
+        is_large = sum(tensors[name].numel() for name in marked) >= LARGE
+        return cls(format_version=4 if is_large else 3, marked=marked, spec=spec)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,19 +94,27 @@ class Reference:
             parts["stamp"] = self.stamp
         if self.graph:
             parts["graph"] = torch.frombuffer(bytearray(self.graph), dtype=torch.uint8)
-        return {name: tensor.contiguous() for name, tensor in parts.items()}
+        return parts
 
     @cached_property
     def salt(self) -> str:
         return _salt(canonical_json(self.about.model_dump()), self._parts())
 
-    def serialise(self) -> bytes:
+    def serialise(self) -> Iterator[Piece]:
         metadata = {_METADATA_KEY: canonical_json(self.about.model_dump()), "data": json.dumps(self.data)}
-        return safetensors.torch.save(saveable(self._parts()), metadata)
+        return serialised(self._parts(), metadata)
 
     @cached_property
     def twins(self) -> dict[str, list[str]]:
         return twins_in(self.tensors)
+
+    @property
+    def marked_weights(self) -> int:
+        return sum(self.tensors[name].numel() for name in self.about.marked)
+
+    @property
+    def has_seekable_noise(self) -> bool:
+        return self.about.format_version >= 4
 
     @property
     def is_code(self) -> bool:
@@ -127,10 +143,9 @@ def read_reference(path: Path, salt: str) -> Reference:
         raise InputError(f"{path}: the reference, which the claim commits to, is missing.", _RESTORE)
     altered = InputError(f"{path}: the reference is damaged or was altered: it is not the claimed one.", _RESTORE)
     try:
-        with safe_open(path, "pt") as file:
-            parts = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            about, data = file.metadata()[_METADATA_KEY], json.loads(file.metadata()["data"])
-    except (SafetensorError, OSError, KeyError, TypeError, ValueError):
+        _, parts, metadata = read_safetensors(path)
+        about, data = metadata[_METADATA_KEY], json.loads(metadata["data"])
+    except (InputError, KeyError, ValueError):
         raise altered from None
     if _salt(about, parts) != salt:
         raise altered

@@ -14,7 +14,8 @@ from torch import Tensor
 from ntlguard.core.progress import progress
 from ntlguard.core.results.verification import Leak
 from ntlguard.evidence.reference import Reference
-from ntlguard.vault.keys.noise import BLOCK, Noise, log10_bound
+from ntlguard.formats.tensors import extremes
+from ntlguard.vault.keys.noise import BLOCK, Noise, Residual, Stretch, log10_bound
 
 NAMED_P = 1e-9
 # Entries of noise that the screening draws, for all customers together: some ten seconds' worth.
@@ -26,7 +27,7 @@ _MISSES = 25
 
 class _Block(NamedTuple):
     name: str
-    number: int
+    start: int
     values: Tensor
 
 
@@ -53,9 +54,7 @@ class Tracer:
             not self._named and not self.failure and any(self.customers.get(reference.salt) for reference in references)
         )
 
-    def look(
-        self, kind: str, chances: int, residuals: Iterable[tuple[str, Tensor]], reference: Reference, noise: Noise
-    ) -> None:
+    def look(self, kind: str, chances: int, residuals: Iterable[Residual], reference: Reference, noise: Noise) -> None:
         """`chances` are those that the owner's test counts for the same residuals."""
         customers = self.customers.get(reference.salt, ())
         self._tested.update(customers)
@@ -65,7 +64,7 @@ class Tracer:
         def z(customer: str, some: Sequence[_Block]) -> float:
             own = noise.of_customer(customer)
             return sum(
-                float(block.values @ own.block(kind, block.name, block.number, len(block.values))) for block in some
+                float(block.values @ own.stretch(kind, block.name, block.start, len(block.values))) for block in some
             )
 
         few, screened = _screening(blocks, len(customers), noise), {}
@@ -84,13 +83,14 @@ class Tracer:
                 break
 
 
-def _blocks(residuals: Iterable[tuple[str, Tensor]]) -> list[_Block]:
+def _blocks(residuals: Iterable[Residual]) -> list[_Block]:
     """Of `r` at unit length. There are none where it is zero."""
-    parts = [(name, part.flatten().nan_to_num(0, 0, 0)) for name, part in residuals]
+    parts = [(Stretch.of(place), part.flatten()) for place, part in residuals]
+    parts = [(place, part if extremes(part).isfinite().all() else part.nan_to_num(0, 0, 0)) for place, part in parts]
     length = math.hypot(*(float(torch.linalg.vector_norm(part, dtype=torch.float64)) for _, part in parts))
     return [
-        _Block(name, number, (values.double() / length).float())
-        for name, part in parts
+        _Block(name, start + number * BLOCK, (values.double() / length).float())
+        for (name, start), part in parts
         for number, values in enumerate(part.split(BLOCK))
         if values.any()
     ]

@@ -13,6 +13,15 @@ FORMATS: "Registry[type[ModelFormat]]" = Registry(
         "safetensors": "ntlguard.formats.safetensors_file:SafetensorsFile",
         "pytorch": "ntlguard.formats.pytorch:PyTorchFile",
         "onnx": "ntlguard.formats.onnx_file:OnnxFile",
+        "ort": "ntlguard.formats.ort_file:OrtFile",
+        "pt2": "ntlguard.formats.exported_program:ExportedProgram",
+        "numpy": "ntlguard.formats.numpy_file:NumpyFile",
+        "keras": "ntlguard.formats.keras_file:KerasFile",
+        "tflite": "ntlguard.formats.tflite_file:TfliteFile",
+        "gguf": "ntlguard.formats.gguf_file:GgufFile",
+        "openvino": "ntlguard.formats.openvino_file:OpenVinoFile",
+        "coreml": "ntlguard.formats.coreml_file:CoreMlModel",
+        "coreml-weights": "ntlguard.formats.coreml_blobs:CoreMlWeights",
     }
 )
 

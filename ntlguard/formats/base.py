@@ -6,20 +6,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-import torch
 from torch import Tensor, nn
 
+from ntlguard.core.content import FileContent
+from ntlguard.core.errors import InputError
+from ntlguard.formats.bitsandbytes import bitsandbytes_layers
 from ntlguard.formats.copies import Leftovers, require_no_copies, unchanged
-from ntlguard.formats.tensors import with_twins
-from ntlguard.formats.weights import Tensors
+from ntlguard.formats.packed import LazyTensors, Packed
+from ntlguard.formats.refusals import Room
+from ntlguard.formats.tensors import TensorInfo, Tensors, with_twins
 
 Transform = Callable[[str, Tensor], Tensor]
 """From a tensor's name and values to those that are written. It returns the very tensor to leave it as it is."""
 
-
-class TensorInfo(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: torch.dtype
+BESIDE, DECODED = "(beside) ", "(decoded) "
+"""They start the names of those tensors of `ModelFormat.weights` that are not among its `tensors`."""
 
 
 class Input(NamedTuple):
@@ -44,6 +45,8 @@ class ModelFormat(ABC):
 
     suffixes: tuple[str, ...]
     """Those that a file written from it may have, the usual one first. A folder has none."""
+    called = "a converted model"
+    """In messages."""
     has_sets = False
     """Whether a file may hold several sets of weights, among which `--weights` chooses."""
     has_own_names = False
@@ -70,7 +73,7 @@ class ModelFormat(ABC):
     def read(self, name: str) -> Tensor: ...
 
     @abstractmethod
-    def write(self, out: Path, transform: Transform) -> dict[Path, bytes]:
+    def write(self, out: Path, transform: Transform) -> Mapping[Path, FileContent]:
         """Return the files of the model at `out`, with each tensor transformed and all else as it was."""
 
     def session(self, changes: Mapping[str, Tensor] | None = None) -> Session | None:
@@ -89,11 +92,16 @@ class ModelFormat(ABC):
         """Whether a single output is a probability, and not a logit."""
         return False
 
+    @property
+    def gives_features(self) -> bool:
+        """Whether the file shows that its output is no score of its last layer."""
+        return False
+
     @cached_property
     def tensors(self) -> Tensors:
         return {name: self.read(name) for name in self.index()}
 
-    def files(self, changes: Mapping[str, Tensor], out: Path) -> dict[Path, bytes]:
+    def files(self, changes: Mapping[str, Tensor], out: Path) -> Mapping[Path, FileContent]:
         return self.write(out, lambda name, tensor: changes.get(name, tensor))
 
     def targets(self, out: Path) -> list[Path]:
@@ -111,6 +119,31 @@ class ModelFormat(ABC):
 
     def changed(self, changes: Mapping[str, Tensor]) -> Tensors:
         return {**self.tensors, **changes}
+
+    def sources(self) -> list[Path]:
+        """List the files that its weights are read from."""
+        return [self.path]
+
+    def require_markable(self) -> None:
+        """Refuse now a model that `write` cannot write at all."""
+        return None
+
+    def weights(self, *, beside: bool) -> LazyTensors:
+        """Return what a test compares. `beside` adds the other sets of weights."""
+        packed, others = self.packed(), self.other_weights() if beside else {}
+        members: dict[str, Tensor | Packed] = {
+            name: tensor for name, tensor in self.plain().items() if name not in packed
+        }
+        members |= {DECODED + name: member for name, member in packed.items()}
+        return LazyTensors(members | {BESIDE + name: tensor for name, tensor in others.items()}, self.path)
+
+    def plain(self) -> Tensors:
+        """Return the tensors that need no decoding."""
+        return self.tensors
+
+    def packed(self) -> Mapping[str, Packed]:
+        """Return the weights that do. One with the name of a plain tensor takes its place."""
+        return bitsandbytes_layers(self.tensors)
 
     def other_weights(self) -> Tensors:
         """Those that lie beside the chosen set, and are not an optimiser's."""
@@ -134,6 +167,41 @@ class LoadedModel(ModelFormat):
     def _changes_by(self, transform: Transform) -> Tensors:
         written = {name: transform(name, tensor) for name, tensor in self.tensors.items()}
         return {name: tensor for name, tensor in written.items() if tensor is not self.tensors[name]}
+
+
+class ReadOnlyModel(LoadedModel):
+    """A format that models are converted to. It is tested, and never marked."""
+
+    has_own_names = True
+
+    def __init__(self, path: Path, members: Mapping[str, Tensor | Packed], size: int, undecoded: int = 0) -> None:
+        """`size` is that of its files."""
+        self.path, self._undecoded = path, undecoded
+        self.tensors, self._packed = split_packed(members, size)
+
+    def packed(self) -> Mapping[str, Packed]:
+        return self._packed
+
+    @property
+    def undecoded(self) -> int:
+        return self._undecoded
+
+    def require_markable(self) -> None:
+        raise InputError(
+            f"{self.path}: {self.called} can be verified, but not marked.",
+            "Mark the model that it was made from, and convert that again. The mark outlasts the conversion.",
+        )
+
+    def write(self, out: Path, transform: Transform) -> Mapping[Path, FileContent]:
+        self.require_markable()
+        return {}
+
+
+def split_packed(members: Mapping[str, Tensor | Packed], size: int) -> tuple[Tensors, dict[str, Packed]]:
+    """Many tensors may lie on the same few bytes, so this also refuses far more values than a file of this size has."""
+    Room(size).take(4 * sum(member.numel() for member in members.values()))
+    plain = {name: member for name, member in members.items() if isinstance(member, Tensor)}
+    return plain, {name: member for name, member in members.items() if isinstance(member, Packed)}
 
 
 def path_of(model: Path | nn.Module) -> Path:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import read_start
-from ntlguard.core.limits import MAX_EXTRA_BYTES, MAX_MODEL_BYTES, MAX_TEXT_BYTES
+from ntlguard.core.limits import MAX_EXTRA_BYTES, MAX_LOADED_BYTES, MAX_TEXT_BYTES
 
 WEIGHTS_OF_MODULES = ("model.safetensors", "pytorch_model.bin")
 _TEXT = ("", ".json", ".md", ".py", ".txt", ".yaml", ".yml", ".jinja", ".tiktoken", ".codes", ".bpe", ".tokenizer")
@@ -71,7 +71,7 @@ def _strings(value: object) -> Iterator[str]:
 def _if_safe(path: Path, *, is_top: bool) -> bytes | None:
     """Any other file may be the same weights in a format that cannot be searched."""
     is_module = not is_top and path.name in WEIGHTS_OF_MODULES
-    most, is_text = MAX_MODEL_BYTES if is_module else MAX_EXTRA_BYTES, path.suffix.lower() in _TEXT
+    most, is_text = MAX_LOADED_BYTES if is_module else MAX_EXTRA_BYTES, path.suffix.lower() in _TEXT
     if not (is_module or is_text or _SENTENCEPIECE.fullmatch(path.name)):
         return None
     if not path.suffix and _BINARY.search(read_start(path, 4096, "file")):

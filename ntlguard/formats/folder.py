@@ -7,6 +7,7 @@ from pathlib import Path
 
 from torch import Tensor
 
+from ntlguard.core.content import FileContent
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import read_small
 from ntlguard.core.progress import note
@@ -14,8 +15,10 @@ from ntlguard.data.classes import listing
 from ntlguard.formats.base import LoadedModel, ModelFormat, Transform
 from ntlguard.formats.copies import Leftovers
 from ntlguard.formats.extras import WEIGHTS_OF_MODULES, Extras, extras_of
+from ntlguard.formats.pytorch import PyTorchFile
+from ntlguard.formats.refusals import GET_AGAIN, require_model_size
 from ntlguard.formats.stored import open_stored
-from ntlguard.formats.weights import GET_AGAIN, Tensors, require_model_size
+from ntlguard.formats.tensors import Tensors
 
 WEIGHTS_IN_FOLDERS = (
     "model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json",
@@ -28,10 +31,7 @@ class ModelFolder(LoadedModel):
 
     def __init__(self, path: Path, weights: str | None = None) -> None:
         self.path = path
-        files = next(
-            filter(None, (sorted(path.glob(pattern)) for pattern in (*WEIGHTS_IN_FOLDERS, *_ALSO_IN_FOLDERS))), None
-        )
-        if files is None:
+        if not (files := weights_in(path)):
             raise InputError(f"{path}: this folder holds no model.safetensors.", "Give the file of weights itself.")
         if files[0].suffix == ".json":
             files = [path / name for name in shards_in(files[0])]
@@ -46,6 +46,9 @@ class ModelFolder(LoadedModel):
     @cached_property
     def _extras(self) -> Extras:
         return extras_of(self.path, [part.path for part in self._parts])
+
+    def sources(self) -> list[Path]:
+        return [part.path for part in self._parts]
 
     def targets(self, out: Path) -> list[Path]:
         return [out / name for name in (*(part.path.name for part in self._parts), *self._extras.carried)]
@@ -63,6 +66,9 @@ class ModelFolder(LoadedModel):
     def require_writable(self, names: tuple[str, ...], out: Path) -> list[str]:
         if left_out := self._extras.left_out:
             note(f"Not copying {listing(left_out)} from {self.path}: only what is known to be safe and needed ships.")
+        for part in self._parts:
+            if isinstance(part, PyTorchFile):
+                part.require_no_code()
         return super().require_writable(names, out)
 
     def leftovers(self, changed: Collection[str], out: Path) -> Leftovers:
@@ -74,12 +80,17 @@ class ModelFolder(LoadedModel):
             else:
                 yield name, content
 
-    def write(self, out: Path, transform: Transform) -> dict[Path, bytes]:
+    def write(self, out: Path, transform: Transform) -> Mapping[Path, FileContent]:
         changes = self._changes_by(transform)
-        written = {out / name: content for name, content in self._extras.carried.items()}
+        written: dict[Path, FileContent] = {out / name: content for name, content in self._extras.carried.items()}
         for part in self._parts:
             written |= part.files(_of(part, changes), out / part.path.name)
         return written
+
+
+def weights_in(folder: Path) -> list[Path]:
+    found = (sorted(folder.glob(pattern)) for pattern in (*WEIGHTS_IN_FOLDERS, *_ALSO_IN_FOLDERS))
+    return next(filter(None, found), [])
 
 
 def shards_in(index: Path) -> list[str]:

@@ -14,7 +14,7 @@ from ntlguard.core.progress import note
 from ntlguard.formats import model_suffixes
 from ntlguard.formats.extras import WEIGHTS_OF_MODULES, subfolders_named_in
 from ntlguard.formats.folder import WEIGHTS_IN_FOLDERS, shards_in
-from ntlguard.formats.weights import require_model_size
+from ntlguard.formats.refusals import require_model_size
 
 ModelLike = PathLike | nn.Module
 _HUB_ID = re.compile(

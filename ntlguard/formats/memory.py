@@ -1,18 +1,18 @@
 """A model whose files are held in memory, and must not reach the disk."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 
-import safetensors.torch
-from safetensors import SafetensorError
 from torch import Tensor
 
 from ntlguard.core.errors import InputError
 from ntlguard.formats.base import LoadedModel, Transform
-from ntlguard.formats.pickles import Where
+from ntlguard.formats.pickled_objects import Where
+from ntlguard.formats.pickles import Checkpoint
+from ntlguard.formats.pytorch import is_pickle
+from ntlguard.formats.refusals import reading
+from ntlguard.formats.safetensors_codec import is_safetensors, parse_safetensors
 from ntlguard.formats.sets import choose_weights
-from ntlguard.formats.weights import damaged, is_pickle, is_safetensors, parse_checkpoint
 
 
 class ModelInMemory(LoadedModel):
@@ -27,15 +27,12 @@ class ModelInMemory(LoadedModel):
         self.path, self.configuration = path, configuration
         whole: dict[Where, Tensor] = {}
         for name, content in files.items():
-            if is_pickle(content):
-                whole |= parse_checkpoint(content, path).tensors
-            elif is_safetensors(content) and (configuration is None or name.endswith(".safetensors")):
-                try:
-                    whole |= {(name,): tensor for name, tensor in safetensors.torch.load(content).items()}
-                except SafetensorError as error:
-                    raise damaged(path, error) from error
-                header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-                self.metadata = header.get("__metadata__") or {}
+            with reading(path):
+                if is_pickle(content):
+                    whole |= Checkpoint(memoryview(content)).tensors
+                elif is_safetensors(content) and (configuration is None or name.endswith(".safetensors")):
+                    tensors, self.metadata = parse_safetensors(memoryview(content))
+                    whole |= {(own,): tensor for own, tensor in tensors.items()}
         if not whole:
             raise InputError(
                 f"{path}: it holds no safetensors or PyTorch model.",

@@ -10,9 +10,11 @@ from torch import Tensor
 from ntlguard.data.classes import listing
 from ntlguard.formats.base import LoadedModel
 from ntlguard.formats.copies import Leftovers, WeightSearch, unchanged
-from ntlguard.formats.pickles import Where
+from ntlguard.formats.pickled_objects import Where
 from ntlguard.formats.sets import copies_of, in_optimiser
-from ntlguard.formats.weights import Tensors
+from ntlguard.formats.spool import spooled
+from ntlguard.formats.tensors import Tensors
+from ntlguard.formats.threads import row_slices
 
 
 class _Companions(NamedTuple):
@@ -24,8 +26,6 @@ class _Companions(NamedTuple):
 
 class OneSetOfMany(LoadedModel):
     """Tied weights stay equal, and a second copy of the weights gets the same change, or it would ship unmarked."""
-
-    has_sets = True
 
     def __init__(self, path: Path, whole: Mapping[Where, Tensor], chosen: list[Where]) -> None:
         self.path, self._whole, self._where = path, whole, {where[-1]: where for where in chosen}
@@ -69,13 +69,19 @@ class OneSetOfMany(LoadedModel):
 
     def _everywhere(self, changes: Mapping[str, Tensor]) -> dict[Where, Tensor]:
         copies, cleared = self._companions_of(changes)
-        found = {where: torch.zeros_like(self._others[where]) for where in cleared}
-        for where, (name, times) in copies.items():
-            other, before = self._others[where], self.tensors[name]
-            moved = other.double() + times * (changes[name].double() - before.double())
-            # Added to a copy that is rounded already, most of the noise would be rounded away.
-            is_rounded = other.itemsize < before.itemsize and other.float().equal(before.to(other.dtype).float())
-            found[where] = (changes[name] if is_rounded else moved).to(other.dtype)
+        # Added to a copy that is rounded already, most of the noise would be rounded away.
+        rounded = {where for where, (name, _) in copies.items() if _is_rounded(self._others[where], self.tensors[name])}
+
+        def changed(where: Where, rows: slice) -> Tensor:
+            if where not in copies:
+                return torch.zeros_like(self._others[where][rows])
+            name, times = copies[where]
+            if where in rounded:
+                return changes[name][rows]
+            moved = changes[name][rows].double() - self.tensors[name][rows].double()
+            return self._others[where][rows].double() + times * moved
+
+        found = spooled({where: self._others[where] for where in (*cleared, *copies)}, changed)
         return found | {self._where[name]: values for name, values in changes.items()}
 
     def _about_others(self, names: tuple[str, ...]) -> list[str]:
@@ -97,6 +103,11 @@ class OneSetOfMany(LoadedModel):
                 f"It also holds other weights (as in {unlike[0][:80]}), which stay UNMARKED. Do not ship those."
             )
         return warnings
+
+
+def _is_rounded(other: Tensor, before: Tensor) -> bool:
+    same = (other[rows].float().equal(before[rows].to(other.dtype).float()) for rows in row_slices(other.shape))
+    return other.itemsize < before.itemsize and all(same)
 
 
 def _place(tensor: Tensor) -> tuple[object, ...]:

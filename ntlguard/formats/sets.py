@@ -12,8 +12,9 @@ from torch.nn import functional as F
 from ntlguard.core.errors import InputError
 from ntlguard.core.progress import note
 from ntlguard.data.classes import listing
-from ntlguard.formats.pickles import IN_OBJECT, Where
-from ntlguard.formats.weights import SAVE_ALONE
+from ntlguard.formats.pickled_objects import Where, is_plain
+from ntlguard.formats.refusals import SAVE_ALONE, NoWeightsError
+from ntlguard.formats.tensors import sample_of
 
 _USUAL = ("state_dict", "model_state_dict", "model", "model_state", "net", "network", "weights", "module")
 _SECOND = re.compile(r"(?:^|[._])(?:ema|swa|averaged?|shadow|teacher)(?:$|[._])", re.IGNORECASE)
@@ -29,9 +30,7 @@ def choose_weights(tensors: Mapping[Where, Tensor], wanted: str | None, path: Pa
     """Those of one set. `wanted` is `--weights`. Where another set could be meant, a note says so."""
     sets = _sets(tensors)
     if not sets:
-        if any("_parameters" in where for where in tensors):
-            raise InputError(f"{path}: it is the pickle of a whole model, whose code is never loaded.", SAVE_ALONE)
-        raise InputError(f"{path}: it holds no weights.", SAVE_ALONE)
+        raise NoWeightsError(f"{path}: it holds no weights.", SAVE_ALONE)
     sizes = {name: sum(tensors[where].numel() for where in found) for name, found in sets.items()}
 
     def rank(name: str) -> tuple[bool, bool, int, int]:
@@ -69,7 +68,7 @@ def _called(name: str) -> str:
 def _sets(tensors: Mapping[Where, Tensor]) -> dict[str, list[Where]]:
     mappings: dict[Where, list[Where]] = {}
     for where in tensors:
-        if where and IN_OBJECT not in where and not in_optimiser(where):
+        if where and is_plain(where) and not in_optimiser(where):
             mappings.setdefault(where[:-1], []).append(where)
     sets = {}
     for above, found in mappings.items():
@@ -113,5 +112,5 @@ def copies_of(originals: Mapping[str, Tensor], others: Mapping[Where, Tensor]) -
 
 
 def _sample(tensor: Tensor) -> Tensor:
-    values = tensor.flatten()[:: tensor.numel() // _COMPARED | 1].double().nan_to_num(0, 0, 0)
+    values = sample_of(tensor if tensor.itemsize > 1 else tensor.float(), _COMPARED).double().nan_to_num(0, 0, 0)
     return values - values.mean()

@@ -1,12 +1,54 @@
 """A network's tensors, as a file holds them."""
 
 import hashlib
+import math
 from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from ntlguard.core.errors import InputError
 from ntlguard.core.files import canonical_json
+from ntlguard.data.classes import listing
+from ntlguard.formats.mapped import bytes_in_turn, storage_order
+from ntlguard.formats.threads import row_slices
+
+Tensors = dict[str, Tensor]
+
+
+class TensorInfo(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+
+def require_finite(path: Path, tensors: Tensors) -> None:
+    if broken := [name for name, tensor in tensors.items() if not extremes(tensor).isfinite().all()]:
+        raise InputError(
+            f"{path}: it has NaN or infinite weights (in {listing(broken, 3)}), so its answers mean nothing.",
+            "Use an undamaged copy, or train again.",
+        )
+
+
+def extremes(tensor: Tensor) -> Tensor:
+    """The least and the largest of its floats, which are NaN if any is. No copy of a large tensor is made."""
+    if not tensor.is_floating_point() or not tensor.numel():
+        return torch.zeros(2)
+    stored = tensor.permute(storage_order(tensor))
+    return torch.stack((stored if tensor.itemsize > 1 else stored.float()).aminmax())
+
+
+def sample_of(tensor: Tensor, count: int) -> Tensor:
+    """About this many of its values, evenly spread. Flattening it first would copy one that is not contiguous."""
+    return tensor.take(torch.arange(0, tensor.numel(), tensor.numel() // count | 1))
 
 
 def tensors_of(module: nn.Module) -> dict[str, Tensor]:
@@ -25,7 +67,8 @@ def tensor_digest(tensors: Mapping[str, Tensor]) -> str:
     digest = hashlib.sha256()
     for name, tensor in sorted(tensors.items()):
         digest.update(canonical_json([name, str(tensor.dtype).removeprefix("torch."), list(tensor.shape)]).encode())
-        digest.update(_bytes(tensor).numpy().data)
+        for piece in bytes_in_turn(tensor):
+            digest.update(piece)
     return digest.hexdigest()
 
 
@@ -36,7 +79,7 @@ def twins_in(tensors: Mapping[str, Tensor]) -> dict[str, list[str]]:
     for name, tensor in tensors.items():
         corner = tensor[(0,) * (tensor.ndim - 1)][:8].tolist() if tensor.ndim > 1 and tensor.numel() else name
         groups = candidates.setdefault((tensor.shape, tensor.dtype, str(corner)), [])
-        group = next((group for group in groups if _bytes(tensors[group[0]]).equal(_bytes(tensor))), None)
+        group = next((group for group in groups if _is_same(tensors[group[0]], tensor)), None)
         if group is None:
             groups.append(group := [])
         group.append(name)
@@ -48,6 +91,12 @@ def with_twins(changes: Mapping[str, Tensor], tensors: Mapping[str, Tensor]) -> 
     """The same changes under every name of a changed tensor, so that tied layers stay equal."""
     twins = twins_in(tensors)
     return {twin: values for name, values in changes.items() for twin in twins[name]} | dict(changes)
+
+
+def _is_same(first: Tensor, second: Tensor) -> bool:
+    if (first.data_ptr(), first.stride()) == (second.data_ptr(), second.stride()):
+        return True
+    return all(_bytes(first[rows]).equal(_bytes(second[rows])) for rows in row_slices(first.shape))
 
 
 def _bytes(tensor: Tensor) -> Tensor:

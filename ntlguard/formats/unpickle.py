@@ -4,7 +4,6 @@ Python's own loader hashes keys and sizes its memo as the file says, so a few by
 memory. Here no value of the file's is hashed, compared or copied, so the cost follows the number of opcodes.
 """
 
-import io
 import pickletools
 from array import array
 from collections.abc import Callable
@@ -23,10 +22,6 @@ _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
 _LITERALS = ("int", "int_or_bool", "float", "str", "bytes", "bytes_or_str", "bytearray")
 _LONGEST_NAME = 1000
 _SHORTEST_BLOB = 64
-
-
-class HoldsCode(Exception):
-    """Whoever loads the file in the usual way would run what this names."""
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -57,14 +52,17 @@ class Pickled(NamedTuple):
     """Its long strings, in which NumPy keeps an array's values."""
     floats: "array[float]"
     """Every float in it, in order."""
+    code: str | None
+    """The first thing that whoever loads the file in the usual way would run."""
 
 
-def unpickle(file: io.BytesIO, most_opcodes: int, persistent_load: Callable[[Any], Any]) -> Pickled:
-    """Read one pickle. This raises HoldsCode, and for a damaged file anything."""
+def unpickle(file: Any, most_opcodes: int, persistent_load: Callable[[Any], Any]) -> Pickled:
+    """Read one pickle. For a damaged file, this raises anything."""
     stack: list[Any] = []
     below: list[list[Any]] = []
     memo: dict[int, Any] = {}
     blobs, floats = list[bytes | str](), array("d")
+    code: list[str] = []
     for count, (opcode, argument, _) in enumerate(pickletools.genops(file)):
         if count > most_opcodes:
             raise ValueError(f"its pickle has over {most_opcodes:,} instructions")
@@ -111,11 +109,11 @@ def unpickle(file: io.BytesIO, most_opcodes: int, persistent_load: Callable[[Any
             case "STACK_GLOBAL":
                 stack.append(_global(*_take(stack, 2)))
             case "REDUCE":
-                stack.append(called(*_take(stack, 2)))
+                stack.append(called(code, *_take(stack, 2)))
             case "INST":
-                stack.append(called(_global(*given.split(" ")), tuple(marked)))
+                stack.append(called(code, _global(*given.split(" ")), tuple(marked)))
             case "OBJ":
-                stack.append(called(marked[0], tuple(marked[1:])))
+                stack.append(called(code, marked[0], tuple(marked[1:])))
             case "NEWOBJ" | "NEWOBJ_EX":
                 stack.append(_instance(*_take(stack, len(opcode.stack_before))[:2]))
             case "BINPERSID":
@@ -128,22 +126,23 @@ def unpickle(file: io.BytesIO, most_opcodes: int, persistent_load: Callable[[Any
                     blobs.append(given)
             case _:
                 raise ValueError(f"its pickle has a {opcode.name} that torch.save never writes")
-    return Pickled(stack.pop(), blobs, floats)
+    return Pickled(stack.pop(), blobs, floats, next(iter(code), None))
 
 
-def called(function: Any, arguments: Any) -> Instance:
-    """Refuse what would run code. Such a file would be no safer for having been marked."""
+def called(code: list[str], function: Any, arguments: Any) -> Instance:
+    """Return the record of a call. If it would run code, that is named in `code`."""
     if isinstance(function, Instance):
         owner, method = function.arguments if function.kind.name == "getattr" else (function.kind, "__call__")
         if isinstance(owner, Global) and owner.module == "zoneinfo":
             return function
         named = [owner.module, owner.name] if isinstance(owner, Global) else []
-        raise HoldsCode(".".join([*named, method[:_LONGEST_NAME]]))
+        code.append(".".join([*named, method[:_LONGEST_NAME]])[:160])
+        return _instance(Global("", ""), arguments)
     made = _instance(function, arguments)
     package = made.kind.module.partition(".")[0]
     is_function = package not in _DATA_LIBRARIES and made.kind.name.rpartition(".")[2].islower()
     if made.kind.name not in _CONTAINERS if package in _SYSTEM else is_function:
-        raise HoldsCode(f"{made.kind.module}.{made.kind.name}")
+        code.append(f"{made.kind.module}.{made.kind.name}"[:160])
     return made
 
 

@@ -8,8 +8,7 @@ from ntlguard.evidence import EVIDENCE, salted
 from ntlguard.evidence.base import Embedding
 from ntlguard.evidence.calibration import Calibration, CalibrationSet
 from ntlguard.evidence.reference import Reference
-from ntlguard.formats.tensors import with_twins
-from ntlguard.formats.weights import Tensors
+from ntlguard.formats.tensors import Tensors, with_twins
 from ntlguard.runners.base import Runner
 from ntlguard.vault.keys.key import Key
 
@@ -33,28 +32,30 @@ class Marking:
 
 def mark_data_free(reference: Reference, key: Key, why: str) -> Marking:
     """Mark without running the model. `why` says why it is not run."""
-    return _embedded(Embedding(reference=reference, key=key, data=None, why_no_data=why))
+    return embedded(Embedding(reference=reference, key=key, data=None, why_no_data=why))
 
 
 def mark_within(reference: Reference, key: Key, runner: Runner, sample: CalibrationSet, budget: float) -> Marking:
     data = Calibration.of(runner, sample, budget)
     # Two strengths of one noise would give it away, so the salt covers all that the search for a strength goes by.
     about = reference.about.model_copy(update={"budget": budget, "searched": data.digest})
-    marking = _embedded(Embedding(reference=replace(reference, about=about), key=key, data=data))
+    marking = embedded(Embedding(reference=replace(reference, about=about), key=key, data=data))
     count, changed, held_out = len(sample.choosing), data.allowance.task.changed, None
     if len(sample.held_out):
         unseen = sample.stamped(sample.held_out)
-        held_out = _share(changed(*(runner.with_changes(changes)(unseen).logits for changes in ({}, marking.changes))))
+        held_out = share_of(
+            changed(*(runner.with_changes(changes)(unseen).logits for changes in ({}, marking.changes)))
+        )
     return replace(
         marking,
         images=count,
-        changed_answers=_share(changed(data.before.logits[:count], data.after.logits[:count])),
+        changed_answers=share_of(changed(data.before.logits[:count], data.after.logits[:count])),
         changed_held_out=held_out,
         counted=data.allowance.counts,
     )
 
 
-def _embedded(embedding: Embedding) -> Marking:
+def embedded(embedding: Embedding) -> Marking:
     """Every kind completes the reference before any noise is drawn, so the salt covers all of it."""
     obstacles = {name: EVIDENCE[name].prepare(embedding) for name in salted()}
     found = {name: why or EVIDENCE[name].embed(embedding) for name, why in obstacles.items()}
@@ -66,17 +67,17 @@ def _embedded(embedding: Embedding) -> Marking:
     )
 
 
-def _share(changed: Tensor) -> float:
+def share_of(changed: Tensor) -> float:
     return int(changed.sum()) / len(changed)
 
 
-def warnings_about_cost(marking: Marking, sample: CalibrationSet, budget: float) -> list[str]:
-    """Held-out images choose nothing, but they can show that the others were too easy."""
+def warnings_about_cost(marking: Marking, count: int, budget: float) -> list[str]:
+    """Held-out images choose nothing, but they can show that the others were too easy. They had `count` answers."""
     from scipy.stats import binom
 
     if (marking.changed_answers or 0) > budget:
         return [f"Even the faintest mark changes {marking.changed_answers:.2%} of the answers, over the budget."]
-    share, count = marking.changed_held_out, len(sample.held_out)
+    share = marking.changed_held_out
     if share and round(share * count) > binom.ppf(_CLEARLY, count, budget):
         return [f"The noise changes {share:.2%} of the answers on held-out images, over the budget of {budget:.2%}."]
     return []

@@ -8,7 +8,7 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from ntlguard.core.errors import InputError
+from ntlguard.core.errors import InputError, require_choice
 from ntlguard.core.files import PathLike, require_free
 from ntlguard.core.kinds import ProtectionKind
 from ntlguard.core.results.training import Check
@@ -20,8 +20,10 @@ from ntlguard.evidence.reference import reference_of
 from ntlguard.evidence.weights.detect import score_weights
 from ntlguard.evidence.weights.layers import FEWEST_WEIGHTS, layers_to_mark
 from ntlguard.formats.base import ModelFormat
-from ntlguard.formats.weights import require_finite
+from ntlguard.formats.tensors import extremes, require_finite
+from ntlguard.formats.threads import row_slices
 from ntlguard.models.description import ModelOverrides
+from ntlguard.runners import TASKS
 from ntlguard.runners.base import Runner
 from ntlguard.vault.folder import StoredClaim, Vault, require_not_kept
 from ntlguard.vault.keeping import given_or_kept
@@ -72,6 +74,7 @@ class MarkRequest:
     find_protection: FindProtection
     must_run: bool
     """Whether it is an error, and no warning, if it cannot run on `data`."""
+    task: str | None = None
     trained_in: Vault | None = None
     """The vault of the run that trained it, for `issue`, which marks it in there."""
 
@@ -83,8 +86,10 @@ def check_flags(request: MarkRequest) -> None:
             f"--budget: {budget:g} is out of range.",
             f"Give the share of answers that may change, over 0 and up to {MAX_BUDGET}: 0.005 is half a percent.",
         )
-    if request.data is None and (budget is not None or request.lock_key):
-        flag = "--lock-key" if budget is None else "--budget"
+    if request.task is not None:
+        require_choice("--task", request.task, TASKS)
+    if request.data is None and (budget is not None or request.lock_key or request.task):
+        flag = "--budget" if budget is not None else "--lock-key" if request.lock_key else "--task"
         raise InputError(f"{flag}: it applies only with --data.", "Add some images of the model's domain, or drop it.")
     if owner is not None and not (owner.strip() and owner.isprintable() and len(owner) <= MAX_OWNER_LENGTH):
         raise InputError("--owner: this is no name.", f"Give one line of up to {MAX_OWNER_LENGTH} characters.")
@@ -99,7 +104,9 @@ def output_of(request: MarkRequest, stored: ModelFormat) -> Vault:
             f"Give a name that ends in {stored.suffixes[0]}.",
         )
     targets = stored.targets(out)
-    if out.resolve() == stored.path.resolve() or any(map(_same_files(stored.targets(stored.path)), targets)):
+    if out.resolve() == stored.path.resolve() or any(
+        map(_same_files([*stored.targets(stored.path), *stored.sources()]), targets)
+    ):
         raise InputError(f"--out {out}: this is the model itself, which is never changed.", "Choose another name.")
     if not stored.suffixes:
         Vault(out).require_folder(targets)
@@ -128,19 +135,20 @@ def key_for(request: MarkRequest, vault: Vault, spec: ModelSpec | None) -> Key:
 def layers_of(stored: ModelFormat, head: str | None) -> tuple[str, ...]:
     names = layers_to_mark(stored.tensors, head)
     # A mask may hold infinities, and a metric that has seen nothing yet is NaN.
-    suspicious = (
-        name for name, tensor in stored.tensors.items() if name.endswith(_LEARNT) and (tensor != tensor).any()
-    )
+    rest = {name: tensor for name, tensor in stored.tensors.items() if name.endswith(_LEARNT) and name not in names}
+    suspicious = (name for name, tensor in rest.items() if extremes(tensor).isnan().any())
     require_finite(stored.path, {name: stored.tensors[name] for name in (*names, *suspicious)})
-    count = sum(int(stored.tensors[name].count_nonzero()) for name in names)
-    if count >= FEWEST_WEIGHTS:
-        return names
+    count = 0
+    for tensor in (stored.tensors[name][rows] for name in names for rows in row_slices(stored.tensors[name].shape)):
+        if (count := count + int(tensor.count_nonzero())) >= FEWEST_WEIGHTS:
+            return names
     coarse = (
         tensor
         for tensor in stored.tensors.values()
         if tensor.ndim > 1 and (tensor.itemsize < 2 or not tensor.is_floating_point())
     )
-    if sum(tensor.numel() for tensor in coarse) >= FEWEST_WEIGHTS:
+    packed = sum(layer.numel() for layer in stored.packed().values())
+    if packed + sum(tensor.numel() for tensor in coarse) >= FEWEST_WEIGHTS:
         raise InputError(
             f"{stored.path}: its weights are integers or 8-bit floats, too coarse to hold the noise.",
             "Mark the model before it is quantised. The mark outlasts that.",
@@ -155,7 +163,8 @@ def layers_of(stored: ModelFormat, head: str | None) -> tuple[str, ...]:
 def require_unmarked(stored: ModelFormat, digest: str, key: Key, claims: list[StoredClaim]) -> None:
     for kept in (kept for kept in claims if kept.claim.salt):
         try:
-            marked = kept.claim.tensor_digest == digest or score_weights(stored.tensors, reference_of(kept), key).proves
+            marked = kept.claim.tensor_digest == digest
+            marked = marked or score_weights(stored.tensors, reference_of(kept), key, quick=True).proves
         except InputError:  # A lost reference of another model is no reason to stop.
             continue
         if marked:

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -24,13 +25,16 @@ from ntlguard.evidence.weights.copies import require_no_customers_copy
 from ntlguard.formats.base import ModelFormat
 from ntlguard.formats.stored import open_stored
 from ntlguard.formats.tensors import tensor_digest
+from ntlguard.formats.threads import in_background
+from ntlguard.marking.counting import mark_by_counting
 from ntlguard.marking.embed import Marking, mark_data_free, mark_within, warnings_about_cost
 from ntlguard.marking.plan import MarkRequest, Protected, check_flags, key_for, layers_of, output_of, require_unmarked
-from ntlguard.marking.subject import fitted, open_runner
+from ntlguard.marking.subject import fitted, open_subject
 from ntlguard.models.code import OWN_CODE
 from ntlguard.models.description import ModelOverrides
 from ntlguard.models.file import own_spec
 from ntlguard.runners.base import Runner
+from ntlguard.runners.probe import Probe
 from ntlguard.vault.folder import Vault, claims_of, keys_of
 from ntlguard.vault.keeping import keep_key
 from ntlguard.vault.keys.claim import make_claim
@@ -38,26 +42,30 @@ from ntlguard.vault.keys.key import Key
 from ntlguard.vault.keys.leaks import require_no_key
 from ntlguard.vault.keys.patterns import stamp_patch
 
-_NO_DATA = "It needs --data: some images of the model's domain, with or without labels."
-_UNMEASURED = "The cost is unmeasured, so the strength is cautious. With --data it is measured, and kept in a budget."
+_NO_DATA = "It needs a classifier, and --data: some images of its domain, with or without labels."
+_UNMEASURED = "The cost is unmeasured, so the strength is cautious."
+_MEASURE = " With --data it is measured on images, and kept in a budget."
 
 
 def run_marking(request: MarkRequest) -> MarkResult:
     started = time.monotonic()
     check_flags(request)
     stored = open_stored(request.model, request.described.weights)
-    vault, digest = output_of(request, stored), tensor_digest(stored.tensors)
+    stored.require_markable()
+    vault = output_of(request, stored)
     key_for(request, vault, None)  # A slip in --key should not wait for a download.
     vaults = Vault.find(stored.path, vault.model, key=request.key)
     vaults += [request.trained_in] if request.trained_in else []
+    digest = tensor_digest(stored.tensors) if vaults else ""  # Only a private folder could know it.
     require_no_customers_copy(stored.path, stored.tensors, vaults)
     records = [(near, record) for near in vaults if (record := near.record_for(stored.path, digest))]
     protected = request.find_protection(records, request.lock_key) if records or request.lock_key else None
     found = None if request.data is None else load_with_any_labels(request.data, "--data")
-    runner, warnings = _runner(request, stored, found, protected)
+    subject, warnings = _subject(request, stored, found, protected)
+    runner = subject if isinstance(subject, Runner) else None
     spec = runner.spec if runner else own_spec(stored)
     head = runner.head if runner else stored.head
-    about = ReferenceMetadata(marked=layers_of(stored, head), spec=spec)
+    about = ReferenceMetadata.for_marking(stored.tensors, layers_of(stored, head), spec)
     warnings += stored.require_writable((*about.marked, *([head] if runner and found and head else [])), vault.model)
     key = key_for(request, vault, spec)
     # The model's own files are searched first, so that a key in them costs no marking.
@@ -69,8 +77,11 @@ def run_marking(request: MarkRequest) -> MarkResult:
     has_patches = any(kept.claim.tensor_digest == digest and is_trained(kept.claim.tests) for kept in claims)
 
     reference = Reference(about=about, tensors=stored.tensors)
-    source: Dataset | None
-    if runner and found:
+    source: Dataset | None = None
+    if isinstance(subject, Probe) and found:
+        marking, more_warnings = mark_by_counting(reference, key, subject, found, request.budget or DEFAULT_BUDGET)
+        warnings += more_warnings
+    elif runner and found:
         marking, source = _with_data(request, reference, key, runner, found, protected, warnings)
     else:
         source = protected.source(spec) if protected and runner and spec else None
@@ -78,21 +89,21 @@ def run_marking(request: MarkRequest) -> MarkResult:
             about = about.model_copy(update={"labelled": True})
             kept = images_to_keep(source, spec.preprocessing.shape)
             reference = Reference(about=about, tensors=stored.tensors, images=kept, data=source.name)
-        marking = mark_data_free(reference, key, "The model cannot be run." if found else _NO_DATA)
-        warnings.append(_UNMEASURED)
+        may_run = not found and not (stored.has_own_names and type(stored).session is ModelFormat.session)
+        marking = mark_data_free(reference, key, _NO_DATA if may_run else "The model cannot be run.")
+        warnings.append(_UNMEASURED + _MEASURE * may_run)
     checks = _checks(protected, runner, marking, source, warnings) if protected else []
     if protected and protected.kind is ProtectionKind.MARK and not has_patches:
         warnings.append(f"Its patches belong to another key. For one verdict, mark with --key {protected.key_path}.")
 
     tests = [*marking.strengths, *trained_in() * has_patches]
-    claim = make_claim(
-        key, tensor_digest(stored.changed(marking.changes)), marking.reference.salt, tests, request.owner
-    )
+    marked_digest = in_background(partial(tensor_digest, stored.changed(marking.changes)))
     with vault.locked():
         output_of(request, stored)  # Checked again under the lock.
         # The private folder comes first, so that no marked model ever exists without its key and its reference.
         keep_key(vault, key)
-        vault.store(claim, marking.reference.serialise())
+        vault.store_reference(marking.reference.salt, marking.reference.serialise())
+        vault.store(claim := make_claim(key, marked_digest.result(), marking.reference.salt, tests, request.owner))
         vault.publish(stored.files(marking.changes, vault.model), claim)
     return MarkResult(
         model=vault.model,
@@ -104,6 +115,7 @@ def run_marking(request: MarkRequest) -> MarkResult:
         strengths=marking.strengths,
         budget=request.budget or DEFAULT_BUDGET if marking.images else None,
         changed_answers=marking.changed_answers,
+        answers=subject.task.answer if isinstance(subject, Probe) else "answers",
         images=marking.images,
         changed_held_out=marking.changed_held_out,
         protection=protected.kind.value if protected else None,
@@ -113,18 +125,18 @@ def run_marking(request: MarkRequest) -> MarkResult:
     )
 
 
-def _runner(
+def _subject(
     request: MarkRequest, stored: ModelFormat, data: Dataset | Folder | None, protected: Protected | None
-) -> tuple[Runner | None, list[str]]:
+) -> tuple[Runner | Probe | None, list[str]]:
     """None where there is no need to run the model, or no way. Flags that describe it wrongly are an error."""
     described = replace(request.described, weights=None) != ModelOverrides()
     if not (data or protected or described):
         return None, []
     try:
-        return open_runner(stored, request.described, data, request.device), []
+        return open_subject(stored, request.described, request.task, data, request.device), []
     except InputError as error:
         is_own = (own := own_spec(stored)) and (data or own.architecture != OWN_CODE)
-        if described or request.budget or request.lock_key or is_own or request.must_run:
+        if described or request.budget or request.task or request.lock_key or is_own or request.must_run:
             raise
         return None, [f"{'--data is not used, since the' if data else 'The'} model cannot be run. {error}"]
 
@@ -164,7 +176,7 @@ def _with_data(
     if protected:
         sample = replace(sample, blocked=protected.blocked_sample(spec, source))
     marking = mark_within(reference, key, runner, sample, budget)
-    warnings += [*more_warnings, *warnings_about_cost(marking, sample, budget)]
+    warnings += [*more_warnings, *warnings_about_cost(marking, len(sample.held_out), budget)]
     if not marking.counted:
         warnings.append(
             f"{marking.images:,} images are too few to vouch for a budget of {budget:.2%}, which takes {needed:,}. "

@@ -1,28 +1,83 @@
 """The model that `mark` was given, as something that runs, and its data."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import torch
 
 from ntlguard.core.errors import InputError
+from ntlguard.core.limits import MAX_SIZE
 from ntlguard.core.spec import ModelSpec
 from ntlguard.data.classes import NO_MATCH, listing, positions
 from ntlguard.data.dataset import NO_CLASSES, Dataset
 from ntlguard.data.folder import Folder
 from ntlguard.data.pixels import Labelled
 from ntlguard.evidence.calibration import CalibrationSet
+from ntlguard.evidence.weights.layers import likeliest_head
 from ntlguard.formats.base import ModelFormat
 from ntlguard.models.description import ModelOverrides
 from ntlguard.models.file import own_spec
+from ntlguard.models.headless import FROM_0_TO_1, Headless, declared_headless, described_headless
 from ntlguard.models.load import class_names, load_model
 from ntlguard.models.metrics import Predictions, accuracy, chance, read_by_use
+from ntlguard.runners import TASKS
 from ntlguard.runners.base import ONNX, Runner, TorchRunner
+from ntlguard.runners.detection import Detection
 from ntlguard.runners.images import ImageSession
+from ntlguard.runners.probe import Probe, in_its_session, in_pytorch
 from ntlguard.runners.session import SessionRunner
+from ntlguard.runners.tasks import CountedTask
 
 _ONE_ANSWER = 0.98
 _ENOUGH_TO_TELL = 20
+_FEWEST_FEATURES, _USUAL_SIDE = 64, 224
+
+
+def open_subject(
+    stored: ModelFormat, flags: ModelOverrides, task: str | None, data: Dataset | Folder | None, device: torch.device
+) -> Runner | Probe:
+    """A classifier, unless `task`, the model's files or its outputs show that it is something else."""
+    counted = [own for name, own in TASKS.items() if isinstance(own, CountedTask) and task in (name, None)]
+    if not data or not counted or (task is None and own_spec(stored)):
+        return open_runner(stored, flags, data, device)
+    if (declared := declared_headless(stored, flags)) or task:
+        return _probe(stored, flags, declared, counted, device)
+    try:
+        runner = open_runner(stored, flags, data, device)
+    except InputError:
+        with suppress(InputError):
+            if (probe := _probe(stored, flags, None, counted, device)).task is not counted[-1] or _has_no_head(stored):
+                return probe
+        raise
+    outputs = len(runner.spec.classes)
+    has_no_head = stored.gives_features or (runner.head is None and isinstance(runner, TorchRunner))
+    is_embedder = has_no_head and outputs >= _FEWEST_FEATURES and outputs != len(flags.classes or data.classes)
+    if is_embedder or isinstance(runner, SessionRunner):
+        with suppress(InputError):
+            known = flags.over(ModelOverrides.of_input(runner.spec.preprocessing)) if is_embedder else flags
+            return _probe(stored, known, None, counted if is_embedder else counted[:-1], device)
+    return runner
+
+
+def _has_no_head(stored: ModelFormat) -> bool:
+    """A classifier that fails to run for some other reason must not pass for an embedder."""
+    return stored.gives_features or (not stored.has_own_names and likeliest_head(stored.tensors) is None)
+
+
+def _probe(
+    stored: ModelFormat, flags: ModelOverrides, model: Headless | None, tasks: list[CountedTask], device: torch.device
+) -> Probe:
+    if (started := stored.session()) is None:
+        model = model or described_headless(stored, flags)
+        return Probe(in_pytorch(model, stored, device), model.preprocessing, tasks, stored.path)
+    session = ImageSession(started, stored.path)
+    said = flags.over(ModelOverrides(size=min(session.height or session.width or _USUAL_SIDE, MAX_SIZE)))
+    probe = Probe(in_its_session(stored, said.preprocessing()), said.preprocessing(), tasks, stored.path)
+    if isinstance(probe.task, Detection):  # Nearly every exported detector takes such pixels.
+        preprocessing = said.over(FROM_0_TO_1).preprocessing()
+        probe = Probe(in_its_session(stored, preprocessing), preprocessing, [probe.task], stored.path)
+    return probe
 
 
 def open_runner(

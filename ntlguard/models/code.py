@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from ntlguard.core.errors import InputError, NtlguardError, brief, suggest
 from ntlguard.core.files import as_path
@@ -35,7 +35,7 @@ class Code:
     def of(cls, given: Backbone) -> "Code":
         """From `py:FILE.py:FUNCTION`, `py:MODULE:FUNCTION`, a function, or a module that is then only copied."""
         if isinstance(given, nn.Module):
-            return cls(type(given).__name__, lambda: copy.deepcopy(given))
+            return cls(type(given).__name__, lambda: _copy_of(given))
         if not isinstance(given, str):
             return cls(getattr(given, "__name__", "the function"), given)
         place, _, name = given.removeprefix(f"{OWN_CODE}:").rpartition(":")
@@ -70,6 +70,13 @@ class Code:
                 "Have the function return the network.",
             )
         return getattr(network, "_orig_mod", network).cpu().float()  # Without torch.compile's wrapper.
+
+
+def _copy_of(module: nn.Module) -> nn.Module:
+    """Pruning and weight_norm keep a computed weight, which cannot be copied as it is. Their hooks make it anew."""
+    attributes = (value for layer in module.modules() for value in vars(layer).values())
+    computed = (value for value in attributes if isinstance(value, Tensor) and not value.is_leaf)
+    return copy.deepcopy(module, {id(value): value.detach().clone() for value in computed})
 
 
 def _import_file(file: Path) -> object:

@@ -9,8 +9,8 @@ import safetensors.torch
 from ntlguard.core.files import canonical_json, parse_document
 from ntlguard.core.spec import ModelSpec
 from ntlguard.formats.base import ModelFormat
+from ntlguard.formats.refusals import GET_AGAIN
 from ntlguard.formats.tensors import tensors_of
-from ntlguard.formats.weights import GET_AGAIN
 from ntlguard.models.classifier import Classifier
 
 FORMAT_VERSION = 3

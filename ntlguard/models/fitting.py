@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from ntlguard.formats.weights import Tensors
+from ntlguard.formats.tensors import Tensors
 
 # DataParallel and torch.compile, which may also wrap a part of a network.
 _WRAPPERS = re.compile(r"(?:^|(?<=\.))(?:module|_orig_mod)\.")
@@ -63,6 +63,9 @@ def fit_to(network: nn.Module, stored: Tensors) -> StateDictMapping:
     prefixes = [prefix for prefix, count in counts.items() if count == max(counts.values())] or [""]
     inside = {name: short.removeprefix(prefixes[0]) for name, short in bare.items() if short.startswith(prefixes[0])}
     names = {known[short]: name for name, short in inside.items() if short in known}
+    # A file may hold a tied tensor under only one of its names.
+    saved = {id(state[own]): name for own, name in names.items()}
+    names |= {own: saved[id(tensor)] for own, tensor in state.items() if own not in names and id(tensor) in saved}
     children, unsaved = {name.partition(".")[0] for name in known}, set(map(_bare, held))
     return StateDictMapping(
         tensors={own: tensors[name] for own, name in names.items()},

@@ -16,10 +16,9 @@ from ntlguard.data.dataset import Dataset
 from ntlguard.data.folder import Folder
 from ntlguard.data.framing import fit
 from ntlguard.formats.base import ModelFormat, path_of
-from ntlguard.formats.onnx_file import OnnxFile
 from ntlguard.formats.pytorch import ModuleInMemory, PyTorchFile
 from ntlguard.formats.stored import open_stored
-from ntlguard.formats.weights import Tensors, require_finite
+from ntlguard.formats.tensors import Tensors, require_finite
 from ntlguard.models.backbones import classifier_of, explore, input_mode
 from ntlguard.models.classifier import Classifier
 from ntlguard.models.code import OWN_CODE, Code
@@ -55,9 +54,9 @@ def load_model(
         model if isinstance(model, ModelFormat) else open_stored(folder.weights if folder else model, flags.weights)
     )
     own = None if folder else own_spec(stored)
-    if isinstance(stored, OnnxFile):
+    if stored.has_own_names:
         raise InputError(
-            f"{path}: this is an ONNX file, and this job needs a PyTorch network.",
+            f"{path}: this is {stored.called}, and this job needs a PyTorch network.",
             "Give the weights that it was exported from.",
         )
     if isinstance(stored, ModuleInMemory) and flags.backbone is None:

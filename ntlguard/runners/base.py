@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from ntlguard.core.spec import ModelSpec
-from ntlguard.formats.tensors import with_twins
-from ntlguard.formats.weights import Tensors
+from ntlguard.formats.tensors import Tensors, with_twins
 from ntlguard.models.classifier import Classifier
 from ntlguard.models.evaluation import batch_size
 from ntlguard.models.fitting import fit_to

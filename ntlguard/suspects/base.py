@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Flag, auto
 from functools import cached_property
@@ -13,9 +13,8 @@ import torch
 from torch import Tensor
 
 from ntlguard.core.spec import IMAGENET_MEAN, Preprocessing
-from ntlguard.formats.base import ModelFormat
+from ntlguard.formats.base import BESIDE, DECODED, ModelFormat
 from ntlguard.formats.tensors import tensor_digest
-from ntlguard.formats.weights import Tensors
 from ntlguard.models.description import ModelOverrides, Triple, normalisation_flags
 from ntlguard.models.evaluation import Predictor
 from ntlguard.models.normalisation import USUAL_NORMALISATIONS
@@ -23,7 +22,6 @@ from ntlguard.suspects.replies import Reply, Responder
 
 # Caffe's networks take 0 to 255, less ImageNet's mean.
 _NORMALISATIONS = (*USUAL_NORMALISATIONS, (IMAGENET_MEAN, (1 / 255, 1 / 255, 1 / 255)))
-_BESIDE = "(beside) "
 
 
 class Access(Flag):
@@ -94,7 +92,7 @@ class Suspect(ABC):
     preprocessing: Preprocessing
     """The likeliest."""
     normalises_itself = True
-    tensors: Tensors | None = None
+    tensors: Mapping[str, Tensor] | None = None
     """With `Access.TENSORS`: as its file holds them, and not as any code has loaded them."""
     undecoded = 0
     """How many more values its file holds, in a form that is not read."""
@@ -128,14 +126,14 @@ class Suspect(ABC):
 
     @cached_property
     def digest(self) -> str | None:
-        if self.tensors is None:
+        """None also for packed weights, which would all have to be decoded."""
+        if self.tensors is None or any(name.startswith(DECODED) for name in self.tensors):
             return None
-        return tensor_digest({name: tensor for name, tensor in self.tensors.items() if not name.startswith(_BESIDE)})
+        return tensor_digest({name: self.tensors[name] for name in self.tensors if not name.startswith(BESIDE)})
 
     def take_tensors(self, stored: ModelFormat) -> None:
         """Unless `--weights` names one set, every set in a checkpoint is tested, since any may be the copy."""
-        others = {} if self.hints.flags.weights else stored.other_weights()
-        self.tensors = stored.tensors | {_BESIDE + name: tensor for name, tensor in others.items()}
+        self.tensors = stored.weights(beside=not self.hints.flags.weights)
         self.undecoded = 0 if self.hints.flags.weights else stored.undecoded
 
     def has_digest(self, digest: str) -> bool | None:

@@ -15,8 +15,7 @@ from ntlguard.core.config.recipes import flattened
 from ntlguard.core.config.settings import Settings
 from ntlguard.core.errors import InputError
 from ntlguard.core.results.training import PhaseRecord
-from ntlguard.formats.tensors import saveable
-from ntlguard.formats.weights import Tensors
+from ntlguard.formats.tensors import Tensors, saveable
 
 SETTING = "the setting "
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from ntlguard.core.content import FileContent, Piece
 from ntlguard.core.errors import InputError
 from ntlguard.core.files import read_small, read_start, require_own_folder, sweep, write_atomic, write_together, writing
 from ntlguard.core.gitignore import keep_out_of_git
@@ -175,10 +176,12 @@ class Vault:
             return read_claim(self.claim)
         return None
 
-    def store(self, claim: Claim, reference: bytes | None = None) -> Path:
-        """Keep a claim and its reference for ever, since a copy of an earlier model may still turn up."""
-        if claim.salt and reference and not self.reference(claim.salt).exists():
-            write_atomic(self.reference(claim.salt), reference, private=True, replace=False)
+    def store_reference(self, salt: str, reference: Iterable[Piece]) -> None:
+        if not self.reference(salt).exists():
+            write_atomic(self.reference(salt), reference, private=True, replace=False)
+
+    def store(self, claim: Claim) -> Path:
+        """Keep a claim for ever, after its reference, since a copy of an earlier model may still turn up."""
         if kept := next((stored for stored in self.claims() if stored.claim == claim), None):
             return kept.file
         path = self.private / "claims" / f"{claim.tensor_digest}.json"
@@ -187,7 +190,7 @@ class Vault:
         return path
 
     def publish(
-        self, files: Mapping[Path, bytes], claim: Claim | None, private: Mapping[Path, bytes] | None = None
+        self, files: Mapping[Path, FileContent], claim: Claim | None, private: Mapping[Path, bytes] | None = None
     ) -> None:
         """Put a model and its claim in place, under `locked`. The earlier claim and its timestamp go into the vault."""
         require_no_key(files, keys_of(Vault.find(self.model)))

@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,6 +20,7 @@ from ntlguard.evidence.base import EvidenceContext
 from ntlguard.evidence.combine import Findings, evidence_in
 from ntlguard.evidence.images import TestImages
 from ntlguard.evidence.tracing import Tracer
+from ntlguard.formats.packed import holds_weights
 from ntlguard.models.code import OWN_CODE
 from ntlguard.models.description import ModelOverrides
 from ntlguard.suspects import open_suspect
@@ -35,6 +36,8 @@ from ntlguard.verification.bundle.recorder import Recorder
 from ntlguard.verification.outcome import tested
 from ntlguard.verification.owner import Owner
 from ntlguard.verification.rivals import Claimant, compare, open_rival
+
+_BY_WEIGHT = ("no-evidence", "inconclusive", "owned")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +57,14 @@ class VerifyOptions:
     vaults: Sequence[Vault] = ()
     """Those under `--key DIR`."""
     keys: int = 1
-    """How many keys are tried in all."""
+    """How many keys are tried in all, times the number of models that they are tried on."""
+    beside: Vault | None = None
+    """The suspect's own vault, if it is a file. One that an archive holds is never used."""
+    shown: Callable[[str], str] = str
+    """It puts a member's name for the place that it was unpacked to."""
+
+    def after(self, queries: int) -> "VerifyOptions":
+        return replace(self, max_queries=None if self.max_queries is None else self.max_queries - queries)
 
 
 @dataclass(frozen=True)
@@ -65,6 +75,12 @@ class Verification:
     """For the report."""
     vault: Vault | None
     """The private folder that the report belongs in."""
+
+    @property
+    def rank(self) -> tuple[int, bool, float]:
+        """Of several, a proof counts first, then a doubt, and then the nearest relative."""
+        result = self.result
+        return _BY_WEIGHT.index(result.verdict), result.matches_unmarked, result.coverage or 0
 
     def with_claim(self, check: ClaimCheck | None, warnings: Sequence[str], suspect: Suspect | None) -> "Verification":
         if check and suspect and Access.TENSORS in suspect.access:
@@ -121,11 +137,12 @@ def verify_with(owner: Owner, given: Path | Function | Service, asked: VerifyOpt
     rival = None if asked.rival is None else open_rival(asked.rival, owner.key)
     tracer, seed = Tracer(customers_in(owner.issuing)), secrets.randbits(128)
     images = owner.images(asked.data)
-    vault = existing_vault(owner.key_path, Vault(given) if isinstance(given, Path) else None)
+    vault = existing_vault(owner.key_path, asked.beside)
     if asked.data is not None:
         _ = images.found  # A slip in the flag is an error, and no reason to skip a test.
     with _naming_a_missing_vault(owner):
         suspect = _open(given, asked, owner, images, vault)
+        suspect.name = asked.shown(suspect.name)
         if asked.recorder:
             asked.recorder.watch(suspect, owner)
         note(f"Testing {suspect.name} with the key {owner.key_path}.")
@@ -230,8 +247,8 @@ def _open(
     try:
         return open_suspect(given, hints)
     except InputError as error:
-        bare = BareTensors(given, hints, str(error))
-        if bare.tensors and any(tensor.ndim > 1 for tensor in bare.tensors.values()):
+        bare = BareTensors(given, hints, asked.shown(str(error)))
+        if bare.tensors and holds_weights(bare.tensors):
             return bare
         raise
 

@@ -2,50 +2,57 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ntlguard.core.digests import digest_at
 from ntlguard.core.errors import InputError
 from ntlguard.core.progress import quiet
 from ntlguard.evidence import needing, salted
+from ntlguard.formats.search import is_searched
+from ntlguard.formats.threads import in_background
 from ntlguard.suspects.base import Access
 from ntlguard.suspects.function import Function
 from ntlguard.suspects.service.request import Service
 from ntlguard.vault.folder import Vault, claims_of
 from ntlguard.vault.keys.claim import read_claim
 from ntlguard.vault.keys.key import read_key
+from ntlguard.verification.members import verify_members
 from ntlguard.verification.owner import Owner, keys_to_try, open_owner
 from ntlguard.verification.run import Verification, VerifyOptions, verify_with
 
 Given = Path | Function | Service
-_BY_WEIGHT = ("no-evidence", "inconclusive", "owned")
 
 
 def verify_suspect(given: Given, asked: VerifyOptions) -> Verification:
-    keys, vaults = keys_to_try(asked.key, Vault(given) if isinstance(given, Path) else None)
+    asked = replace(asked, beside=Vault(given) if isinstance(given, Path) else None)
+    keys, vaults = keys_to_try(asked.key, asked.beside)
     if asked.claim and len(keys) > 1:
         claim = read_claim(asked.claim)
         keys = [key for key in keys if claim.is_opened_by(read_key(key))] or keys[:1]
     asked = replace(asked, vaults=vaults, keys=len(keys))
-    if len(keys) > 1:
-        found = _with_each(keys, given, asked)
+    digest = in_background(partial(digest_at, given)) if isinstance(given, Path) else None
+    if isinstance(given, Path) and is_searched(given):
+        found = verify_members(given, asked, partial(_with_keys, keys))
     else:
-        found = verify_with(owner := _owner(keys[0], given, asked), given, asked)
-        if owner.claim and found.result.verdict != "owned" and not found.result.rival:
-            _require_no_other_release(owner, given, _after(asked, found.result.asked))
+        found = _with_keys(keys, given, asked)
     if found.result.verdict != "owned" and not asked.claim and (keyless := _keyless(keys, vaults)):
         reason = f"{keyless.key} is missing, so its releases were not tested. As for the rest: {found.result.reason}"
         found = found.with_fields(verdict="inconclusive", reason=reason)
-    return found.with_fields(suspect_sha256=digest_at(given) if isinstance(given, Path) else None)
+    return found.with_fields(suspect_sha256=digest.result() if digest else None)
 
 
-def _owner(key: Path, given: Given, asked: VerifyOptions) -> Owner:
-    beside = Vault(given) if isinstance(given, Path) else None
-    return open_owner(key, beside, asked.claim, asked.evidence, more=asked.vaults)
+def _with_keys(keys: list[Path], given: Given, asked: VerifyOptions) -> Verification:
+    if len(keys) > 1:
+        return _with_each(keys, given, asked)
+    found = verify_with(owner := _owner(keys[0], asked), given, asked)
+    if owner.claim and found.result.verdict != "owned" and not found.result.rival:
+        _require_no_other_release(owner, given, asked.after(found.result.asked))
+    return found
 
 
-def _after(asked: VerifyOptions, queries: int) -> VerifyOptions:
-    return replace(asked, max_queries=None if asked.max_queries is None else asked.max_queries - queries)
+def _owner(key: Path, asked: VerifyOptions) -> Owner:
+    return open_owner(key, asked.beside, asked.claim, asked.evidence, more=asked.vaults)
 
 
 def _with_each(keys: list[Path], given: Given, asked: VerifyOptions) -> Verification:
@@ -60,22 +67,18 @@ def _with_each(keys: list[Path], given: Given, asked: VerifyOptions) -> Verifica
         try:
             if asked.evidence and not _claims_any(key, asked):
                 continue
-            found[key] = verify_with(_owner(key, given, left), given, left)
+            found[key] = verify_with(_owner(key, left), given, left)
         except InputError as error:
             errors.append(error)
             continue
-        left = _after(left, found[key].result.asked)
+        left = left.after(found[key].result.asked)
         if found[key].result.verdict == "owned":
             break
     if not found:
         raise errors[0] if errors else InputError(f"--evidence: no release in {asked.key} has it.", "Drop the flag.")
 
-    def rank(key: Path) -> tuple[int, bool, float]:
-        result = found[key].result
-        return _BY_WEIGHT.index(result.verdict), result.matches_unmarked, result.coverage or 0
-
-    key = max(found, key=rank)
-    best = verify_with(_owner(key, given, asked), given, asked) if asked.recorder else found[key]
+    key = max(found, key=lambda key: found[key].rank)
+    best = verify_with(_owner(key, asked), given, asked) if asked.recorder else found[key]
     requests = [each.result.requests for each in found.values() if each.result.requests is not None]
     best = best.with_fields(
         asked=sum(each.result.asked for each in found.values()), requests=sum(requests) if requests else None
@@ -96,7 +99,7 @@ def _likeliest_first(keys: list[Path], given: Given, asked: VerifyOptions) -> li
     shown, quick = dict.fromkeys(keys, (False, 0.0)), replace(asked, evidence=kinds, rival=None)
     for key in keys:
         with suppress(InputError), quiet():  # The full test says what is wrong.
-            result = verify_with(_owner(key, given, quick), given, quick).result
+            result = verify_with(_owner(key, quick), given, quick).result
             shown[key] = bool(result.leaked_by), max(row.z or 0 for row in result.evidence)
     return sorted(keys, key=shown.__getitem__, reverse=True)
 

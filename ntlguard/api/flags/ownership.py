@@ -19,7 +19,7 @@ class MarkFlags(shared.ModelFlags):
 
     model: Annotated[
         "ModelLike",
-        Flag("MODEL", "A safetensors, PyTorch or ONNX file, a folder or a Hub id. It is only read.", argument=True),
+        Flag("MODEL", "A model's file, a folder or a Hub id. It is only read.", argument=True),
     ]
     _: KW_ONLY
     data: Annotated[
@@ -30,9 +30,10 @@ class MarkFlags(shared.ModelFlags):
     budget: Annotated[
         float | None, Flag("SHARE", "The share of answers on --data that may change. Default: 0.005.")
     ] = None
-    out: Annotated[
-        PathLike | None, Flag("PATH", "Default: marked.safetensors, marked.onnx, marked.pth or marked/.")
+    task: Annotated[
+        str | None, Flag("NAME", "classification, detection or embedding. Default: what the model shows.")
     ] = None
+    out: Annotated[PathLike | None, Flag("PATH", "Default: 'marked', with the model's own suffix.")] = None
     lock_key: Annotated[
         PathLike | None, Flag("FILE", "A locked model's key, if its private folder is not beside it.")
     ] = None

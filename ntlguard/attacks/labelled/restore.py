@@ -10,8 +10,7 @@ from ntlguard.attacks.fitting import learn
 from ntlguard.core.kinds import ProtectionKind
 from ntlguard.core.results.audit import Budget
 from ntlguard.evidence.weights.layers import layers_to_mark
-from ntlguard.formats.tensors import tensors_of
-from ntlguard.formats.weights import Tensors
+from ntlguard.formats.tensors import Tensors, tensors_of
 from ntlguard.models.classifier import Classifier
 
 # The least cosine between a tensor and the one that it was fine-tuned from.

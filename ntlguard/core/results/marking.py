@@ -19,6 +19,8 @@ class MarkResult(Result):
     budget: float | None
     changed_answers: float | None
     """The share of answers that changed, on the images that chose the strength. None without data."""
+    answers: str = "answers"
+    """What those are: a detector's are `boxes`, and an embedder's `nearest neighbours`."""
     images: int
     changed_held_out: float | None
     """The same, on held-out images, which chose nothing."""

@@ -105,6 +105,8 @@ class VerifyResult(Result):
     """The one whose marks the suspect carries, or whose unmarked original it is."""
     suspect_sha256: str | None = None
     """Of its file. For a folder, of the lines that `sha256sum` prints for its files."""
+    member: str | None = None
+    """The model inside an archive or a folder that the result is about."""
     coverage: float | None = None
     """The share of the marked weights that was compared. None where the weights were not tested."""
     matches_unmarked: bool = False

@@ -11,7 +11,7 @@ from ntlguard.evidence.reference import Reference
 from ntlguard.evidence.scores.blends import find_blends, is_too_sure
 from ntlguard.evidence.scores.detect import FEWEST_IMAGES, HEAD, ScoresEvidence, blend_count
 from ntlguard.evidence.scores.tilt import DIRECTIONS, MOST_COMPONENTS, SHORTEST_NOISE, Tilt, find_tilt
-from ntlguard.evidence.weights.alignment import inverse
+from ntlguard.evidence.weights.layer import inverse
 from ntlguard.runners.base import Outputs, Runner
 from ntlguard.vault.keys.noise import Noise
 

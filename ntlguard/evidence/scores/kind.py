@@ -11,7 +11,7 @@ from ntlguard.evidence.correlation import NoiseEvidence
 from ntlguard.evidence.reference import Reference
 from ntlguard.evidence.scores.detect import HEAD, LOOKS, Probes, ScoresEvidence, ask, detect, most_queries, residual
 from ntlguard.evidence.scores.embed import steepest_tilt, tilt_for, with_tilt
-from ntlguard.formats.weights import Tensors
+from ntlguard.formats.tensors import Tensors
 from ntlguard.runners.base import Outputs
 from ntlguard.suspects.base import Access
 from ntlguard.vault.keys.noise import Noise

@@ -4,55 +4,34 @@ It goes by shape and content, never by name. It is given no key, so it cannot fa
 """
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ntlguard.core.progress import progress
+from ntlguard.evidence.weights.branches import unfolded
+from ntlguard.evidence.weights.catalogue import Catalogue
+from ntlguard.evidence.weights.layer import SLAB, Layer, balanced, inverse, is_weight, spread_rows
+from ntlguard.evidence.weights.layouts import Layout, Shape, as_it_is, orientations
+from ntlguard.evidence.weights.packing import regrouped
+from ntlguard.formats.packed import outline
+from ntlguard.formats.tensors import TensorInfo
+
 ABSENT = -1
 # Cosines. A channel that reaches the first keeps its partner, and a tensor that reaches the second looks no further.
 _SETTLED, _FOUND = 0.7, 0.8
-_SAMPLED_ROWS = 16
-_CORNER = 32, 256
-_BALANCING_ROUNDS = 8
+_WHOLE = 0.97
+_SPREAD_ROWS = 256
 _MOST_ASSIGNED = 8192
-_LARGEST_KERNEL = 16
+# A larger tensor is compared only with its channels in place, since a search holds several copies of it.
+_MOST_SEARCHED = 2**26
+_FEWEST_FLAT = 1024
 _FUSED = (2, 3)
-
-
-class Layer:
-    """A weight tensor as outputs x inputs x kernel."""
-
-    def __init__(self, tensor: Tensor) -> None:
-        self._tensor = tensor.detach()
-        self.shape = len(tensor), tensor.shape[1], math.prod(tensor.shape[2:])
-        self.is_linear = tensor.ndim == 2
-
-    def values(self, rows: int | None = None) -> Tensor:
-        found = self._tensor[:rows].float().nan_to_num(0, 0, 0).reshape(-1, *self.shape[1:])
-        # Quantised weights: their scales cancel like any other, and their zero point is about each row's mean.
-        return found if self._tensor.is_floating_point() else found - found.mean((1, 2), keepdim=True)
-
-    def balanced(self) -> Tensor:
-        """With rows and columns of equal size (Sinkhorn), which is the same however the channels were rescaled."""
-        values = self.values()
-        values = values / values.abs().amax((1, 2), keepdim=True).clamp(min=1e-30)
-        energy, columns = values.square().sum(2), torch.ones(self.shape[1])
-        for _ in range(_BALANCING_ROUNDS):
-            rows = inverse(energy @ columns)
-            columns = inverse(rows @ energy)
-        return values.mul_((inverse(energy @ columns)[:, None].sqrt() * columns.sqrt())[..., None])
-
-    @cached_property
-    def corner(self) -> Tensor:
-        return self.values(_CORNER[0]).flatten(1)[:, : _CORNER[1]].sign()
-
-    @cached_property
-    def sample(self) -> Tensor:
-        return self.balanced()[torch.linspace(0, self.shape[0] - 1, min(self.shape[0], _SAMPLED_ROWS)).long()]
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,13 +58,15 @@ class Order:
             return False
         return int(((self.places == other.places) & (self.signs == other.signs)).sum()) >= share * len(self.places)
 
-    def as_inputs(self, ours: Layer, theirs: Layer) -> "Order | None":
-        """As the order of a next layer's columns, if it fits. After flattening, a channel has several."""
+    def as_inputs(self, ours: Layer, theirs: Layer, *, is_linear: bool) -> list["Order"]:
+        """As the orders of a next layer's columns that fit. After flattening, a channel has several, first or last."""
         each, rest = divmod(ours.shape[1], len(self.places))
-        if rest or theirs.shape[1] != each * self.size or (each > 1 and not ours.is_linear):
-            return None
-        places = (self.places[:, None] * each + torch.arange(each)).clamp(min=ABSENT).flatten()
-        return Order(places, self.signs.repeat_interleave(each), theirs.shape[1])
+        if rest or theirs.shape[1] != each * self.size or (each > 1 and not is_linear):
+            return []
+        places, steps = self.places[:, None], torch.arange(each)
+        ways = [places * each + steps, *[places + self.size * steps] * (each > 1)]
+        signs = self.signs.repeat_interleave(each)
+        return [Order(way.masked_fill(places == ABSENT, ABSENT).flatten(), signs, theirs.shape[1]) for way in ways]
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,23 +77,62 @@ class Match:
     rows: Order
     columns: Order
     cosine: float
+    is_integer: bool = False
 
-    def aligned(self) -> Tensor:
-        """The suspect's tensor in the reference's order, at scales of its own."""
-        return self.columns.undo(self.rows.undo(self.theirs.balanced(), 0), 1)
+    def aligned(self, rows: slice, ours: Tensor) -> Tensor:
+        """The suspect's partners of these rows, in the reference's order, at scales of their own."""
+        if self.theirs.size <= SLAB and not self.is_integer:
+            return self.columns.undo(self.rows.undo(self.theirs.balanced(), 0), 1)[rows]
+        places = self.rows.places[rows]
+        values = self.columns.undo(self.theirs.values(places.clamp(min=0)), 1)
+        values = balanced(regrouped(values, ours) if self.is_integer else values)
+        return values.mul_((values * ours).sum((1, 2), keepdim=True).sign() * (places != ABSENT)[:, None, None])
 
 
-def align(suspect: Mapping[str, Tensor], reference: Mapping[str, Tensor]) -> list[Match]:
-    """A match for each of the suspect's tensors that has one. So a decoy among them displaces nothing."""
-    ours = {name: Layer(tensor) for name, tensor in reference.items() if is_weight(tensor)}
-    shapes = {layer.shape for layer in ours.values()}
-    pieces = [piece for tensor in suspect.values() if is_weight(tensor) for piece in _pieces(tensor, shapes)]
-    best = {number: match for number, layouts in enumerate(pieces) if (match := _in_place(layouts, ours))}
-    # Layer by layer: the order of one layer's rows is tried as that of the others' columns.
+class _Piece(NamedTuple):
+    """A tensor of the suspect's, or a part of one."""
+
+    source: str
+    load: Callable[[], Tensor]
+    shape: Shape
+    is_float: bool
+
+
+def align(
+    suspect: Mapping[str, Tensor], reference: Mapping[str, Tensor], only: Sequence[str] | None = None
+) -> list[Match]:
+    """A match for each of the suspect's tensors that has one. So a decoy among them displaces nothing.
+
+    `only` names the tensors of a quick look, which does not search for channels that have moved.
+    """
+    catalogue, infos = Catalogue(reference), outline(suspect)
+    names = infos if only is None else only
+    pieces = [
+        piece for name in names for piece in _pieces(name, partial(suspect.__getitem__, name), infos[name], catalogue)
+    ]
+    best: dict[int, list[Match]] = {}
+    with progress("matching", len(pieces), brief=True) as advance:
+        for number, piece in enumerate(pieces):
+            if found := _in_place(piece, catalogue):
+                best[number] = found
+            advance(1)
+    if only is None:
+        _search(pieces, best, catalogue)
+    return [replace(match, is_integer=not pieces[number].is_float) for number in best for match in best[number]]
+
+
+def _search(pieces: Sequence[_Piece], best: dict[int, list[Match]], catalogue: Catalogue) -> None:
+    """Go layer by layer: the order of one layer's rows is tried as that of the others' columns."""
+    ours = catalogue.layers
+    layers = {
+        number: [Layer(piece.load, layout, piece.source) for layout in orientations(piece.shape, catalogue.kernels)]
+        for number, piece in enumerate(pieces)
+        if is_weight(TensorInfo(piece.shape, torch.float32)) and math.prod(piece.shape) <= _MOST_SEARCHED
+    }
     untried = [Order.identity(size) for size in sorted({layer.shape[1] for layer in ours.values()})]
     untried.append(Order(torch.tensor([2, 1, 0]), torch.ones(3), 3))  # BGR
-    known, fresh = list(untried), list(best.values())
-    while unsettled := {n: layouts for n, layouts in enumerate(pieces) if n not in best or best[n].cosine < _FOUND}:
+    known, fresh = list(untried), [matches[0] for matches in best.values()]
+    while unsettled := {n: layouts for n, layouts in layers.items() if n not in best or best[n][0].cosine < _FOUND}:
         for rows in (match.rows for match in fresh):
             # A sign may go on to the next layer, or end in a normalisation.
             for order in (Order(rows.places, rows.signs.abs(), rows.size), rows):
@@ -122,61 +142,73 @@ def align(suspect: Mapping[str, Tensor], reference: Mapping[str, Tensor]) -> lis
         if not untried:
             break
         fresh = []
-        for number, (cosine, name, theirs, columns) in _likeliest(unsettled, ours, untried).items():
-            to_beat = best[number].cosine if number in best else 0
+        for number, (cosine, name, theirs, columns) in _likeliest(unsettled, catalogue, untried).items():
+            to_beat = best[number][0].cosine if number in best else 0
             if cosine > to_beat and (better := _refined(name, ours[name], theirs, None, columns)).cosine > to_beat:
-                best[number] = better
+                best[number] = [better]
                 fresh.append(better)
         untried = []
-    return list(best.values())
 
 
-def is_weight(tensor: Tensor) -> bool:
-    return tensor.ndim > 1 and len(tensor) > 1 and tensor.numel() > len(tensor) and not tensor.is_complex()
+def _pieces(name: str, load: Callable[[], Tensor], info: TensorInfo, catalogue: Catalogue) -> Iterator[_Piece]:
+    """Attention's queries, keys and values may have been fused into one tensor, and experts or layers stacked."""
+    if info.dtype.is_complex or not (is_weight(info) or info.numel() >= _FEWEST_FLAT):
+        return
+    is_float = info.dtype.is_floating_point
+    yield _Piece(name, load, info.shape, is_float)
+    layouts = orientations(info.shape, catalogue.kernels) if is_weight(info) else []
+    if any(layout.shape in catalogue.shapes for layout in layouts):
+        return
+    for layout in layouts:
+        rows, *rest = layout.shape
+        for parts in (count for count in _FUSED if rows % count == 0 and (rows // count, *rest) in catalogue.shapes):
+            shape = (rows // parts, *(info.shape[axis] for axis in layout.order[1:]))
+            yield from (_Piece(name, partial(_part, load, layout, parts, one), shape, is_float) for one in range(parts))
+    if info.ndim == 3 and {(*info.shape[1:], 1), (*info.shape[:0:-1], 1)} & catalogue.shapes:
+        for one in range(info.shape[0]):
+            yield _Piece(name, partial(_part, load, as_it_is(info.shape), info.shape[0], one), info.shape[1:], is_float)
 
 
-def _pieces(tensor: Tensor, shapes: set[tuple[int, int, int]]) -> Iterator[list[Layer]]:
-    """Each in the layouts that it may have. Attention's queries, keys and values may have been fused into one."""
-    layouts = [tensor]
-    if tensor.ndim == 2:
-        layouts.append(tensor.T)
-    elif tensor.ndim == 4 and tensor.shape[0] == tensor.shape[1] <= _LARGEST_KERNEL:  # Keras and Flax
-        layouts.append(tensor.permute(3, 2, 0, 1))
-    layers = list(map(Layer, layouts))
-    yield layers
-    if not any(layer.shape in shapes for layer in layers):
-        for layout, (rows, *rest) in zip(layouts, (layer.shape for layer in layers), strict=True):
-            for parts in (count for count in _FUSED if rows % count == 0 and (rows // count, *rest) in shapes):
-                yield from ([Layer(part)] for part in layout.chunk(parts))
+def _part(load: Callable[[], Tensor], layout: Layout, parts: int, number: int) -> Tensor:
+    return layout.view(load()).chunk(parts)[number].squeeze(0)
 
 
-def _in_place(layouts: list[Layer], ours: Mapping[str, Layer]) -> Match | None:
-    """The usual case, in which no channel has moved, needs only a glance at the signs in one corner."""
-    glances = [
-        (float(F.cosine_similarity(theirs.corner, layer.corner).abs().mean()), name, theirs)
-        for theirs in layouts
-        for name, layer in ours.items()
-        if layer.shape == theirs.shape
-    ]
-    cosine, name, theirs = max(glances, key=lambda glance: glance[0], default=(0, "", layouts[0]))
-    if cosine < 2 / math.sqrt(theirs.corner.shape[1]):
-        return None
-    return _refined(name, ours[name], theirs, Order.identity(theirs.shape[0]), Order.identity(theirs.shape[1]))
+def _in_place(piece: _Piece, catalogue: Catalogue) -> list[Match]:
+    """The usual case, in which no channel has moved. A kernel that was folded from several has a match for each."""
+    if (glance := catalogue.glance(piece.load, piece.shape, piece.source, is_float=piece.is_float)) is None:
+        return []
+    match, theirs = _as_they_stand(glance.name, catalogue.layers[glance.name], glance.theirs), glance.theirs
+    if match.cosine >= _WHOLE or theirs.size > SLAB or glance.name in catalogue.linear:
+        return [match]
+    branches = {name: catalogue.layers[name] for name in (glance.name, *glance.related)}
+    apart = unfolded(theirs, branches, catalogue.centres_of(theirs))
+    return [_as_they_stand(name, branches[name], layer) for name, layer in apart.items()] or [match]
+
+
+def _as_they_stand(name: str, ours: Layer, theirs: Layer) -> Match:
+    rows, columns = Order.identity(ours.shape[0]), Order.identity(ours.shape[1])
+    if ours.size > SLAB:
+        some = spread_rows(ours.shape[0], min(_SPREAD_ROWS, SLAB // (ours.size // ours.shape[0]) + 1))
+        cosines = F.cosine_similarity(ours.balanced(some).flatten(1), theirs.balanced(some).flatten(1))
+        cosine = float(cosines.abs().median())
+        if cosine >= _FOUND or ours.size > _MOST_SEARCHED:
+            return Match(name, theirs, rows, columns, cosine)
+    return _refined(name, ours, theirs, rows, columns)
 
 
 def _likeliest(
-    pieces: Mapping[int, list[Layer]], ours: Mapping[str, Layer], orders: list[Order]
+    pieces: Mapping[int, list[Layer]], catalogue: Catalogue, orders: list[Order]
 ) -> dict[int, tuple[float, str, Layer, Order]]:
     """For each piece, the layer and the order of columns under which a sample of its rows finds the best partners."""
     found: dict[int, tuple[float, str, Layer, Order]] = {}
-    for name, layer in ours.items():
+    for name, layer in catalogue.layers.items():
         tries = [
             (number, theirs, columns)
             for number, layouts in pieces.items()
             for theirs in layouts
-            if theirs.shape[2] == layer.shape[2]
+            if theirs.shape[2] == layer.shape[2] and layer.size <= _MOST_SEARCHED
             for order in orders
-            if (columns := order.as_inputs(layer, theirs))
+            for columns in order.as_inputs(layer, theirs, is_linear=name in catalogue.linear)
         ]
         if not tries:
             continue
@@ -218,8 +250,3 @@ def _assigned(ours: Tensor, theirs: Tensor, start: Order | None) -> tuple[Order,
         places[loose], cosines[loose] = ABSENT, 0
         places[loose[here]], cosines[loose[here]] = others[there], table[here, there]
     return Order(places, torch.where(cosines < 0, -1.0, 1.0), len(theirs)), cosines.abs()
-
-
-def inverse(values: Tensor) -> Tensor:
-    """Zero for a dead channel."""
-    return torch.where(values > 1e-30, 1 / values, 0)

@@ -8,8 +8,8 @@ from ntlguard.core.errors import InputError
 from ntlguard.evidence.reference import reference_of
 from ntlguard.evidence.tracing import Tracer
 from ntlguard.evidence.weights.detect import WeightsEvidence, residuals
-from ntlguard.formats.tensors import tensor_digest
-from ntlguard.formats.weights import Tensors
+from ntlguard.evidence.weights.noise import noise_for
+from ntlguard.formats.tensors import Tensors, tensor_digest
 from ntlguard.vault.folder import Vault, keys_of
 from ntlguard.vault.keys.noise import Noise
 from ntlguard.vault.ledger import customers_in, read_ledger
@@ -34,6 +34,6 @@ def _customers_behind(tensors: Tensors, vault: Vault) -> Iterator[str]:
         for stored in (stored for stored in issued if stored.claim.tensor_digest != digest):
             with suppress(InputError):  # Without its reference, nobody can be blamed either.
                 reference = reference_of(stored)
-                parts = residuals(tensors, reference)
-                tracer.look(WeightsEvidence.kind, 1, parts, reference, Noise.of(key, reference.salt))
+                parts, noise = residuals(tensors, reference, quick=True), Noise.of(key, reference.salt)
+                tracer.look(WeightsEvidence.kind, 1, parts, reference, noise_for(reference, noise))
             yield from (leak.customer for leak in tracer.leaks)

@@ -1,13 +1,19 @@
 """How much of the marked weights a test compared, and whether finding nothing there clears the suspect."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ntlguard.data.classes import listing
 from ntlguard.evidence.reference import Reference
-from ntlguard.evidence.weights.alignment import ABSENT, Match, is_weight
+from ntlguard.evidence.weights.alignment import ABSENT, Match
+from ntlguard.evidence.weights.layer import SLAB
+from ntlguard.formats.packed import outline
+from ntlguard.formats.tensors import TensorInfo
+from ntlguard.formats.threads import row_slices
 
 MOST_UNDECODED = 0.1
 # Cosines: from the first a tensor counts as compared, and from the second it differs by no more than bfloat16 rounds.
@@ -18,23 +24,29 @@ _SAME_NIBBLES, _COMMONEST_BYTE = 0.25, 0.2
 # Two independent draws of one distribution come this close, by Cramér and von Mises, less than once in ten million.
 _SAME_VALUES = 0.007
 _FEWEST_DIFFERENT = 200
-_MOST_SEARCHED = 4
+_MOST_SEARCHED, _LARGEST_SORTED = 4, 2**26
 _STRENGTHS = (0, 0.01, 0.02, 0.035, 0.05, 0.07, 0.1, 0.13, 0.16, 0.2)
 
 
-def coverage(matches: Sequence[Match], reference: Reference) -> float:
-    """The share of the marked weights that had a partner in the suspect."""
-    sizes = {name: reference.tensors[name].numel() for name in reference.about.marked}
-    return sum(size * _compared(name, matches, reference) for name, size in sizes.items()) / max(1, sum(sizes.values()))
+def coverage(matches: Sequence[Match], reference: Reference, most: float = math.inf) -> float:
+    """The share of the marked weights that had a partner in the suspect, if `most` of each tensor were compared."""
+    sizes = {name: min(most, reference.tensors[name].numel()) for name in reference.about.marked}
+    compared = sum(size * _compared(name, matches, reference) for name, size in sizes.items())
+    return compared / max(1, reference.marked_weights)
 
 
 def is_unmarked(suspect: Mapping[str, Tensor], matches: Sequence[Match], reference: Reference) -> bool:
     """Whether it is the model from before marking. Every layer counts, since a sibling may differ in its head alone."""
     same = {twin for match in matches if match.cosine >= _SAME for twin in reference.twins[match.name]}
+    infos = outline(suspect)
+
+    def is_close(theirs: Tensor, ours: Tensor) -> bool:
+        theirs = theirs.reshape(ours.shape)
+        return all(theirs[rows].float().allclose(ours[rows].float(), 2**-7, 1e-6) for rows in row_slices(ours.shape))
 
     def is_there(ours: Tensor) -> bool:
-        alike = (theirs for theirs in suspect.values() if theirs.numel() == ours.numel() and not theirs.is_complex())
-        return any(torch.allclose(theirs.flatten().float(), ours.flatten().float(), 2**-7, 1e-6) for theirs in alike)
+        alike = (name for name, info in infos.items() if info.numel() == ours.numel() and not info.dtype.is_complex)
+        return any(is_close(suspect[name], ours) for name in alike)
 
     layers = {name: ours for name, ours in reference.tensors.items() if ours.ndim > 1 and ours.is_floating_point()}
     return all(name in same or is_there(ours) for name, ours in layers.items())
@@ -42,10 +54,11 @@ def is_unmarked(suspect: Mapping[str, Tensor], matches: Sequence[Match], referen
 
 def undecoded_warning(suspect: Mapping[str, Tensor], unread: int, matches: Sequence[Match]) -> str | None:
     """`unread` counts the values that its file holds outside these tensors."""
-    longest = max((max(tensor.shape) for tensor in suspect.values() if tensor.squeeze().ndim > 1), default=0)
-    matched = {match.theirs.shape for match in matches if match.cosine >= _COMPARED}
-    passed_over = {name: count for name, tensor in suspect.items() if (count := _undecoded(tensor, longest, matched))}
-    read = sum(tensor.numel() for name, tensor in suspect.items() if name not in passed_over)
+    infos, matched = outline(suspect), {match.theirs.source for match in matches if match.cosine >= _COMPARED}
+    longest = max((max(info.shape) for info in infos.values() if not _is_flat(info)), default=0)
+    rest = (name for name in infos if name not in matched)
+    passed_over = {name: count for name in rest if (count := _undecoded(suspect, name, infos[name], longest))}
+    read = sum(info.numel() for name, info in infos.items() if name not in passed_over)
     hidden = unread + sum(passed_over.values())
     if hidden < max(_FEWEST_VALUES, MOST_UNDECODED * (hidden + read)):
         return None
@@ -60,20 +73,20 @@ def reordered_warning(
     suspect: Mapping[str, Tensor], matches: Sequence[Match], reference: Reference, unit: Callable[[str], Tensor]
 ) -> str | None:
     """`unit` gives a layer's noise at a strength of 1. It can only withhold a clearance, and never gives a proof."""
-    sizes = {tensor.numel() for tensor in suspect.values() if tensor.is_floating_point()}
-    missed = [name for name in reference.about.marked if not _compared(name, matches, reference)]
-    missed = [name for name in missed if reference.tensors[name].numel() in sizes]
-    for name in sorted(missed, key=lambda name: reference.tensors[name].numel())[:_MOST_SEARCHED]:
-        ours, noise = reference.tensors[name].float(), unit(name)
-        versions = [_sorted(ours + strength * noise) for strength in _STRENGTHS]
-        for other, tensor in suspect.items():
-            if tensor.numel() != ours.numel() or not tensor.is_floating_point():
-                continue
-            theirs = _sorted(tensor)
-            is_varied = len(theirs.unique_consecutive()) >= _FEWEST_DIFFERENT
-            if is_varied and any(_distance(theirs, version) < _SAME_VALUES for version in versions):
+    theirs = {name: info.numel() for name, info in outline(suspect).items() if info.dtype.is_floating_point}
+    sizes = {name: reference.tensors[name].numel() for name in reference.about.marked}
+    missed = [name for name in sizes if sizes[name] in theirs.values() and not _compared(name, matches, reference)]
+    missed = sorted((name for name in missed if sizes[name] <= _LARGEST_SORTED), key=sizes.__getitem__)
+    spreads: dict[str, _Spread] = {}
+    for name in missed[: _MOST_SEARCHED if missed and sizes[missed[:_MOST_SEARCHED][-1]] <= SLAB else 1]:
+        others = [other for other, size in theirs.items() if size == sizes[name]]
+        spreads |= {other: _Spread.of(_sorted(suspect[other])) for other in others if other not in spreads}
+        noise = unit(name)
+        for strength in _STRENGTHS:
+            version = _sorted(noise * strength + reference.tensors[name])
+            if alike := [other for other in others if spreads[other].distance(version) < _SAME_VALUES]:
                 return (
-                    f"The suspect's tensor {other[:80]} holds the values of your {name[:80]}, in an order that the "
+                    f"The suspect's tensor {alike[0][:80]} holds the values of your {name[:80]}, in an order that the "
                     "test could not undo. Convert it back to your model's layout, and test that."
                 )
     return None
@@ -88,15 +101,18 @@ def _compared(name: str, matches: Sequence[Match], reference: Reference) -> floa
     return max(shares, default=0)
 
 
-def _undecoded(tensor: Tensor, longest: int, matched: set[tuple[int, int, int]]) -> int:
+def _is_flat(info: TensorInfo) -> bool:
+    return sum(length != 1 for length in info.shape) < 2
+
+
+def _undecoded(suspect: Mapping[str, Tensor], name: str, info: TensorInfo, longest: int) -> int:
     """How many weights it may stand for, if it is no plain layer, bias or table."""
-    if tensor.numel() < _FEWEST_VALUES // 4:
+    if info.numel() < _FEWEST_VALUES // 4:
         return 0
-    is_flat = tensor.squeeze().ndim < 2 and tensor.numel() > max(longest, _FEWEST_VALUES)
-    if tensor.is_floating_point() or tensor.dtype == torch.bool:
-        return tensor.numel() * is_flat
-    if is_weight(tensor) and (len(tensor), tensor.shape[1], tensor[0, 0].numel()) in matched:
-        return 0
+    is_flat = _is_flat(info) and info.numel() > max(longest, _FEWEST_VALUES)
+    if info.dtype.is_floating_point or info.dtype == torch.bool:
+        return info.numel() * is_flat
+    tensor = suspect[name]
     is_packed = (tensor.dtype != torch.int8 or is_flat) and _has_two_values_a_byte(tensor)
     return 2 * tensor.nbytes if is_packed else tensor.numel() * (is_flat and tensor.itemsize == 1)
 
@@ -115,12 +131,26 @@ def _sorted(tensor: Tensor) -> Tensor:
     return torch.from_numpy(values)
 
 
-def _distance(theirs: Tensor, ours: Tensor) -> float:
-    """Cramér and von Mises's statistic for two sorted samples, from at most a few thousand of its terms."""
-    points = theirs[:: len(theirs) // 4096 + 1].contiguous()
+class _Spread(NamedTuple):
+    """A few thousand of a tensor's values, and the share of all that lies below each."""
 
-    def below(values: Tensor) -> Tensor:
-        both = torch.searchsorted(values, points) + torch.searchsorted(values, points, right=True)
-        return both.double() / (2 * len(values))
+    points: Tensor
+    below: Tensor
 
-    return float((below(theirs) - below(ours)).square().mean()) * len(ours) / 2 if len(ours) else torch.inf
+    @classmethod
+    def of(cls, values: Tensor) -> "_Spread":
+        """From sorted values. One with few different values has no points."""
+        is_varied = int((values[1:] != values[:-1]).count_nonzero()) + 1 >= _FEWEST_DIFFERENT
+        points = values[: len(values) * is_varied : len(values) // 4096 + 1].clone()
+        return cls(points, _below(values, points))
+
+    def distance(self, ours: Tensor) -> float:
+        """Cramér and von Mises's statistic, against other sorted values."""
+        if not len(ours) or not len(self.points):
+            return math.inf
+        return float((self.below - _below(ours, self.points)).square().mean()) * len(ours) / 2
+
+
+def _below(values: Tensor, points: Tensor) -> Tensor:
+    both = torch.searchsorted(values, points) + torch.searchsorted(values, points, right=True)
+    return both.double() / (2 * len(values))

@@ -1,34 +1,32 @@
 """The test on tensors: whether the suspect differs from the reference in the direction of the key's noise."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
-import torch
 from torch import Tensor
 
+from ntlguard.core.progress import note
 from ntlguard.evidence.base import SUSPICIOUS_P, EvidenceContext, Untestable
 from ntlguard.evidence.correlation import NoiseEvidence
 from ntlguard.evidence.reference import Reference
-from ntlguard.evidence.weights.alignment import Layer, Match, align, inverse
+from ntlguard.evidence.weights.alignment import Match, align
 from ntlguard.evidence.weights.coverage import coverage, is_unmarked, reordered_warning, undecoded_warning
+from ntlguard.evidence.weights.layer import SLAB, is_weight
+from ntlguard.evidence.weights.noise import KIND, noise_for, unit_noise
+from ntlguard.evidence.weights.residual import residuals_of
+from ntlguard.formats.packed import holds_weights, outline
 from ntlguard.vault.keys.key import Key
-from ntlguard.vault.keys.noise import Noise
+from ntlguard.vault.keys.noise import Noise, Residual
 
-# Fixed, and not the mark's own strength: that was found with the noise in place, so it depends on it.
-_FLOOR = 0.01
-_ROUNDING = 1e-5
-_ROWS, _COLUMNS = (1, 2), (0, 2)
-_SCALING_ROUNDS = 10
-_TRAINED_ON = 0.05
-_SAMPLED_WEIGHTS = 2**18
-_SMALL_KERNEL = 9
-_WIDEST_WHITENED = 1024
-_SHRINKAGE = 0.2
-# Noise that sums to zero over each kernel moves the logits about half as much, so it can be this much stronger.
-_IN_KERNELS = 2
+# A model with more marked weights gets a first look at a sample of this many values, which may settle it.
+TWO_LOOKS, _FIRST_LOOK = 2**28, 2**24
+# At such a z, a customer whose copy went into the suspect would have been named.
+_NOBODY_HIDES = 500
+_MOST_TRACED = 2**26
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +35,7 @@ class WeightsEvidence(NoiseEvidence):
     is_unmarked: bool = False
     """Whether the suspect is the reference itself."""
 
-    kind = "weights"
+    kind = KIND
     owned_p = 1e-40
     found = "The suspect's weights carry this key's secret noise."
     not_found = "The suspect's weights show nothing of this key's noise."
@@ -47,25 +45,76 @@ class WeightsEvidence(NoiseEvidence):
 
 
 def detect(case: EvidenceContext, tests: int) -> WeightsEvidence:
-    tensors, found, references = case.suspect.tensors, [], case.references
+    tensors, references = case.suspect.tensors, case.references
     assert tensors is not None
-    if all(tensor.ndim < 2 for tensor in tensors.values()):
+    if not holds_weights(tensors):
         raise Untestable("The suspect's file holds no weights that can be read.")
-    for reference in references:
-        noise, matches = Noise.of(case.key, reference.salt), align(tensors, reference.tensors)
-        parts = list(_residuals(matches, reference))
-        evidence = WeightsEvidence.of(parts, noise).among(tests * len(references))
-        evidence = replace(evidence, salt=reference.salt, coverage=coverage(matches, reference))
-        if not evidence.proves:
-            warnings = (
-                undecoded_warning(tensors, case.suspect.undecoded, matches),
-                reordered_warning(tensors, matches, reference, partial(unit_noise, reference, noise)),
-            )
-            is_same = evidence.p_value > SUSPICIOUS_P and is_unmarked(tensors, matches, reference)
-            evidence = replace(evidence, warnings=tuple(filter(None, warnings)), is_unmarked=is_same)
-        found.append(evidence)
-        case.tracer.look(WeightsEvidence.kind, evidence.chances, parts, reference, noise)
-    return max(found, key=_weight_of)
+    large = [reference for reference in references if _has_two_looks(reference)]
+    chances = tests * (len(references) + len(large))
+    found = [evidence for reference in large if (evidence := _first_look(case, tensors, reference, chances))]
+    rest = [reference for reference in references if not (found and _has_two_looks(reference))]
+    return max(found + [_full_look(case, tensors, reference, chances) for reference in rest], key=_weight_of)
+
+
+def _has_two_looks(reference: Reference) -> bool:
+    return reference.marked_weights > TWO_LOOKS
+
+
+def _first_look(
+    case: EvidenceContext, tensors: Mapping[str, Tensor], reference: Reference, chances: int
+) -> WeightsEvidence | None:
+    """Return a proof that leaves nothing to find out, or else nothing."""
+    matches, noise = _sampled_matches(tensors, reference), _noise_of(case.key, reference)
+    parts = list(residuals_of(matches, reference, most_slabs=1))
+    if not (evidence := WeightsEvidence.of(parts, noise).among(chances)).proves:
+        return None
+    case.tracer.look(KIND, evidence.chances, parts, reference, noise)
+    if case.tracer.seeks([reference]) and evidence.z < _NOBODY_HIDES:
+        return None
+    note("A first look at a sample of the weights settles it, so the rest are not compared.")
+    return replace(evidence, salt=reference.salt, coverage=coverage(matches, reference, most=SLAB))
+
+
+def _full_look(
+    case: EvidenceContext, tensors: Mapping[str, Tensor], reference: Reference, chances: int
+) -> WeightsEvidence:
+    noise, matches, kept = _noise_of(case.key, reference), align(tensors, reference.tensors), list[Residual]()
+    evidence = WeightsEvidence.of(_keeping_the_clearest(residuals_of(matches, reference), kept), noise).among(chances)
+    evidence = replace(evidence, salt=reference.salt, coverage=coverage(matches, reference))
+    case.tracer.look(KIND, evidence.chances, kept, reference, noise)
+    kept.clear()
+    if evidence.proves:
+        return evidence
+    warnings = (
+        undecoded_warning(tensors, case.suspect.undecoded, matches),
+        reordered_warning(tensors, matches, reference, partial(unit_noise, reference, noise)),
+    )
+    is_same = evidence.p_value > SUSPICIOUS_P and is_unmarked(tensors, matches, reference)
+    return replace(evidence, warnings=tuple(filter(None, warnings)), is_unmarked=is_same)
+
+
+def _keeping_the_clearest(parts: Iterable[Residual], kept: list[Residual]) -> Iterator[Residual]:
+    """Pass the parts on, and keep as many as fit in memory for naming customers: those where `r` is largest."""
+    lengths = []
+    for part in parts:
+        kept.append(part)
+        lengths.append(float(part[1].norm()))
+        while len(kept) > 1 and sum(values.numel() for _, values in kept) > _MOST_TRACED:
+            del kept[weakest := lengths.index(min(lengths))], lengths[weakest]
+        yield part
+
+
+def _sampled_matches(suspect: Mapping[str, Tensor], reference: Reference) -> list[Match]:
+    """Of tensors that are spread evenly over the suspect's. They are chosen by their shapes alone."""
+    sizes = {name: min(info.numel(), SLAB) for name, info in outline(suspect).items() if is_weight(info)}
+    ends = list(accumulate(sizes.values()))
+    count = -(-_FIRST_LOOK // max(sizes.values(), default=1))
+    places = {bisect_left(ends, ends[-1] * (number + 0.5) / count) for number in range(count if ends else 0)}
+    return align(suspect, reference.tensors, only=[name for place, name in enumerate(sizes) if place in places])
+
+
+def _noise_of(key: Key, reference: Reference) -> Noise:
+    return noise_for(reference, Noise.of(key, reference.salt))
 
 
 def _weight_of(evidence: WeightsEvidence) -> tuple[float, bool, bool, float, float]:
@@ -74,102 +123,14 @@ def _weight_of(evidence: WeightsEvidence) -> tuple[float, bool, bool, float, flo
     return stands_out, bool(evidence.warnings), evidence.is_unmarked, evidence.coverage, evidence.z
 
 
-def score_weights(suspect: Mapping[str, Tensor], reference: Reference, key: Key) -> WeightsEvidence:
-    return WeightsEvidence.of(residuals(suspect, reference), Noise.of(key, reference.salt))
+def score_weights(
+    suspect: Mapping[str, Tensor], reference: Reference, key: Key, *, quick: bool = False
+) -> WeightsEvidence:
+    return WeightsEvidence.of(residuals(suspect, reference, quick=quick), _noise_of(key, reference))
 
 
-def residuals(suspect: Mapping[str, Tensor], reference: Reference) -> Iterator[tuple[str, Tensor]]:
-    """`r`, tensor by tensor. No key comes in here."""
-    return _residuals(align(suspect, reference.tensors), reference)
-
-
-def _residuals(matches: Sequence[Match], reference: Reference) -> Iterator[tuple[str, Tensor]]:
-    for name in dict.fromkeys(reference.about.marked):  # A name that counted twice would inflate z.
-        # Content cannot tell the names of a tied tensor apart, so a match for one is a match for all.
-        if partners := [match for match in matches if match.name in reference.twins[name]]:
-            ours = Layer(reference.tensors[name]).values()
-            yield name, torch.stack([_residual(match.aligned(), ours) for match in partners]).sum(0)
-
-
-def _residual(theirs: Tensor, ours: Tensor) -> Tensor:
-    """What rescaling channels cannot explain, weighted by the inverse of how far each part has moved."""
-    kept = ((theirs != 0) & (ours != 0)).float()  # A pruned weight has lost its noise, and a zero never had any.
-    left, moved, unit = _unexplained(theirs, ours, kept)
-    if moved.median() <= _TRAINED_ON:
-        return left / moved**2
-    if (sizes := ours.abs()).min() < (cut := _pruned_up_to(sizes, left + unit, unit)):
-        kept *= sizes > cut
-        left, moved, _ = _unexplained(theirs, ours, kept)
-    return _whitened(zero_sum(left / moved)) * kept / moved
-
-
-def unit_noise(reference: Reference, noise: Noise, name: str) -> Tensor:
-    """What a strength of 1 adds to a tensor. A weight that is zero stays so, as in a pruned model."""
-    stored = reference.tensors[name]
-    rows, drawn = stored.flatten(1), noise.draw(WeightsEvidence.kind, name, *stored.shape)
-    # In double precision, so that the order of the sum, which varies with the machine, does not show.
-    scales = torch.linalg.vector_norm(rows, dim=1, keepdim=True, dtype=torch.float64) / math.sqrt(rows.shape[1])
-    scales *= _IN_KERNELS if is_small_kernel(stored.shape) else 1
-    return (zero_sum(drawn).flatten(1) * scales.float() * (rows != 0)).view(stored.shape)
-
-
-def is_small_kernel(shape: Sequence[int]) -> bool:
-    return 1 < math.prod(shape[2:]) <= _SMALL_KERNEL
-
-
-def zero_sum(values: Tensor) -> Tensor:
-    """Less each small kernel's mean. Neighbouring inputs are alike, so the mean is what moves the answers most."""
-    return values - values.mean(tuple(range(2, values.ndim)), keepdim=True) if is_small_kernel(values.shape) else values
-
-
-def _unexplained(theirs: Tensor, ours: Tensor, kept: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """What is left, its size in each row (floored), and the reference with rows of unit size."""
-    ours = ours * inverse(_square(ours, _ROWS) / ours[0].numel()).sqrt() * kept
-    theirs = theirs * kept
-    in_rows, in_columns = inverse(kept.sum(_ROWS, keepdim=True)), kept.sum(_COLUMNS, keepdim=True)
-    rows, columns = _square(ours, _ROWS), _square(ours, _COLUMNS)
-    # A column that is all but dead in the reference holds little but noise, which must not be scaled away with it.
-    theirs *= _scales(theirs.square().sum(2), rows.flatten(), columns.maximum(_FLOOR**2 * in_columns).flatten())
-    left = theirs.sub_(ours)
-    for dims, square in ((_ROWS, rows), (_COLUMNS, columns), (_ROWS, rows)):
-        left.addcmul_(ours, (left * ours).sum(dims, keepdim=True) * inverse(square), value=-1)
-    left.addcmul_(kept, left.sum(_ROWS, keepdim=True) * in_rows, value=-1)  # A quantised row's zero point.
-    moved = _square(left, _ROWS) * in_rows
-    left *= moved > _ROUNDING**2
-    return left, (moved + _FLOOR**2).sqrt(), ours
-
-
-def _pruned_up_to(sizes: Tensor, theirs: Tensor, ours: Tensor) -> float:
-    """Training fills pruned weights in again. They are those, below some size, that follow zero better than ours."""
-    step = sizes.numel() // _SAMPLED_WEIGHTS | 1
-    sizes, order = sizes.flatten()[::step].sort()
-    theirs, ours = theirs.flatten()[::step][order], ours.flatten()[::step][order]
-    gains = (ours * (ours / 2 - theirs)).double().cumsum(0)
-    return float(sizes[gains.argmax()]) if gains.max() > 0 else 0
-
-
-def _scales(squares: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """One for each row times one for each column, so that the squares get these sums."""
-    by_row = torch.ones(len(rows))
-    for _ in range(_SCALING_ROUNDS):
-        by_column = columns * inverse(by_row @ squares)
-        by_row = rows * inverse(squares @ by_column)
-    return (by_row.sqrt()[:, None] * by_column.sqrt())[..., None]
-
-
-def _whitened(values: Tensor) -> Tensor:
-    """Training moves a tensor along a few directions, and the noise lies in all alike. So mute the loud ones."""
-    weighted = values
-    for dim, length in enumerate(values.shape):
-        if 1 < length <= _WIDEST_WHITENED:
-            flat = values.movedim(dim, 0).flatten(1)
-            spread = (flat @ flat.T).double()
-            spread = spread * inverse(spread.diagonal().mean()) + (_SHRINKAGE + length / flat.shape[1]) * torch.eye(
-                length
-            )
-            weighted = torch.tensordot(torch.linalg.inv(spread).float(), weighted, ([1], [dim])).movedim(0, dim)
-    return weighted
-
-
-def _square(values: Tensor, dims: tuple[int, int]) -> Tensor:
-    return values.square().sum(dims, keepdim=True)
+def residuals(suspect: Mapping[str, Tensor], reference: Reference, *, quick: bool = False) -> Iterator[Residual]:
+    """With `quick`, a large model gets only its first look. That is enough against a slip of its owner's."""
+    if quick and _has_two_looks(reference):
+        return residuals_of(_sampled_matches(suspect, reference), reference, most_slabs=1)
+    return residuals_of(align(suspect, reference.tensors), reference)

@@ -1,6 +1,7 @@
 """Add the noise to the large weight tensors, as strongly as the budget allows."""
 
 import math
+import sys
 
 import torch
 from torch import Tensor
@@ -8,8 +9,10 @@ from torch import Tensor
 from ntlguard.evidence.budget import FidelityBudget
 from ntlguard.evidence.calibration import forward_in_batches, with_head
 from ntlguard.evidence.reference import Reference
-from ntlguard.evidence.weights.detect import unit_noise
-from ntlguard.formats.weights import Tensors
+from ntlguard.evidence.weights.noise import unit_noise
+from ntlguard.formats.spool import spooled
+from ntlguard.formats.tensors import Tensors
+from ntlguard.formats.threads import SLICE
 from ntlguard.runners.base import Outputs, Runner
 from ntlguard.vault.keys.noise import Noise
 
@@ -23,8 +26,7 @@ _LEEWAY, _BACK_OFF = 1.2, 0.8
 
 
 def cautious_strength(reference: Reference) -> float:
-    count = sum(reference.tensors[name].numel() for name in reference.about.marked)
-    return min(max(_CAUTIOUS / math.sqrt(count), _CAUTIOUS_RANGE[0]), _CAUTIOUS_RANGE[1])
+    return min(max(_CAUTIOUS / math.sqrt(reference.marked_weights), _CAUTIOUS_RANGE[0]), _CAUTIOUS_RANGE[1])
 
 
 def faintest_strength(reference: Reference) -> float:
@@ -35,10 +37,12 @@ def faintest_strength(reference: Reference) -> float:
 def noised(reference: Reference, noise: Noise, strength: float, onto: Tensors | None = None) -> Tensors:
     """The marked tensors of `onto`, or else of the reference, each in its own dtype."""
     tensors = {name: (onto or reference.tensors)[name] for name in reference.about.marked}
-    return {
-        name: (tensor + strength * unit_noise(reference, noise, name)).to(tensor.dtype)
-        for name, tensor in tensors.items()
-    }
+
+    def noisy(name: str, rows: slice) -> Tensor:
+        return unit_noise(reference, noise, name, rows).mul_(strength) + tensors[name][rows]
+
+    # The first kind of noise can only be drawn from a tensor's start.
+    return spooled(tensors, noisy, "marking", SLICE if reference.has_seekable_noise else sys.maxsize)
 
 
 def strongest_noise(

@@ -8,13 +8,16 @@ from torch import Tensor
 from ntlguard.evidence import EVIDENCE
 from ntlguard.evidence.base import Embedding, Evidence, EvidenceContext, EvidenceKind, Exhibit, Marked, Tester, Wording
 from ntlguard.evidence.correlation import NoiseEvidence
-from ntlguard.evidence.reference import Reference
-from ntlguard.evidence.weights.detect import WeightsEvidence, detect, residuals, unit_noise
+from ntlguard.evidence.reference import LARGE, Reference
+from ntlguard.evidence.weights.detect import WeightsEvidence, detect, residuals
 from ntlguard.evidence.weights.embed import cautious_strength, faintest_strength, noised, strongest_noise
-from ntlguard.formats.weights import Tensors
+from ntlguard.evidence.weights.noise import noise_for, unit_noise
+from ntlguard.formats.tensors import Tensors
+from ntlguard.formats.threads import row_slices
 from ntlguard.suspects.base import Access
 from ntlguard.vault.keys.noise import Noise
 
+_SAMPLED = 2**16
 _HOW = (
     "Before it shipped, the owner added faint noise, drawn from the secret key, to the model's weights, and kept the "
     "model as it was before. This test takes what sets the suspect apart from that earlier model, without looking at "
@@ -36,7 +39,8 @@ class Weights(EvidenceKind):
     def embed(self, embedding: Embedding) -> float:
         reference, noise, data = embedding.reference, embedding.noise, embedding.data
         if data is None:
-            changes = noised(reference, noise, strength := cautious_strength(reference))
+            strength = max(faintest_strength(reference), embedding.times * cautious_strength(reference))
+            changes = noised(reference, noise, strength)
         else:
             strength, changes, data.after = strongest_noise(
                 reference, noise, data.runner, data.images, data.allowance, data.before
@@ -52,7 +56,7 @@ class Weights(EvidenceKind):
         return evidence.exhibit(_HOW)
 
     def tester(self, reference: Reference, noise: Noise, images: Tensor, device: torch.device) -> Tester:
-        tests = len(EVIDENCE)
+        tests, noise = len(EVIDENCE), noise_for(reference, noise)
         return lambda suspect: WeightsEvidence.of(residuals(suspect.tensors or {}, reference), noise).among(tests)
 
     def personalised(self, marked: Marked) -> Sequence[str]:
@@ -60,9 +64,12 @@ class Weights(EvidenceKind):
 
     def strength_in(self, marked: Marked) -> float:
         reference, product, square = marked.reference, 0.0, 0.0
+        is_large = reference.marked_weights >= LARGE
         for name in reference.about.marked:
-            unit = unit_noise(reference, marked.noise, name).double()
-            added = marked.tensors[name].double() - reference.tensors[name].double()
+            # The start of each tensor is plenty in a large model.
+            rows = row_slices(reference.tensors[name].shape, _SAMPLED)[0] if is_large else slice(0, None)
+            unit = unit_noise(reference, marked.noise, name, rows).double()
+            added = marked.tensors[name][rows].double() - reference.tensors[name][rows].double()
             product, square = product + float((added * unit).sum()), square + float(unit.square().sum())
         return max(product / square, faintest_strength(reference))
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from ntlguard.formats.tensors import twins_in
+from ntlguard.formats.tensors import sample_of, twins_in
 
 FEWEST_WEIGHTS = 1000
 _DTYPES = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
@@ -69,4 +69,4 @@ def _is_dense(tensor: Tensor) -> bool:
     """A mask or a table of indices holds only a few different values."""
     if len(tensor) < _FEWEST_ROWS or tensor[0].numel() < _SHORTEST_ROW:
         return False
-    return len(tensor.flatten()[:: tensor.numel() // 4096 | 1].float().unique()) >= _FEWEST_VALUES
+    return len(sample_of(tensor, 4096).float().unique()) >= _FEWEST_VALUES

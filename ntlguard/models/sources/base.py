@@ -16,7 +16,7 @@ from ntlguard.core.errors import InputError, brief
 from ntlguard.core.files import as_text, read_small
 from ntlguard.core.framing import Shape, spelled_size
 from ntlguard.core.spec import ModelSpec, Preprocessing
-from ntlguard.formats.weights import Tensors
+from ntlguard.formats.tensors import Tensors
 from ntlguard.models.description import ModelOverrides, Triple
 from ntlguard.models.runtime import Runtime, tune
 from ntlguard.models.wiring import Wiring
@@ -93,11 +93,11 @@ class ModelSource(Wiring, ABC):
         return None
 
 
-def config_in(folder: Path) -> dict[str, Any]:
-    """Its config.json, or nothing."""
+def config_in(folder: Path, name: str = "config.json") -> dict[str, Any]:
+    """The fields of its configuration, or none."""
     with suppress(InputError, ValueError, RecursionError):
         if isinstance(
-            fields := json.loads(as_text(read_small(folder / "config.json", "configuration"), folder / "config.json")),
+            fields := json.loads(as_text(read_small(folder / name, "configuration"), folder / name)),
             dict,
         ):
             return fields

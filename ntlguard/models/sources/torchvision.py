@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ntlguard.core.errors import InputError, suggest
 from ntlguard.core.spec import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
-from ntlguard.formats.weights import Tensors
+from ntlguard.formats.tensors import Tensors
 from ntlguard.models.description import ModelOverrides, as_triple
 from ntlguard.models.sources.base import ModelSource, Normalisation, suffix, wrong_size
 

@@ -1,10 +1,11 @@
 """The image classifiers that the transformers library has code for. A repository's own code is never run."""
 
+import io
 import json
 import re
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,17 +16,19 @@ from torch import Tensor, nn
 
 from ntlguard.core.errors import InputError, NtlguardError, brief
 from ntlguard.core.files import json_bytes
+from ntlguard.core.limits import MAX_SIZE
 from ntlguard.core.progress import muted, note
 from ntlguard.core.spec import ModelSpec, Preprocessing
-from ntlguard.formats.tensors import tensors_of
+from ntlguard.formats.tensors import Tensors, saveable, tensors_of
 from ntlguard.models.code import HOW_TO_NAME
-from ntlguard.models.description import ModelOverrides
+from ntlguard.models.description import ModelOverrides, as_triple
 from ntlguard.models.measuring import measured_preprocessing
 from ntlguard.models.sources.base import ModelSource, SavedFolder, config_in, suffix
 
 CONFIG, PROCESSOR = "config.json", "preprocessor_config.json"
 # Through these entries a configuration makes the library fetch or import something.
 _NAMES_CODE = re.compile(r"^_|implementation|auto_map|^custom_|quantization|kernels|kernel_config|pretrained_backbone")
+_HEADLESS = re.compile(r"[A-Z]\w*(ForObjectDetection|Model|WithProjection)")
 _REWRITTEN = ("id2label", "label2id", "num_labels", "dtype", "torch_dtype")
 
 
@@ -108,6 +111,33 @@ class TransformersSource(ModelSource):
             PROCESSOR: json_bytes(files[PROCESSOR]),
             "model.safetensors": safetensors.torch.save(tensors_of(network), {"format": "pt"}),
         }
+
+
+def headless_in(folder: Path, config: dict[str, Any]) -> tuple[Callable[[Tensors], nn.Module], ModelOverrides] | None:
+    """For a folder with a detector or an embedder of images: how to build it from tensors, and its input."""
+    name = str((config.get("architectures") or [""])[0])
+    if not isinstance(config.get("model_type"), str) or not _HEADLESS.fullmatch(name):
+        return None
+    with _library(str(folder)) as transformers:
+        kind, fields = getattr(transformers, name, None), _harmless(config)
+        if getattr(kind, "main_input_name", "") != "pixel_values" and not hasattr(kind, "get_image_features"):
+            return None
+        settings = transformers.AutoConfig.for_model(fields.pop("model_type"), **fields)
+        said = config_in(folder, PROCESSOR)
+        size = said.get("crop_size") or said.get("size") or config.get("image_size") or 224
+        sides = list(size.values()) if isinstance(size, dict) else size if isinstance(size, list) else [size]
+        mean, std = (as_triple(said[name]) if said.get(name) else None for name in ("image_mean", "image_std"))
+        described = ModelOverrides(size=min(*filter(None, sides), MAX_SIZE), mean=mean, std=std)
+
+    def build(tensors: Tensors) -> nn.Module:
+        with _library(str(folder)), redirect_stderr(io.StringIO()), torch.random.fork_rng([]):
+            torch.manual_seed(0)  # A layer that the file lacks, such as a pooler, must be the same each time.
+            own = saveable(tensors)
+            return getattr(transformers, name).from_pretrained(
+                None, config=settings, state_dict=own, dtype=torch.float32
+            )
+
+    return build, described
 
 
 @contextmanager

@@ -10,8 +10,7 @@ from ntlguard.core.limits import MAX_TEXT_BYTES
 from ntlguard.core.results.inspection import ClaimFacts, InspectResult, KeyFacts, ModelFacts, RunFacts
 from ntlguard.core.results.training import AdaptResult
 from ntlguard.core.spec import ModelSpec
-from ntlguard.formats.tensors import tensor_digest, tensors_of
-from ntlguard.formats.weights import Tensors
+from ntlguard.formats.tensors import Tensors, tensor_digest, tensors_of
 from ntlguard.models.classifier import Classifier
 from ntlguard.training.protections import PROTECTIONS
 from ntlguard.vault.folder import Vault

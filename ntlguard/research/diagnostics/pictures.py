@@ -14,7 +14,7 @@ from ntlguard.core.results.inspection import Prediction
 from ntlguard.data.augment.pool import OPERATIONS
 from ntlguard.data.dataset import Dataset
 from ntlguard.data.pixels import prepare
-from ntlguard.formats.weights import read_safetensors
+from ntlguard.formats.safetensors_file import read_safetensors
 from ntlguard.models.classifier import Classifier
 from ntlguard.models.evaluation import outputs
 from ntlguard.models.runtime import Runtime
@@ -78,7 +78,7 @@ class Diagnosis:
             return None
         problem = "it does not fit the model"
         try:
-            tensors = read_safetensors(self.stage1)[0]
+            tensors = read_safetensors(self.stage1)[1]
             for trained in (False, True):  # A run from --init has another shape.
                 with suppress(RuntimeError):
                     baseline = method.create(self.model, self.settings, trained=trained).baseline

@@ -41,4 +41,4 @@ def add_noise(model: Classifier, plan: Plan, runtime: Runtime) -> tuple[Marking 
         Reference(about=about, tensors=tensors, images=sample.kept, data=data.name), key, runner, sample, DEFAULT_BUDGET
     )
     model.network.load_state_dict(marking.changes, strict=False)
-    return marking, warnings_about_cost(marking, sample, DEFAULT_BUDGET)
+    return marking, warnings_about_cost(marking, len(sample.held_out), DEFAULT_BUDGET)

@@ -66,7 +66,9 @@ def save_model(vault: Vault, method: Method, key: Key | None, marking: Marking |
     if key and protection_for(key.purpose, key.pattern).kind is ProtectionKind.MARK:
         tests = [*(marking.strengths if marking else ()), *trained_in()]
         claim = make_claim(key, digest, reference.salt if reference else None, tests)
-        vault.store(claim, reference.serialise() if reference else None)
+        if reference:
+            vault.store_reference(reference.salt, reference.serialise())
+        vault.store(claim)
     vault.set_run_aside(digest)
     has_stage1 = method.baseline is not method.student
     private = {vault.stage1: safetensors.torch.save(tensors_of(method.baseline))} if has_stage1 else {}

@@ -13,8 +13,7 @@ from ntlguard.core.errors import InputError
 from ntlguard.core.files import canonical_json, read_start, writing
 from ntlguard.core.progress import note
 from ntlguard.formats.stored import open_stored
-from ntlguard.formats.tensors import tensor_digest, tensors_of
-from ntlguard.formats.weights import Tensors
+from ntlguard.formats.tensors import Tensors, tensor_digest, tensors_of
 from ntlguard.models.load import load_model
 from ntlguard.models.runtime import Runtime
 from ntlguard.training.checkpoint import SETTING, Checkpoint, beyond_settings, parse_checkpoint, settings_in

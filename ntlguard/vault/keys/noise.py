@@ -1,12 +1,14 @@
-"""Keyed noise. Version 1 is frozen by test vectors: a key and a salt must give the same noise in every release."""
+"""Keyed noise. It is frozen by test vectors: a key and a salt must give the same noise in every release."""
 
 import hashlib
 import math
 import secrets
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from torch import Tensor
 
 from ntlguard.vault.keys.key import Key
@@ -14,11 +16,27 @@ from ntlguard.vault.keys.key import Key
 SIGNS = 16
 BLOCK = 2**16
 """A customer's noise comes in blocks of this many entries, so that a search can look at only some."""
-_DOMAIN = b"ntlguard/noise/1\0"
+_DOMAIN, _SEEKABLE = b"ntlguard/noise/1\0", b"ntlguard/seekable-noise/1\0"
+_PER_COUNTER = 8
 # By 16 bits: the sum of their signs, over the root of their number.
 _ENTRIES = (np.unpackbits(np.arange(2**SIGNS, dtype=">u2").view(np.uint8)).reshape(-1, SIGNS).sum(1) / 2 - 4).astype(
     np.float32
 )
+
+
+class Stretch(NamedTuple):
+    """The part of a tensor's noise from one entry on."""
+
+    name: str
+    start: int
+
+    @classmethod
+    def of(cls, place: "str | Stretch") -> "Stretch":
+        return cls(place, 0) if isinstance(place, str) else place
+
+
+Residual = tuple[str | Stretch, Tensor]
+"""A part of `r`, by the name of its noise."""
 
 
 @dataclass(frozen=True)
@@ -37,14 +55,21 @@ class Noise:
     @classmethod
     def strangers(cls) -> "Noise":
         """The noise of a key that nobody holds."""
-        return cls(secrets.token_bytes(32))
+        return SeekableNoise(secrets.token_bytes(32))
 
     def draw(self, kind: str, name: str, *shape: int) -> Tensor:
         """For the tensor `name`, under one kind of evidence."""
-        return _entries(self.seed, f"{kind}\0{name}\0", math.prod(shape)).view(shape)
+        return self.stretch(kind, name, 0, math.prod(shape)).view(shape)
 
-    def of_customer(self, customer: str) -> "CustomerNoise":
+    def stretch(self, kind: str, name: str, start: int, count: int) -> Tensor:
+        """Some of those entries, flat. All the earlier ones have to be drawn too."""
+        return _entries(memoryview(_shake(self.seed, f"{kind}\0{name}\0", start + count))[2 * start :])
+
+    def of_customer(self, customer: str) -> "Noise":
         return CustomerNoise(self.seed, customer)
+
+    def seekable(self) -> "Noise":
+        return SeekableNoise(self.seed)
 
 
 @dataclass(frozen=True)
@@ -53,15 +78,32 @@ class CustomerNoise(Noise):
 
     customer: str
 
-    def draw(self, kind: str, name: str, *shape: int) -> Tensor:
-        size = math.prod(shape)
-        starts = range(0, size, BLOCK)
-        return torch.cat([self.block(kind, name, start // BLOCK, min(BLOCK, size - start)) for start in starts]).view(
-            shape
-        )
+    def stretch(self, kind: str, name: str, start: int, count: int) -> Tensor:
+        numbers, end = range(start // BLOCK, -(-(start + count) // BLOCK)), start + count
+        blocks = [self.block(kind, name, number, min(BLOCK, end - number * BLOCK)) for number in numbers]
+        return torch.cat(blocks)[start % BLOCK :]
 
     def block(self, kind: str, name: str, number: int, count: int) -> Tensor:
-        return _entries(self.seed, f"customer\0{self.customer}\0{kind}\0{name}\0{number}\0", count)
+        return _entries(_shake(self.seed, f"customer\0{self.customer}\0{kind}\0{name}\0{number}\0", count))
+
+    def seekable(self) -> Noise:
+        return SeekableNoise(self.seed).of_customer(self.customer)
+
+
+@dataclass(frozen=True)
+class SeekableNoise(Noise):
+    """For a large model. AES in counter mode is over ten times as quick as SHAKE, and can start anywhere."""
+
+    def stretch(self, kind: str, name: str, start: int, count: int) -> Tensor:
+        counter, skipped = divmod(start, _PER_COUNTER)
+        cipher = Cipher(algorithms.AES(self._key(f"tensor\0{kind}\0{name}")), modes.CTR(counter.to_bytes(16, "big")))
+        return _entries(cipher.encryptor().update(bytes(2 * (skipped + count))))[skipped:]
+
+    def of_customer(self, customer: str) -> Noise:
+        return SeekableNoise(self._key(f"customer\0{customer}"))
+
+    def _key(self, label: str) -> bytes:
+        return hashlib.shake_256(_SEEKABLE + self.seed + label.encode(errors="surrogatepass")).digest(32)
 
 
 def log10_bound(z: float, chances: int) -> float:
@@ -69,6 +111,9 @@ def log10_bound(z: float, chances: int) -> float:
     return min(0.0, math.log10(chances) - max(0.0, z) ** 2 / 2 / math.log(10))
 
 
-def _entries(seed: bytes, label: str, count: int) -> Tensor:
-    stream = hashlib.shake_256(_DOMAIN + seed + label.encode(errors="surrogatepass")).digest(2 * count)
-    return torch.from_numpy(_ENTRIES.take(np.frombuffer(stream, "<u2")))
+def _shake(seed: bytes, label: str, count: int) -> bytes:
+    return hashlib.shake_256(_DOMAIN + seed + label.encode(errors="surrogatepass")).digest(2 * count)
+
+
+def _entries(stream: bytes | memoryview) -> Tensor:
+    return torch.from_numpy(_ENTRIES.take(np.frombuffer(stream, "<u2"), mode="wrap"))

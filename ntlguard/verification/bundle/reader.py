@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import io
+import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -10,17 +11,19 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-import safetensors.torch
 import torch
 from PIL import Image
 from pydantic import ValidationError
-from safetensors import SafetensorError
 
 from ntlguard.core.errors import InputError, brief
 from ntlguard.core.files import parse_document
-from ntlguard.core.limits import MAX_BUNDLE_BYTES, MAX_HEADER_BYTES, MAX_MODEL_BYTES, MAX_SIZE, MIN_CROP
+from ntlguard.core.limits import MAX_BUNDLE_BYTES, MAX_HEADER_BYTES, MAX_SIZE, MIN_CROP
 from ntlguard.core.progress import progress
-from ntlguard.formats.weights import Tensors
+from ntlguard.formats.mapped import map_open
+from ntlguard.formats.refusals import reading
+from ntlguard.formats.safetensors_codec import parse_safetensors
+from ntlguard.formats.spool import scratch_file
+from ntlguard.formats.tensors import Tensors
 from ntlguard.vault.keys.claim import Claim
 from ntlguard.vault.keys.key import Key
 from ntlguard.vault.timestamps import DatedClaim, Token
@@ -32,8 +35,8 @@ _ASK_AGAIN = "Get it again from whoever made it."
 class Bundle:
     def __init__(self, path: Path, archive: zipfile.ZipFile) -> None:
         self.path, self._archive = path, archive
-        if sum(member.file_size for member in archive.infolist()) > MAX_BUNDLE_BYTES:
-            raise InputError(f"{path}: it unpacks to over {MAX_BUNDLE_BYTES >> 30} GiB.", _ASK_AGAIN)
+        if sum(member.file_size for member in archive.infolist()) > MAX_BUNDLE_BYTES + path.stat().st_size:
+            raise InputError(f"{path}: it unpacks to over {MAX_BUNDLE_BYTES >> 30} GiB more than its size.", _ASK_AGAIN)
         if len(set(archive.namelist())) < len(archive.namelist()):
             raise self.altered("it holds two files of one name")
         self._text = text = self.read(form.MANIFEST)
@@ -70,8 +73,14 @@ class Bundle:
             return self._archive.read(name)
 
     def tensors(self, name: str) -> Tensors | None:
-        with self._reading(name):
-            return safetensors.torch.load(self.read(name, 2 * MAX_MODEL_BYTES)) if self.has(name) else None
+        if not self.has(name):
+            return None
+        try:
+            with scratch_file() as copy, reading(self.path), self._archive.open(name) as file:
+                shutil.copyfileobj(file, copy)
+                return parse_safetensors(map_open(copy))[0]
+        except InputError:
+            raise self.altered(f"{name} cannot be read") from None
 
     def claim(self) -> DatedClaim | None:
         if not self.has(form.CLAIM):
@@ -107,7 +116,7 @@ class Bundle:
             raise self.altered(f"it lacks {name[:80]}") from None
         except (ValidationError, UnicodeDecodeError):
             raise self.altered(f"{name[:80]} cannot be read") from None
-        except (OSError, EOFError, RuntimeError, SyntaxError, SafetensorError, zipfile.BadZipFile, zlib.error) as error:
+        except (OSError, EOFError, RuntimeError, SyntaxError, zipfile.BadZipFile, zlib.error) as error:
             raise self.altered(f"{name[:80]}: {brief(error)}") from None
 
 

@@ -12,10 +12,10 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 from torch import Tensor
 
 import ntlguard
+from ntlguard.core.content import Piece, pieces_of
 from ntlguard.core.errors import InputError, MachineError
 from ntlguard.core.files import json_bytes, require_free, write_atomic, writing
 from ntlguard.core.gitignore import keep_out_of_git
@@ -24,7 +24,7 @@ from ntlguard.data.pixels import as_png
 from ntlguard.evidence.base import EvidenceContext
 from ntlguard.evidence.combine import Findings
 from ntlguard.evidence.correlation import NoiseEvidence
-from ntlguard.formats.tensors import saveable
+from ntlguard.formats.safetensors_codec import serialised
 from ntlguard.suspects.base import Access, InputFormat, Suspect
 from ntlguard.suspects.replies import Reply
 from ntlguard.vault.keys.claim import Claim, claim_bytes
@@ -86,12 +86,12 @@ class Recorder:
     ) -> None:
         suspect, images = case.suspect, case.images
         if suspect.tensors is not None and owner.tests(Access.TENSORS):
-            self._add(form.TENSORS, safetensors.torch.save(saveable(suspect.tensors)))
+            self._add(form.TENSORS, serialised(suspect.tensors))
         if images.shown:
             shown = {
                 f"{use}/{part}": tensor for use, some in images.shown.items() for part, tensor in vars(some).items()
             }
-            self._add(form.IMAGES, safetensors.torch.save(saveable(shown)), packed=True)
+            self._add(form.IMAGES, serialised(shown), packed=True)
         with self._unless_failed():
             self._answers.seek(0)
             self._add(form.ANSWERS, iter(lambda: self._answers.read(_CHUNK), b""), packed=True)
@@ -178,16 +178,16 @@ class Recorder:
             if not self._failure:
                 keep_out_of_git(self.path)
                 self._file.seek(0)
-                write_atomic(self.path, self._file, private=True)
+                write_atomic(self.path, iter(lambda: self._file.read(_CHUNK), b""), private=True)
         if self._failure:
             return result.model_copy(update={"warnings": [*result.warnings, f"There is NO bundle. {self._failure}"]})
         return result.model_copy(update={"bundle": self.path})
 
-    def _add(self, name: str, content: bytes | Iterator[bytes], *, packed: bool = False) -> None:
+    def _add(self, name: str, content: bytes | Iterator[Piece], *, packed: bool = False) -> None:
         member, digest = zipfile.ZipInfo(name, datetime.now().timetuple()[:6]), hashlib.sha256()
         member.compress_type = zipfile.ZIP_DEFLATED if packed else zipfile.ZIP_STORED
         with self._unless_failed(), self._archive.open(member, "w", force_zip64=name != form.README) as file:
-            for chunk in [content] if isinstance(content, bytes) else content:
+            for chunk in pieces_of(content):
                 file.write(chunk)
                 digest.update(chunk)
         self._digests[name] = digest.hexdigest()

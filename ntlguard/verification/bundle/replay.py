@@ -74,6 +74,7 @@ def verify_bundle(path: Path, asked: VerifyOptions) -> Verification:
     found = found.with_fields(
         bundle=path,
         replayed=True,
+        member=recorded.member,
         suspect_sha256=manifest.digests.get("file"),
         rests_on=[name for name in get_args(Unsalted) if name in used],
     )
