@@ -14,6 +14,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import releases
 from authority import Authority
 from fixed_keys import key_of
 from hypothesis import settings
@@ -275,3 +276,21 @@ def already_trained(trained, locked, unmarked):
 def without_noise(monkeypatch):
     """Training leaves the patches alone in the model, so that a test can see what training itself changed."""
     monkeypatch.setattr("ntlguard.training.pipeline.plan.Plan.adds_noise", False)
+
+
+@pytest.fixture(scope="session")
+def convolutional(tmp_path_factory):
+    return releases.released(releases.convolutional, tmp_path_factory.mktemp("convolutional"))
+
+
+@pytest.fixture(scope="session")
+def linear(tmp_path_factory):
+    return releases.released(releases.linear, tmp_path_factory.mktemp("linear"))
+
+
+@pytest.fixture(scope="session")
+def tflite_files(tmp_path_factory):
+    """A customer's copy as benchmarks/to_tflite.py converted it, and its private folder."""
+    with tarfile.open(Path(__file__).parent / "formats/tflite.tar.xz") as archive:
+        archive.extractall(folder := tmp_path_factory.mktemp("tflite"), filter="data")
+    return folder

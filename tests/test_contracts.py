@@ -14,6 +14,8 @@ import httpx2
 import pytest
 import torch
 from builders import CPU, protection_of, settings_of
+from conversions import FOR_ANY_NETWORK, convert
+from releases import EXAMPLE, linear
 from serving import scorer, serving
 
 import ntlguard
@@ -29,6 +31,7 @@ from ntlguard.evidence import EVIDENCE
 from ntlguard.evidence.base import EvidenceContext
 from ntlguard.evidence.combine import decide
 from ntlguard.formats import FORMATS
+from ntlguard.formats.base import ReadOnlyModel
 from ntlguard.formats.stored import open_stored
 from ntlguard.models.backbones import new_classifier
 from ntlguard.models.description import ModelOverrides, describe
@@ -37,6 +40,7 @@ from ntlguard.models.load import load_model
 from ntlguard.models.metrics import accuracy
 from ntlguard.models.sources import SOURCES, source_of
 from ntlguard.runners import TASKS
+from ntlguard.runners.tasks import CountedTask
 from ntlguard.suspects import PROTOCOLS, SUSPECTS, open_suspect
 from ntlguard.suspects.base import Access, SuspectConfig
 from ntlguard.suspects.service.client import Rejected
@@ -176,13 +180,20 @@ def test_no_code_outside_its_package_names_a_kind_of_evidence():
 
 
 @pytest.fixture(scope="module")
-def stored(unmarked, forms, tmp_path_factory):
+def stored(unmarked, forms, tflite_files, tmp_path_factory):
     """One model in every format. A new format needs its file here."""
     folder = tmp_path_factory.mktemp("stored")
     torch.save(ntlguard.load(unmarked.model).network.state_dict(), folder / "model.pth")
     shutil.copy(unmarked.model, (folder / "whole").mkdir() or folder / "whole")
     (folder / "whole/config.json").write_text("{}")
+    converted = {
+        "ort": ".ort, floats", "pt2": ".pt2, floats", "numpy": ".npz, floats", "keras": ".keras, floats",
+        "gguf": "GGUF, 16 bits", "openvino": "OpenVINO, 16 bits", "coreml": "Core ML package, 16 bits",
+        "coreml-weights": "Core ML, its weight.bin alone",
+    }  # fmt: skip
     return {
+        **{name: convert(FOR_ANY_NETWORK[form], linear(), EXAMPLE, folder / name) for name, form in converted.items()},
+        "tflite": tflite_files / "copy-floats.tflite",
         "safetensors": unmarked.model,
         "pytorch": folder / "model.pth",
         "onnx": forms[1],
@@ -190,6 +201,7 @@ def stored(unmarked, forms, tmp_path_factory):
     }
 
 
+@pytest.mark.xdist_group("conversions")
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_format_reads_what_it_wrote_and_changes_nothing_else(name, stored):
     model = open_stored(stored[name])
@@ -197,12 +209,18 @@ def test_a_format_reads_what_it_wrote_and_changes_nothing_else(name, stored):
     index = model.index()
     assert index == {tensor: (model.read(tensor).shape, model.read(tensor).dtype) for tensor in index}
     largest, out = max(index, key=lambda tensor: model.read(tensor).numel()), Path(f"out{stored[name].suffix}")
+    assert sum(tensor.numel() for tensor in model.weights(beside=True).values()) > 10_000
+    if isinstance(model, ReadOnlyModel):
+        with pytest.raises(ntlguard.InputError, match="verified, but not marked"):
+            model.files({}, out)
+        return
     write_together(model.write(out, lambda tensor, values: -values if tensor == largest else values), {})
     again = open_stored(out)
     assert [tensor for tensor in index if not torch.equal(again.read(tensor), model.read(tensor))] == [largest]
     assert torch.equal(again.read(largest), -model.read(largest)) and again.index() == index
     if session := again.session():
-        assert session.run(torch.zeros(4, 3, 16, 16).numpy())[0].shape == (4, 10)
+        batch = session.inputs[0].shape[0]
+        assert session.run(torch.zeros(batch, 3, 16, 16).numpy())[0].shape == (batch, 10)
 
 
 @pytest.mark.parametrize("name", TASKS)
@@ -212,6 +230,12 @@ def test_a_tasks_answer_changes_just_where_its_margin_is_used_up(name, unmarked,
     varied = task.inputs(images)
     assert torch.equal(varied, task.inputs(images)) and (varied.shape, varied.dtype) == (images.shape, images.dtype)
     before = model(varied)
+    if isinstance(task, CountedTask):  # A model whose every output is a box suits each of them.
+        read = task.reader(boxes := torch.cat([before[:, :4].abs() + 2, before.softmax(1)], 1)[..., None])
+        before, after = read(boxes), read(boxes[torch.randperm(len(boxes))])
+        assert task.changed(before, after).any() and not task.changed(before, before).any()
+        assert len(task.answers(before)) == len(images)
+        return
     after = before + torch.randn(before.shape, generator=torch.Generator().manual_seed(0))
     changed = task.changed(before, after)
     assert changed.any() and not task.changed(before, before).any() and (task.margins(before) >= 0).all()

@@ -27,6 +27,8 @@ def issue(flags: IssueFlags) -> IssueResult:
         raise InputError(
             "--seal: each customer needs a key of their own.", "Put those into a column 'recipient' of --customers."
         )
+    if isinstance(flags.to, list | tuple | set):
+        raise InputError("--to: it takes one name.", "Issue to each in turn, or list them in a file for --customers.")
     if flags.customers is None:
         listed = [Customer.of(str(flags.to), None if flags.seal is None else str(flags.seal), "--to", "--seal")]
     else:

@@ -42,8 +42,8 @@ def as_in_state_dicts(tensors: Mapping[Where, Tensor], *, is_one_model: bool) ->
     If there are no layers but those inside other objects, as in a quantised module, all together are one model.
     """
     named = {where: _in_state_dict(where) for where in tensors}
-    layers = (name for where, name in named.items() if tensors[where].ndim > 1)
-    if is_one_model or not any(name and is_plain(name) for name in layers):
+    layers = [name for where, name in named.items() if tensors[where].ndim > 1]
+    if is_one_model or (layers and not any(name and is_plain(name) for name in layers)):
         named = {where: (".".join(_without_objects(name)),) for where, name in named.items()}
     found: dict[Where, Tensor] = {}
     for where, tensor in tensors.items():

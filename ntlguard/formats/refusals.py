@@ -40,7 +40,8 @@ def require_extra(path: Path, what: str, package: str, extra: str) -> None:
         )
 
 
-def require_model_size(name: object, size: int, header: int = 0, most: int = MAX_MODEL_BYTES) -> None:
+def require_model_size(name: object, size: int, header: int = 0, most: int | None = None) -> None:
+    most = most or MAX_MODEL_BYTES
     if header > MAX_HEADER_BYTES or size > most:
         raise InputError(
             f"{name}: past the limits for a model ({most >> 30} GiB, with a header of "

@@ -30,7 +30,7 @@ def choose_weights(tensors: Mapping[Where, Tensor], wanted: str | None, path: Pa
     """Those of one set. `wanted` is `--weights`. Where another set could be meant, a note says so."""
     sets = _sets(tensors)
     if not sets:
-        raise NoWeightsError(f"{path}: it holds no weights.", SAVE_ALONE)
+        raise NoWeightsError(f"{path}: this pickle holds no weights.", SAVE_ALONE)
     sizes = {name: sum(tensors[where].numel() for where in found) for name, found in sets.items()}
 
     def rank(name: str) -> tuple[bool, bool, int, int]:

@@ -51,8 +51,9 @@ def open_subject(
                 return probe
         raise
     outputs = len(runner.spec.classes)
-    has_no_head = stored.gives_features or (runner.head is None and isinstance(runner, TorchRunner))
-    is_embedder = has_no_head and outputs >= _FEWEST_FEATURES and outputs != len(flags.classes or data.classes)
+    is_embedder = (
+        runner.gives_features and outputs >= _FEWEST_FEATURES and outputs != len(flags.classes or data.classes)
+    )
     if is_embedder or isinstance(runner, SessionRunner):
         with suppress(InputError):
             known = flags.over(ModelOverrides.of_input(runner.spec.preprocessing)) if is_embedder else flags

@@ -17,6 +17,9 @@ _MAIN = ("logits", "logit", "out", "output", "main", "pred", "preds", "scores")
 class Wiring:
     """That of a stock network: it returns its logits first, and its head is its last layer."""
 
+    gives_features = False
+    """Whether its outputs look like an embedding, and not like scores."""
+
     def logits(self, network: nn.Module, inputs: Tensor) -> Tensor:
         outputs = network(inputs)
         return outputs[0] if isinstance(outputs, tuple) else outputs
@@ -58,6 +61,7 @@ class TracedWiring(Wiring):
     """Otherwise, which of the tensors that it returns holds the scores."""
     place_in_training: int
     probabilities: bool
+    gives_features: bool = False
 
     def logits(self, network: nn.Module, inputs: Tensor) -> Tensor:
         # Hand-written code calls .view, which needs the usual layout. For one channel, only a copy is sure to have it.
@@ -123,6 +127,9 @@ def _traced(network: nn.Module, inputs: Tensor, classes: int | None) -> TracedWi
         if len(module[1]) == outputs and (id(module[1]) in behind[place] or not module[1].is_leaf or not behind[place])
     ]
     name, _, own = heads[-1] if heads else (None, None, scores[:0])
+    # A convolution with a bias may be pooled into scores. One without feeds a normalisation, and is no head.
+    layer = network.get_submodule(name) if name is not None else None
+    is_head = own.numel() == scores.numel() or (isinstance(layer, nn.Conv2d) and layer.bias is not None)
     own = own.reshape(scores.shape) if own.numel() == scores.numel() else torch.full_like(scores, torch.nan)
     endings = own, own.sigmoid(), *((own.softmax(1), own.log_softmax(1)) if outputs > 1 else ())
     sums_to_one = bool((scores >= 0).all()) and torch.allclose(scores.sum(1), torch.ones(()), atol=1e-3)
@@ -130,6 +137,7 @@ def _traced(network: nn.Module, inputs: Tensor, classes: int | None) -> TracedWi
         outputs=outputs,
         head_name=name,
         direct=any(torch.allclose(scores, ending, atol=1e-6) for ending in endings),
+        gives_features=not sums_to_one and (not is_head or scores.norm(dim=1).allclose(torch.ones(()), 1e-4)),
         place=place,
         place_in_training=place,
         probabilities=sums_to_one if outputs > 1 else "Sigmoid" in type(returned[place][1].grad_fn).__name__,

@@ -60,6 +60,7 @@ def verify_page(result: VerifyResult, findings: Findings, facts: Mapping[str, ob
         ],
         facts={
             **facts,
+            "Model inside it": result.member,
             "SHA-256 of the suspect": result.suspect_sha256,
             "Release": f"{result.release.claim}, in {result.release.private}" if result.release else None,
             "Marked weights compared": None if result.coverage is None else f"{result.coverage:.0%}",

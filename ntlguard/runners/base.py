@@ -33,6 +33,8 @@ class Runner(ABC):
     """By the names in its file, as `head` is."""
     head: str | None
     """None where no one layer gives the logits."""
+    gives_features = False
+    """Whether its outputs look like an embedding, and not like scores."""
 
     @abstractmethod
     def with_changes(self, changes: Mapping[str, Tensor]) -> Callable[[Tensor], Outputs]:
@@ -56,6 +58,7 @@ class TorchRunner(Runner):
             ),
             None,
         )
+        self.gives_features = model.wiring.gives_features
         model.source.runtime(device).place(model)
         self._loaded: object = None
 

@@ -30,15 +30,18 @@ class Detection(CountedTask):
             # DETR's last class is "no object", and wins nearly always. Its successors score each class alone.
             logits = pair[0]
             return partial(_by_query, bool((logits.argmax(2) == logits.shape[2] - 1).float().mean() > 0.5))
-        if not arrays or min(arrays[0].shape[1:]) <= _SCORE:
-            return None
-        rows = _as_rows(arrays[0])
-        shares = ((rows >= 0) & (rows <= 1)).flatten(0, 1).all(0)[_SCORE:]
-        if rows.shape[2] == _CLASS + 1 and shares[0] and rows[..., _CLASS].equal(rows[..., _CLASS].round()):
-            return lambda given: _best(*_split(_first_grid(given)))
-        # A mask's or a pose's values may follow the classes. YOLOv5 has a row for each box, with its objectness.
-        classes = int(shares.cumprod(0).sum())
-        return partial(_by_anchor, classes, classes > 1 and rows.shape == arrays[0].shape) if classes else None
+        # YOLOv5 has a row for each box, with its objectness, and its successors a column without.
+        has_long_rows = bool(arrays) and arrays[0].shape[1] < arrays[0].shape[2]
+        for is_by_column in (has_long_rows, not has_long_rows) if arrays else ():
+            rows = _first_grid(is_by_column, outputs)
+            shares = ((rows >= 0) & (rows <= 1)).flatten(0, 1).all(0)[_SCORE:]
+            # A mask's or a pose's values may follow the classes.
+            if not (classes := int(shares.cumprod(0).sum())):
+                continue
+            if not is_by_column and len(shares) == 2 and rows[..., _CLASS].equal(rows[..., _CLASS].round()):
+                return lambda given: _best(*_split(_first_grid(False, given)))
+            return partial(_by_anchor, classes, is_by_column)
+        return None
 
     def answers(self, outputs: Tensor) -> Tensor:
         return outputs[..., _SCORE] >= _threshold(outputs)
@@ -86,20 +89,17 @@ def _by_query(has_background: bool, outputs: Any) -> Tensor:
     return _best(_cornered(boxes), scores, classes)
 
 
-def _by_anchor(count: int, has_objectness: bool, outputs: Any) -> Tensor:
-    rows = _first_grid(outputs)
+def _by_anchor(count: int, is_by_column: bool, outputs: Any) -> Tensor:
+    rows, has_objectness = _first_grid(is_by_column, outputs), count > 1 and not is_by_column
     shares = rows[..., _SCORE : _SCORE + count]
     scores, classes = (shares[..., 1:] * shares[..., :1] if has_objectness else shares).max(2)
     return _best(_cornered(rows[..., _CORNERS]), scores, classes)
 
 
-def _first_grid(outputs: Any) -> Tensor:
-    return _as_rows(next(array for array in arrays_in(outputs) if array.ndim == 3))
-
-
-def _as_rows(array: Tensor) -> Tensor:
-    """A detector has more boxes than values for each."""
-    return array.mT if array.shape[1] < array.shape[2] else array
+def _first_grid(is_by_column: bool, outputs: Any) -> Tensor:
+    """With a row for each box."""
+    grid = next(array for array in arrays_in(outputs) if array.ndim == 3)
+    return grid.mT if is_by_column else grid
 
 
 def _split(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:

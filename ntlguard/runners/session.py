@@ -18,6 +18,7 @@ from ntlguard.runners.images import ImageSession
 class SessionRunner(Runner):
     def __init__(self, spec: ModelSpec, stored: ModelFormat) -> None:
         self.spec, self.tensors, self.head, self._stored = spec, stored.tensors, stored.head, stored
+        self.gives_features = stored.gives_features
 
     def skeleton(self) -> bytes | None:
         return self._stored.skeleton()

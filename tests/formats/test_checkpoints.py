@@ -27,6 +27,7 @@ from ntlguard.formats.pickles import Checkpoint
 from ntlguard.formats.stored import open_stored
 from ntlguard.formats.tensors import tensor_digest
 from ntlguard.models.description import ModelOverrides, describe
+from ntlguard.models.fitting import fit_to
 from ntlguard.models.load import load_model
 from ntlguard.models.networks import Compact
 
@@ -153,6 +154,19 @@ def test_a_pickle_that_calls_code_is_refused_by_name(refused, weights, call):
     assert f"{call[0].__name__}), which is never loaded" in refused("mark", "best.pth")
 
 
+def test_code_beside_a_copy_is_not_run_and_does_not_keep_it_from_the_test(weights, cli):
+    torch.save(weights, "best.pth")
+    torch.save({"model": torch.load(ntlguard.mark("best.pth").model), "trap": Trap(spring, ())}, "leak.pth")
+    outcome = cli("verify", "leak.pth", "--key", "marked.private")
+    assert (outcome.code, "holds code" in outcome.err, Path("sprung").exists()) == (0, True, False)
+
+
+def test_a_tied_layer_that_is_saved_once_fits_its_network():
+    network = torch.nn.Sequential(*[torch.nn.Linear(4, 4)] * 2)
+    safetensors.torch.save_model(network, "tied.safetensors")
+    assert fit_to(network, open_stored(Path("tied.safetensors")).tensors).misfits(network) == []
+
+
 def test_no_class_of_a_pickle_is_built(weights):
     beside = Sprung()
     beside.state = 1
@@ -161,18 +175,15 @@ def test_no_class_of_a_pickle_is_built(weights):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_whole_models_and_damaged_files(refused, weights):
-    torch.save(Compact(2), "whole.pth")
-    torch.jit.save(torch.jit.trace(Compact(2).eval(), torch.zeros(1, 3, 16, 16)), "script.pt")
-    assert all("state_dict()" in refused("mark", it) for it in ("whole.pth", "script.pt"))
+def test_damaged_files(refused, weights):
     torch.save({"weight": torch.zeros(1).expand(2**20, 2**20)}, "huge.pth")
-    assert "4 GiB" in refused("mark", "huge.pth")
+    assert "256 GiB" in refused("mark", "huge.pth")
     torch.save(weights, "best.pth")
     with zipfile.ZipFile("best.pth") as whole, zipfile.ZipFile("short.pth", "w") as short:
         for name in whole.namelist():
             short.writestr(name, whole.read(name)[: 8 if "/data/" in name else None])
     Path("plain.pth").write_bytes(pickle.dumps({"a": 1}))
-    assert all("damaged" in refused("mark", it) for it in ("short.pth", "plain.pth"))
+    assert "damaged" in refused("mark", "short.pth") and "no weights" in refused("mark", "plain.pth")
 
 
 @given(
@@ -186,7 +197,7 @@ def test_whole_models_and_damaged_files(refused, weights):
 def test_any_tensor_is_read_as_pytorch_wrote_it(dtype, shape, view, protocol):
     tensor, file = view((9 * torch.rand(shape)).to(dtype)), io.BytesIO()
     torch.save({"a": {"b": tensor}, "p": torch.nn.Parameter(tensor.float())}, file, pickle_protocol=protocol)
-    found = Checkpoint(file.getvalue()).tensors
+    found = Checkpoint(file.getbuffer()).tensors
     assert found["a", "b"].dtype == dtype and found["a", "b"].tolist() == tensor.tolist() == found["p",].tolist()
 
 

@@ -170,7 +170,7 @@ def test_a_hub_id_is_fetched_without_its_code(hub, cli, refused, monkeypatch):
     assert cli("verify", "hf-hub:somebody/vit@main", "--key", "mine.private").code == 3
     assert "no such file or folder, and the Hugging Face Hub" in refused("mark", "somebody/else")
     next(Path("snapshot").glob("model-00001*")).unlink()
-    monkeypatch.setattr("ntlguard.formats.weights.MAX_MODEL_BYTES", 10)
+    monkeypatch.setattr("ntlguard.formats.refusals.MAX_MODEL_BYTES", 10)
     assert "past the limits" in refused("mark", "somebody/vit")
 
 

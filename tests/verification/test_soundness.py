@@ -158,12 +158,11 @@ def packed(tensor):
     ("change", "cause"),
     [
         (lambda it: it.flatten()[torch.randperm(it.numel())].view(32, -1), "an order that the test could not undo"),
-        (lambda it: it.view(8, 8, 8, 8).permute(2, 0, 3, 1).half(), "an order that the test could not undo"),
-        (packed, "could not be decoded"),
-        (lambda it: packed(it).view(-1, 1), "could not be decoded"),
-        (lambda it: packed(it).view(torch.int32), "could not be decoded"),
-        (lambda it: it.flatten(), "could not be decoded"),
-        (lambda it: it.numpy(), "could not be decoded"),
+        (lambda it: it.view(8, 8, 8, 8).roll(1, 3).permute(2, 0, 3, 1).half(), "an order that the test could not undo"),
+        (lambda it: packed(it.roll(1, 1)), "could not be decoded"),
+        (lambda it: packed(it.roll(1, 1)).view(torch.int32), "could not be decoded"),
+        (lambda it: it.flatten().roll(1), "could not be decoded"),
+        (lambda it: it.numpy().tobytes(), "could not be decoded"),
     ],
 )
 def test_a_copy_that_cannot_be_read_is_not_cleared(made, change, cause):

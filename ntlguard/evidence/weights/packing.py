@@ -13,6 +13,7 @@ from ntlguard.formats.packed import bit_fields
 # Where AWQ keeps each of a word's eight values.
 _INTERLEAVED = [0, 4, 1, 5, 2, 6, 3, 7]
 _GROUPS = (32, 16)
+_SAMPLED = 2**14
 _WORTH_IT = 0.75
 
 
@@ -22,9 +23,15 @@ def unpackings(tensor: Tensor, sizes: set[int]) -> Iterator[Callable[[Tensor], T
         return
     for bits in (bits for bits in (4, 8, 2) if bits < 8 * tensor.itemsize and tensor.nbytes * 8 // bits in sizes):
         orders = ["low", *["high", "low half", "high half"] * (bits < 8), *["interleaved"] * (tensor.itemsize == 4)]
-        for order, axis, signed in product(orders, {-1, -tensor.ndim}, (False, True)):
+        for order, axis in product(orders, {-1, -tensor.ndim}):
             if order != "interleaved" or bits == 4:
-                yield partial(_unpacked, bits, order, axis, signed)
+                yield partial(_unpacked, bits, order, axis, _is_signed(tensor, bits))
+
+
+def _is_signed(tensor: Tensor, bits: int) -> bool:
+    """Most weights are near zero. Read without a sign, two's complement has those at both ends of the range."""
+    codes = bit_fields(tensor.flatten()[:_SAMPLED], bits).float()
+    return bool((codes - (2**bits - 1) / 2).abs().mean() > 2**bits / 4)
 
 
 def _unpacked(bits: int, order: str, axis: int, signed: bool, tensor: Tensor) -> Tensor:
