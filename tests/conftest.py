@@ -1,3 +1,5 @@
+import functools
+import hashlib
 import inspect
 import json
 import os
@@ -52,6 +54,20 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def remembered_scrypt():
+    """It is slow by design, and most tests verify several suspects with one key."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("hashlib.scrypt", functools.cache(hashlib.scrypt))
+        yield
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    """Drawing a report's plot takes longer than testing a small model."""
+    monkeypatch.setattr("ntlguard.report.plots.among_strangers", lambda *_: "")
 
 
 @pytest.fixture

@@ -230,9 +230,10 @@ def test_a_tasks_answer_changes_just_where_its_margin_is_used_up(name, unmarked,
     varied = task.inputs(images)
     assert torch.equal(varied, task.inputs(images)) and (varied.shape, varied.dtype) == (images.shape, images.dtype)
     before = model(varied)
-    if isinstance(task, CountedTask):  # A model whose every output is a box suits each of them.
-        read = task.reader(boxes := torch.cat([before[:, :4].abs() + 2, before.softmax(1)], 1)[..., None])
-        before, after = read(boxes), read(boxes[torch.randperm(len(boxes))])
+    if isinstance(task, CountedTask):  # These outputs have a box and a vector for each image.
+        boxes = torch.cat([before[:, :4].abs() + 2, before.softmax(1)], 1)[..., None]
+        read = task.reader([boxes, before])
+        before, after = read([boxes, before]), read([boxes.flip(0), before.flip(0)])
         assert task.changed(before, after).any() and not task.changed(before, before).any()
         assert len(task.answers(before)) == len(images)
         return

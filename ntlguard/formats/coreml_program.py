@@ -33,7 +33,10 @@ class Program:
     def members(self) -> Iterator[tuple[str, Tensor | Packed]]:
         for name, operation in self._made_by.items():
             kind = operation.outputs[-1].type.tensorType
-            if name in self._used or kind.dataType not in (*_PLAIN, *_BITS_AND_SIGN):
+            if any(output.name in self._used for output in operation.outputs) or kind.dataType not in (
+                *_PLAIN,
+                *_BITS_AND_SIGN,
+            ):
                 continue
             if operation.type == "const":
                 yield name, self._value(operation.attributes["val"])

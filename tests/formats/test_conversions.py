@@ -9,7 +9,7 @@ from releases import EXAMPLE, verdict_on
 
 import ntlguard
 
-pytestmark = pytest.mark.xdist_group("conversions")
+pytestmark = [pytest.mark.xdist_group("conversions"), pytest.mark.usefixtures("no_plots")]
 # These import a compiler or a tracer that takes many seconds.
 SLOW = ("OpenVINO, 8 bits with activations", "TorchScript, 8 bits", ".pt2, 4 bits by torchao")
 

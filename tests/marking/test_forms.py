@@ -15,7 +15,11 @@ from torch.utils.serialization import config
 
 import ntlguard
 
-pytestmark = [pytest.mark.xdist_group("conversions"), pytest.mark.filterwarnings("ignore")]
+pytestmark = [
+    pytest.mark.xdist_group("conversions"),
+    pytest.mark.filterwarnings("ignore"),
+    pytest.mark.usefixtures("no_plots"),
+]
 
 
 def run_keras(file):

@@ -25,7 +25,7 @@ from ntlguard.vault.keys.noise import BLOCK, Noise
 
 
 @pytest.fixture
-def large(monkeypatch):
+def large(monkeypatch, no_plots):
     for name, value in {
         "formats.mapped.SMALLEST_MAPPED": 1,
         "formats.spool.MOST_IN_MEMORY": 0,

@@ -21,7 +21,7 @@ import ntlguard
 from ntlguard.core.digests import digest_at
 from ntlguard.data.cache import cache_folder
 
-pytestmark = pytest.mark.xdist_group("conversions")
+pytestmark = [pytest.mark.xdist_group("conversions"), pytest.mark.usefixtures("no_plots")]
 JUNK = {"classes.dex": random.Random(0).randbytes(9000), "res/layout.xml": b"<net />", "labels.txt": b"cat\ndog"}
 
 

@@ -159,8 +159,8 @@ def packed(tensor):
     [
         (lambda it: it.flatten()[torch.randperm(it.numel())].view(32, -1), "an order that the test could not undo"),
         (lambda it: it.view(8, 8, 8, 8).roll(1, 3).permute(2, 0, 3, 1).half(), "an order that the test could not undo"),
-        (lambda it: packed(it.roll(1, 1)), "could not be decoded"),
-        (lambda it: packed(it.roll(1, 1)).view(torch.int32), "could not be decoded"),
+        (lambda it: packed(it.flatten().roll(7).view(it.shape)), "could not be decoded"),
+        (lambda it: packed(it.flatten().roll(7).view(it.shape)).view(torch.int32), "could not be decoded"),
         (lambda it: it.flatten().roll(1), "could not be decoded"),
         (lambda it: it.numpy().tobytes(), "could not be decoded"),
     ],
