@@ -81,16 +81,16 @@ def main() -> None:
     for gib in options.gib:
         with tempfile.TemporaryDirectory(dir=RUNS) as scratch:
             write_model(model := Path(scratch, "model.safetensors"), gib)
-            # The first copy also pays for memory that the system has never used.
-            baseline = min(copy_and_hash(model) for _ in range(2))
-            rows = [[f"{gib} GiB", "a copy and a hash", f"{baseline:.1f}", "1", "", ""]]
+            # The second copy reuses the memory that the first one has just freed, which a virtual machine does sooner.
+            first, second = copy_and_hash(model), copy_and_hash(model)
+            rows = [[f"{gib} GiB", "a copy and a hash, twice", f"{first:.1f} / {second:.1f}", "", "", ""]]
             for name, arguments in commands.items():
                 seconds, peak, result = run(model.parent, *arguments)
                 shown = [
                     result.get("verdict") or result.get("error"),
                     *(leak["customer"] for leak in result.get("leaked_by", ())),
                 ]
-                figures = f"{seconds:.1f}", f"{seconds / baseline:.1f}", f"{peak:.2f}"
+                figures = f"{seconds:.1f}", f"{seconds / first:.1f} / {seconds / second:.1f}", f"{peak:.2f}"
                 rows.append([f"{gib} GiB", name, *figures, ", ".join(filter(None, shown))])
             publish("large-files", HEADINGS, [(cells, here()) for cells in rows], key=2)
 

@@ -31,6 +31,7 @@ _ENCODINGS = (
 )  # fmt: skip
 # The likeliest encoding is sure if it is this many times as likely as any that gives other letters.
 _CLEAR_LEAD = 5
+_WRITTEN_AT_ONCE = 2**26
 
 
 def as_path(path: PathLike) -> Path:
@@ -231,12 +232,23 @@ def _staged(
         scratch.parent.mkdir(parents=True, exist_ok=True)
         try:
             with open(scratch, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-                file.writelines(pieces_of(content))
+                _write_through(file, content)
                 file.flush()
                 os.fsync(file.fileno())
             yield scratch
         finally:
             scratch.unlink(missing_ok=True)
+
+
+def _write_through(file: IO[bytes], content: bytes | Iterable[Piece]) -> None:
+    """Have the system write a large file out as it grows, and drop it from its cache. The sync is then quick."""
+    waiting = 0
+    for piece in map(memoryview, pieces_of(content)):
+        for start in range(0, len(piece), _WRITTEN_AT_ONCE):
+            waiting += file.write(piece[start : start + _WRITTEN_AT_ONCE])
+            if waiting >= _WRITTEN_AT_ONCE and hasattr(os, "posix_fadvise"):
+                waiting = 0
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def json_bytes(value: Any) -> bytes:

@@ -82,15 +82,21 @@ class Outbox:
         finally:
             shutil.rmtree(self._stage, ignore_errors=True)
 
-    def write(self, customer: Customer, content: Content) -> None:
+    def stage(self, customer: Customer, content: Content) -> list[Path]:
+        """Write a copy's files where nobody looks for them yet, and return them."""
         place = self.place_of(customer)
-        staged, earlier = self._stage / place.name, self._stage / ".earlier"
+        staged = self._stage / place.name
         top = self._stage if self.master.stored.suffixes else staged
         files = (
             {top / name: data for name, data in content.items()} if isinstance(content, Mapping) else {staged: content}
         )
         for path, data in files.items():
             write_atomic(path, data, name=place)
+        return list(files)
+
+    def release(self, customer: Customer, files: Iterable[Path]) -> None:
+        place = self.place_of(customer)
+        staged, earlier = self._stage / place.name, self._stage / ".earlier"
         with writing(place):
             if place.is_dir():
                 place.rename(earlier)

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -93,11 +94,13 @@ def _issue(
     changes = master.changes_for(customer.name, strengths)
     digest = in_background(partial(tensor_digest, master.stored.changed(changes)))
     content = outbox.content_of(customer, master.stored.files(changes, plain))
+    sha256 = in_background(partial(digest_of, content))
+    staged = outbox.stage(customer, content)
     entry = Entry(
         customer=customer.name,
         issued=datetime.now(UTC).replace(microsecond=0),
         file=outbox.place_of(customer).name,
-        sha256=digest_of(content),
+        sha256=sha256.result(),
         tensor_digest=digest.result(),
         recipient=customer.recipient,
         model=master.claim.tensor_digest,
@@ -106,7 +109,7 @@ def _issue(
     )
     if all(each_entry.sha256 != entry.sha256 for each_entry in earlier):
         ledger.add(entry)
-    outbox.write(customer, content)
+    outbox.release(customer, staged)
     return entry
 
 
@@ -115,8 +118,18 @@ def _master(
 ) -> tuple[Master, list[str]]:
     """Return the model to issue from, and warnings."""
     stored.require_markable()
-    digest = tensor_digest(stored.tensors)
-    if master := find_master(stored, digest, vaults, key):
+    hashing = in_background(partial(tensor_digest, stored.tensors))
+    # The claim beside it is nearly always its own, so that one's reference is checked meanwhile.
+    claim = Vault(stored.path).public_claim()
+    likely = find_master(stored, claim.tensor_digest, vaults, key) if claim else None
+    with suppress(InputError):
+        _ = likely and likely.reference
+    digest = hashing.result()
+    if (
+        master := likely
+        if likely and likely.claim.tensor_digest == digest
+        else find_master(stored, digest, vaults, key)
+    ):
         return master, []
     require_no_customers_copy(stored.path, stored.tensors, vaults)
     for vault in vaults:

@@ -16,6 +16,7 @@ from ntlguard.formats.mapped import bytes_in_turn, storage_order
 from ntlguard.formats.threads import row_slices
 
 Tensors = dict[str, Tensor]
+_SAMPLED_WHOLE, _SAMPLED_ROWS = 2**22, 32
 
 
 class TensorInfo(NamedTuple):
@@ -48,6 +49,8 @@ def extremes(tensor: Tensor) -> Tensor:
 
 def sample_of(tensor: Tensor, count: int) -> Tensor:
     """About this many of its values, evenly spread. Flattening it first would copy one that is not contiguous."""
+    if tensor.numel() > _SAMPLED_WHOLE:  # Each value would be read from another page of its file.
+        tensor = tensor[:: max(1, len(tensor) // _SAMPLED_ROWS)]
     return tensor.take(torch.arange(0, tensor.numel(), tensor.numel() // count | 1))
 
 

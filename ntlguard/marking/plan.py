@@ -134,10 +134,6 @@ def key_for(request: MarkRequest, vault: Vault, spec: ModelSpec | None) -> Key:
 
 def layers_of(stored: ModelFormat, head: str | None) -> tuple[str, ...]:
     names = layers_to_mark(stored.tensors, head)
-    # A mask may hold infinities, and a metric that has seen nothing yet is NaN.
-    rest = {name: tensor for name, tensor in stored.tensors.items() if name.endswith(_LEARNT) and name not in names}
-    suspicious = (name for name, tensor in rest.items() if extremes(tensor).isnan().any())
-    require_finite(stored.path, {name: stored.tensors[name] for name in (*names, *suspicious)})
     count = 0
     for tensor in (stored.tensors[name][rows] for name in names for rows in row_slices(stored.tensors[name].shape)):
         if (count := count + int(tensor.count_nonzero())) >= FEWEST_WEIGHTS:
@@ -158,6 +154,13 @@ def layers_of(stored: ModelFormat, head: str | None) -> tuple[str, ...]:
         "The first layer, the head, biases and normalisation do not count.",
         "Mark a larger model, or use 'ntlguard train --patch'.",
     )
+
+
+def require_finite_layers(stored: ModelFormat, names: tuple[str, ...]) -> None:
+    # A mask may hold infinities, and a metric that has seen nothing yet is NaN.
+    rest = {name: tensor for name, tensor in stored.tensors.items() if name.endswith(_LEARNT) and name not in names}
+    suspicious = (name for name, tensor in rest.items() if extremes(tensor).isnan().any())
+    require_finite(stored.path, {name: stored.tensors[name] for name in (*names, *suspicious)})
 
 
 def require_unmarked(stored: ModelFormat, digest: str, key: Key, claims: list[StoredClaim]) -> None:

@@ -28,7 +28,16 @@ from ntlguard.formats.tensors import tensor_digest
 from ntlguard.formats.threads import in_background
 from ntlguard.marking.counting import mark_by_counting
 from ntlguard.marking.embed import Marking, mark_data_free, mark_within, warnings_about_cost
-from ntlguard.marking.plan import MarkRequest, Protected, check_flags, key_for, layers_of, output_of, require_unmarked
+from ntlguard.marking.plan import (
+    MarkRequest,
+    Protected,
+    check_flags,
+    key_for,
+    layers_of,
+    output_of,
+    require_finite_layers,
+    require_unmarked,
+)
 from ntlguard.marking.subject import fitted, open_subject
 from ntlguard.models.code import OWN_CODE
 from ntlguard.models.description import ModelOverrides
@@ -68,6 +77,10 @@ def run_marking(request: MarkRequest) -> MarkResult:
     about = ReferenceMetadata.for_marking(stored.tensors, layers_of(stored, head), spec)
     warnings += stored.require_writable((*about.marked, *([head] if runner and found and head else [])), vault.model)
     key = key_for(request, vault, spec)
+    reference = Reference(about=about, tensors=stored.tensors)
+    # Without data this is the whole reference, so it is hashed while the checks run.
+    salt = None if found else in_background(lambda: reference.salt)
+    require_finite_layers(stored, about.marked)
     # The model's own files are searched first, so that a key in them costs no marking.
     require_no_key(
         stored.files({}, vault.model), [key, *keys_of(vaults), *filter(None, [protected.key if protected else None])]
@@ -75,8 +88,9 @@ def run_marking(request: MarkRequest) -> MarkResult:
     claims = claims_of(key, vaults)
     require_unmarked(stored, digest, key, claims)
     has_patches = any(kept.claim.tensor_digest == digest and is_trained(kept.claim.tests) for kept in claims)
+    if salt:
+        salt.result()
 
-    reference = Reference(about=about, tensors=stored.tensors)
     source: Dataset | None = None
     if isinstance(subject, Probe) and found:
         marking, more_warnings = mark_by_counting(reference, key, subject, found, request.budget or DEFAULT_BUDGET)
