@@ -231,7 +231,7 @@ def test_a_tasks_answer_changes_just_where_its_margin_is_used_up(name, unmarked,
     assert torch.equal(varied, task.inputs(images)) and (varied.shape, varied.dtype) == (images.shape, images.dtype)
     before = model(varied)
     if isinstance(task, CountedTask):  # These outputs have a box and a vector for each image.
-        boxes = torch.cat([before[:, :4].abs() + 2, before.softmax(1)], 1)[..., None]
+        boxes = torch.cat([before[:, :4].abs() + 2, before.softmax(1)], 1)[..., None].repeat(1, 1, 20)
         read = task.reader([boxes, before])
         before, after = read([boxes, before]), read([boxes.flip(0), before.flip(0)])
         assert task.changed(before, after).any() and not task.changed(before, before).any()

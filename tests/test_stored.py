@@ -218,3 +218,12 @@ def test_a_checkpoint_resumes(version, capsys):
     assert "Resuming at step 2 of phase 1" in capsys.readouterr().err
     whole = ntlguard.train("digits", out="whole.safetensors", **flags)
     torch.testing.assert_close(*(safetensors.torch.load_file(run.model) for run in (resumed, whole)), atol=1e-4, rtol=0)
+
+
+def test_a_reference_with_seekable_noise_finds_its_copy_and_issues_it_again():
+    with tarfile.open(Path(__file__).parent / "formats/0.15.0/seekable.tar.xz") as archive:
+        archive.extractall(filter="data")
+    found = ntlguard.verify("copies/acme.safetensors", key="marked.private")
+    assert (found.verdict, [leak.customer for leak in found.leaked_by]) == ("owned", ["Acme"])
+    again = ntlguard.issue("marked.safetensors", to="Acme", out="again").copies[0].file
+    assert again.read_bytes() == Path("copies/acme.safetensors").read_bytes()

@@ -27,7 +27,7 @@ def describe(result: "ntlguard.VerifyResult") -> Iterator[str]:
     if result.suspect_sha256:
         yield row("SHA-256", result.suspect_sha256)
     if result.coverage is not None:
-        yield row("coverage", f"{result.coverage:.0%} of the marked weights had a counterpart to compare")
+        yield row("coverage", f"{result.coverage:.0%} of the marked weights were compared")
     if result.rests_on:
         yield row("rests on", rests_on(result))
     if result.asked:

@@ -162,7 +162,7 @@ def write_atomic(
 
     `name` stands for it in messages.
     """
-    with _staged(path, content, private=private, name=name) as scratch:
+    with staged_file(path, content, private=private, name=name) as scratch:
         if replace:
             scratch.replace(path)
         else:
@@ -171,7 +171,7 @@ def write_atomic(
 
 
 def write_together(
-    public: Mapping[Path, FileContent],
+    public: Mapping[Path, FileContent | Path],
     private: Mapping[Path, bytes],
     *,
     stage: Path | None = None,
@@ -179,19 +179,23 @@ def write_together(
 ) -> None:
     """No file is replaced until all are on the disk, so a full disk leaves the earlier set as it was.
 
-    They wait in the folder `stage`, so that a killed run leaves nothing among the files that ship.
+    They wait in the folder `stage`, so that a killed run leaves nothing among the files that ship. A path in place of
+    a file's content is one that waits there already.
     """
     with ExitStack() as stack:
         staged = {
-            path: stack.enter_context(_staged(path, content, private=path in private, stage=stage))
+            path: content
+            if isinstance(content, Path)
+            else stack.enter_context(staged_file(path, content, private=path in private, stage=stage))
             for path, content in {**private, **public}.items()
         }
         for path in outdated:
             path.unlink(missing_ok=True)
         for path, scratch in staged.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(scratch, path)  # It renames, unless the two are on different disks.
-            sync(path.parent)
+            with writing(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(scratch, path)  # It renames, unless the two are on different disks.
+                sync(path.parent)
 
 
 def sweep(folder: Path) -> None:
@@ -223,7 +227,7 @@ def place_folder(scratch: Path, folder: Path) -> None:
 
 
 @contextmanager
-def _staged(
+def staged_file(
     path: Path, content: bytes | Iterable[Piece], *, private: bool, name: Path | None = None, stage: Path | None = None
 ) -> Iterator[Path]:
     scratch = (stage or path.parent) / f".{secrets.token_hex(8)}.part"

@@ -57,14 +57,16 @@ def note(text: str) -> None:
 
 
 @contextmanager
-def progress(label: str, total: int | None, *, brief: bool = False) -> Iterator[Callable[[int], None]]:
+def progress(
+    label: str, total: int | None, *, brief: bool = False, shown: bool = True
+) -> Iterator[Callable[[int], None]]:
     """Yield `advance(amount)`. A terminal gets a bar; a log gets a line now and then.
 
     `brief` is for work that is usually over at once: its end leaves no trace.
     """
     screen = console(stderr=True)
-    if _quiet.get() or not screen.is_terminal:
-        yield _line_reporter(label, total, brief)
+    if _quiet.get() or not screen.is_terminal or not shown:
+        yield _line_reporter(label, total if shown else None, brief)
         return
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
     with Progress(*columns, TimeRemainingColumn(elapsed_when_finished=True), console=screen, transient=brief) as bar:

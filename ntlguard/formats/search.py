@@ -33,7 +33,7 @@ _FEWEST_VALUES, _FEWEST_BYTES = 1000, 4096
 class Member(NamedTuple):
     path: Path
     name: Path
-    """Within the folder or the archive. For a folder that is a model itself, it is `.`."""
+    """Within the folder or the archive. A library's folder goes by its file of weights."""
     values: int
 
 
@@ -55,7 +55,7 @@ class Search:
         else:
             self._enter(given, Path(), None, 0)
         whole = (member for member in self._found if self._parts.get(member.path, member.path) == member.path)
-        self.models = sorted(whole, key=lambda member: (member.name != Path(), -member.values))
+        self.models = sorted(whole, key=lambda member: (member.path != given, -member.values))
         """The folder's own first, and then the largest."""
 
     def shown(self, text: str) -> str:
@@ -99,7 +99,8 @@ class Search:
                 infos = outline(stored.weights(beside=True)).values()
             self._parts |= dict.fromkeys(stored.sources(), path)
             if (values := sum(info.numel() for info in infos) + stored.undecoded) >= _FEWEST_VALUES:
-                self._found.append(Member(path, name, values))
+                own = weights_in(path)[0].name if isinstance(stored, ModelFolder) else ""
+                self._found.append(Member(path, name / own, values))
         elif is_archive(path):
             self._enter(path, name, unpacker, depth)
         elif path.stat().st_size >= _FEWEST_BYTES and _is_named_like_a_model(path):

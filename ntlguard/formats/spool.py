@@ -4,7 +4,7 @@ import math
 import tempfile
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from itertools import accumulate
 from typing import IO, Protocol, TypeVar
 
@@ -95,6 +95,6 @@ def _fill(like: Mapping[Name, Like], put: Callable[[Name, slice], None], label: 
             put(name, rows)
         return len(jobs[start : start + step])
 
-    with progress(label, len(jobs), brief=True) if label and is_large else nullcontext(int) as advance:
+    with progress(label or "", len(jobs), brief=True, shown=bool(label) and is_large) as advance:
         for count in in_parallel(work, range(0, len(jobs), step), threads if is_large else 1):
             advance(count)

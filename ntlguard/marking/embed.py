@@ -1,5 +1,6 @@
 """Add each kind of evidence to a model's tensors, as strongly as the budget allows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from torch import Tensor
@@ -13,6 +14,7 @@ from ntlguard.runners.base import Runner
 from ntlguard.vault.keys.key import Key
 
 _CLEARLY = 0.95
+OnReference = Callable[[Reference], object]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,9 +32,9 @@ class Marking:
     """Whether there were enough images to count changes, and so to leave caution behind."""
 
 
-def mark_data_free(reference: Reference, key: Key, why: str) -> Marking:
+def mark_data_free(reference: Reference, key: Key, why: str, when_whole: OnReference | None = None) -> Marking:
     """Mark without running the model. `why` says why it is not run."""
-    return embedded(Embedding(reference=reference, key=key, data=None, why_no_data=why))
+    return embedded(Embedding(reference=reference, key=key, data=None, why_no_data=why), when_whole)
 
 
 def mark_within(reference: Reference, key: Key, runner: Runner, sample: CalibrationSet, budget: float) -> Marking:
@@ -55,9 +57,11 @@ def mark_within(reference: Reference, key: Key, runner: Runner, sample: Calibrat
     )
 
 
-def embedded(embedding: Embedding) -> Marking:
+def embedded(embedding: Embedding, when_whole: OnReference | None = None) -> Marking:
     """Every kind completes the reference before any noise is drawn, so the salt covers all of it."""
     obstacles = {name: EVIDENCE[name].prepare(embedding) for name in salted()}
+    if when_whole:
+        when_whole(embedding.reference)
     found = {name: why or EVIDENCE[name].embed(embedding) for name, why in obstacles.items()}
     return Marking(
         reference=embedding.reference,

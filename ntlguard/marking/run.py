@@ -1,8 +1,8 @@
 """The course of `mark`."""
 
 import time
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -38,6 +38,7 @@ from ntlguard.marking.plan import (
     require_finite_layers,
     require_unmarked,
 )
+from ntlguard.marking.release import Release
 from ntlguard.marking.subject import fitted, open_subject
 from ntlguard.models.code import OWN_CODE
 from ntlguard.models.description import ModelOverrides
@@ -45,8 +46,6 @@ from ntlguard.models.file import own_spec
 from ntlguard.runners.base import Runner
 from ntlguard.runners.probe import Probe
 from ntlguard.vault.folder import Vault, claims_of, keys_of
-from ntlguard.vault.keeping import keep_key
-from ntlguard.vault.keys.claim import make_claim
 from ntlguard.vault.keys.key import Key
 from ntlguard.vault.keys.leaks import require_no_key
 from ntlguard.vault.keys.patterns import stamp_patch
@@ -57,6 +56,11 @@ _MEASURE = " With --data it is measured on images, and kept in a budget."
 
 
 def run_marking(request: MarkRequest) -> MarkResult:
+    with ExitStack() as stack:
+        return _run(request, stack)
+
+
+def _run(request: MarkRequest, stack: ExitStack) -> MarkResult:
     started = time.monotonic()
     check_flags(request)
     stored = open_stored(request.model, request.described.weights)
@@ -91,6 +95,7 @@ def run_marking(request: MarkRequest) -> MarkResult:
     if salt:
         salt.result()
 
+    release = Release(request, stored, vault, key, stack)
     source: Dataset | None = None
     if isinstance(subject, Probe) and found:
         marking, more_warnings = mark_by_counting(reference, key, subject, found, request.budget or DEFAULT_BUDGET)
@@ -104,21 +109,13 @@ def run_marking(request: MarkRequest) -> MarkResult:
             kept = images_to_keep(source, spec.preprocessing.shape)
             reference = Reference(about=about, tensors=stored.tensors, images=kept, data=source.name)
         may_run = not found and not (stored.has_own_names and type(stored).session is ModelFormat.session)
-        marking = mark_data_free(reference, key, _NO_DATA if may_run else "The model cannot be run.")
+        marking = mark_data_free(reference, key, _NO_DATA if may_run else "The model cannot be run.", release.begin)
         warnings.append(_UNMEASURED + _MEASURE * may_run)
     checks = _checks(protected, runner, marking, source, warnings) if protected else []
     if protected and protected.kind is ProtectionKind.MARK and not has_patches:
         warnings.append(f"Its patches belong to another key. For one verdict, mark with --key {protected.key_path}.")
 
-    tests = [*marking.strengths, *trained_in() * has_patches]
-    marked_digest = in_background(partial(tensor_digest, stored.changed(marking.changes)))
-    with vault.locked():
-        output_of(request, stored)  # Checked again under the lock.
-        # The private folder comes first, so that no marked model ever exists without its key and its reference.
-        keep_key(vault, key)
-        vault.store_reference(marking.reference.salt, marking.reference.serialise())
-        vault.store(claim := make_claim(key, marked_digest.result(), marking.reference.salt, tests, request.owner))
-        vault.publish(stored.files(marking.changes, vault.model), claim)
+    release.finish(marking, [*marking.strengths, *trained_in() * has_patches])
     return MarkResult(
         model=vault.model,
         key=vault.key,

@@ -13,7 +13,7 @@ from ntlguard.runners.tasks import CountedTask, Reader, arrays_in
 # As Ultralytics predicts: boxes from this score on, without those that overlap a better one by this much.
 _CONFIDENT, _SUPPRESSED = 0.25, 0.7
 _SAME_BOX = 0.5
-_CANDIDATES, _KEPT = 300, 100
+_FEWEST_BOXES, _CANDIDATES, _KEPT = 8, 300, 100
 _CORNERS, _SCORE, _CLASS = slice(4), 4, 5
 
 
@@ -25,7 +25,8 @@ class Detection(CountedTask):
     def reader(self, outputs: Any) -> Reader | None:
         if isinstance(outputs, list) and outputs and isinstance(outputs[0], Mapping) and "boxes" in outputs[0]:
             return _listed
-        arrays = [array for array in arrays_in(outputs) if array.ndim == 3]
+        # A classifier may show its attention too, but after its scores.
+        arrays = [array for array in arrays_in(outputs)[:1] if array.ndim == 3]
         if (pair := _queries(outputs)) is not None:
             # DETR's last class is "no object", and wins nearly always. Its successors score each class alone.
             logits = pair[0]
@@ -36,7 +37,7 @@ class Detection(CountedTask):
             rows = _first_grid(is_by_column, outputs)
             shares = ((rows >= 0) & (rows <= 1)).flatten(0, 1).all(0)[_SCORE:]
             # A mask's or a pose's values may follow the classes.
-            if not (classes := int(shares.cumprod(0).sum())):
+            if not (classes := int(shares.cumprod(0).sum())) or rows.shape[1] < _FEWEST_BOXES:
                 continue
             if not is_by_column and len(shares) == 2 and rows[..., _CLASS].equal(rows[..., _CLASS].round()):
                 return lambda given: _best(*_split(_first_grid(False, given)))

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,16 @@ from filelock import FileLock, Timeout
 
 from ntlguard.core.content import FileContent, Piece
 from ntlguard.core.errors import InputError
-from ntlguard.core.files import read_small, read_start, require_own_folder, sweep, write_atomic, write_together, writing
+from ntlguard.core.files import (
+    read_small,
+    read_start,
+    require_own_folder,
+    staged_file,
+    sweep,
+    write_atomic,
+    write_together,
+    writing,
+)
 from ntlguard.core.gitignore import keep_out_of_git
 from ntlguard.core.progress import note
 from ntlguard.formats import model_suffixes
@@ -189,11 +198,20 @@ class Vault:
         write_atomic(path, claim_bytes(claim), replace=False)
         return path
 
-    def publish(
-        self, files: Mapping[Path, FileContent], claim: Claim | None, private: Mapping[Path, bytes] | None = None
-    ) -> None:
-        """Put a model and its claim in place, under `locked`. The earlier claim and its timestamp go into the vault."""
+    @contextmanager
+    def staged(self, files: Mapping[Path, FileContent]) -> Iterator[dict[Path, Path]]:
+        """Search a model's files for keys, and write them into the private folder, where they wait for `publish`."""
         require_no_key(files, keys_of(Vault.find(self.model)))
+        with ExitStack() as stack:
+            yield {
+                path: stack.enter_context(staged_file(path, content, private=False, stage=self.private))
+                for path, content in files.items()
+            }
+
+    def publish(
+        self, files: Mapping[Path, Path], claim: Claim | None, private: Mapping[Path, bytes] | None = None
+    ) -> None:
+        """Put a staged model and its claim in place. The earlier claim and its timestamp go into the vault."""
         earlier, token, dated = self.public_claim(), token_beside(self.claim), None
         kept = token_beside(self.store(earlier)) if earlier else None
         if kept and earlier != claim and token.is_file():
@@ -202,7 +220,7 @@ class Vault:
                 kept = kept.with_stem(f"{kept.stem}-{hashlib.sha256(dated).hexdigest()[:16]}")
             if not kept.exists():
                 write_atomic(kept, dated, replace=False)
-        public = {**files, **({self.claim: claim_bytes(claim)} if claim else {})}
+        public: dict[Path, FileContent | Path] = {**files, **({self.claim: claim_bytes(claim)} if claim else {})}
         outdated = [*[token] * bool(dated), *[self.claim] * (claim is None)]
         write_together(public, private or {}, stage=self.private, outdated=outdated)
         if dated:

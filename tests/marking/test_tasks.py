@@ -58,7 +58,12 @@ def test_every_form_of_a_detectors_outputs_gives_the_same_boxes():
     ]
     for outputs in forms:
         assert torch.allclose(DETECTION.reader(outputs)(outputs)[0, :3], BOXES, atol=1e-4)
-    assert not any(map(DETECTION.reader, (torch.rand(1, 10), torch.randn(1, 197, 64) * 3)))
+    assert not any(
+        map(
+            DETECTION.reader,
+            (torch.rand(1, 1, 10), [torch.rand(1, 9), torch.rand(1, 9, 9)], torch.randn(1, 197, 64) * 3),
+        )
+    )
 
 
 def test_a_nearest_neighbour_changes_only_if_the_new_one_was_further():
@@ -108,6 +113,24 @@ def test_a_transformers_folder_says_what_it_is(photos, cli, name, answers):
     kind(kind.config_class(**small, image_size=size)).save_pretrained("model")
     assert f"{answers.capitalize()} that changed" in cli("mark", "model", "--data", photos, "--budget", 0.05).out
     assert kind.from_pretrained("marked")(torch.rand(1, 3, 32, 32))[0].isfinite().all()
+
+
+class Grid(nn.Module):
+    """A detector with YOLO's outputs."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Conv2d(3, 32, 4, 4), nn.Conv2d(32, 64, 3), nn.ReLU(), nn.Conv2d(64, 7, 1))
+
+    def forward(self, images):
+        cells = self.layers(images).flatten(2)
+        return torch.cat([16 + 40 * cells[:, :4].tanh(), (30 * cells[:, 4:]).sigmoid()], 1)
+
+
+def test_a_module_and_its_export_are_known_as_detectors_by_their_outputs(photos):
+    torch.onnx.export(network := Grid(), (torch.zeros(1, 3, 32, 32),), "model.onnx", dynamo=False)
+    require_measured(ntlguard.mark("model.onnx", data=photos, budget=0.05), "boxes")
+    require_measured(ntlguard.mark(network, data=photos, size=32, budget=0.05, out="module.pth"), "boxes")
 
 
 @pytest.fixture

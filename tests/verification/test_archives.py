@@ -66,6 +66,11 @@ def test_a_model_is_found_by_its_content_beside_another(convolutional, leak, oth
     assert "assets/logo.png" in found.report.read_text() and "unpacked-" not in found.report.read_text()
 
 
+def test_a_member_with_a_librarys_usual_name_is_named_by_its_file(convolutional, leak):
+    for name in ("model.pth", "assets/pytorch_model.bin"):
+        assert verdict_on(saved("app.apk", zipped({name: leak})), convolutional).member == name
+
+
 def test_each_model_is_another_chance(convolutional, leak, other):
     alone, three = ({"m": leak} | dict.fromkeys(names, other) for names in ("", "ab"))
     logs = [verdict_on(saved("a.zip", zipped(files)), convolutional).evidence[0].log10_p for files in (alone, three)]

@@ -111,7 +111,7 @@ def align(
         piece for name in names for piece in _pieces(name, partial(suspect.__getitem__, name), infos[name], catalogue)
     ]
     best: dict[int, list[Match]] = {}
-    with progress("matching", len(pieces), brief=True) as advance:
+    with progress("matching", len(pieces), brief=True, shown=catalogue.is_large) as advance:
         for number, piece in enumerate(pieces):
             if found := _in_place(piece, catalogue):
                 best[number] = found
@@ -201,7 +201,7 @@ def _likeliest(
 ) -> dict[int, tuple[float, str, Layer, Order]]:
     """For each piece, the layer and the order of columns under which a sample of its rows finds the best partners."""
     found: dict[int, tuple[float, str, Layer, Order]] = {}
-    for name, layer in catalogue.layers.items():
+    for name, layer in _with_progress(catalogue):
         tries = [
             (number, theirs, columns)
             for number, layouts in pieces.items()
@@ -220,6 +220,13 @@ def _likeliest(
             if cosine > (found[number][0] if number in found else 0) and cosine > by_chance:
                 found[number] = cosine, name, theirs, columns
     return found
+
+
+def _with_progress(catalogue: Catalogue) -> Iterator[tuple[str, Layer]]:
+    with progress("searching", len(catalogue.layers), brief=True, shown=catalogue.is_large) as advance:
+        for named in catalogue.layers.items():
+            yield named
+            advance(1)
 
 
 def _refined(name: str, layer: Layer, theirs: Layer, rows: Order | None, columns: Order) -> Match:

@@ -12,6 +12,7 @@ from torch import Tensor
 from ntlguard.evidence.weights.layer import Layer, corner_of, is_weight
 from ntlguard.evidence.weights.layouts import Layout, Shape, kernel_of, layouts
 from ntlguard.evidence.weights.packing import unpackings
+from ntlguard.formats.threads import WORTH_THREADS
 
 # In units of what one row gets by chance: from the first a layer is tried, and from the second it may be a branch.
 _LIKE, _RELATED = 2, 1.2
@@ -37,6 +38,7 @@ class Catalogue:
             self._names[tuple(reference[name].shape)].append(name)
         self.shapes = {layer.shape for layer in self.layers.values()}
         self.sizes, self.kernels = set(map(math.prod, self._names)), set(map(kernel_of, self._names))
+        self.is_large = sum(layer.size for layer in self.layers.values()) >= WORTH_THREADS
         self._corners = {
             shape: torch.stack([corner_of(reference[name].detach(), self.layers[name].layout) for name in names])
             for shape, names in self._names.items()

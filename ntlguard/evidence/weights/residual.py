@@ -43,8 +43,9 @@ def residuals_of(matches: Sequence[Match], reference: Reference, most_slabs: int
             total = total + _residual(match.aligned(rows, ours), ours)
         return Stretch(name, rows.start * ours[0].numel()) if rows.start else name, total
 
-    with progress("comparing", len(slabs), brief=True) as advance:
-        for found in in_parallel(residual, slabs, _MOST_THREADS if reference.marked_weights >= WORTH_THREADS else 1):
+    is_large = reference.marked_weights >= WORTH_THREADS
+    with progress("comparing", len(slabs), brief=True, shown=is_large) as advance:
+        for found in in_parallel(residual, slabs, _MOST_THREADS if is_large else 1):
             advance(1)
             yield found
 

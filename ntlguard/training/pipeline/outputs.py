@@ -72,7 +72,8 @@ def save_model(vault: Vault, method: Method, key: Key | None, marking: Marking |
     vault.set_run_aside(digest)
     has_stage1 = method.baseline is not method.student
     private = {vault.stage1: safetensors.torch.save(tensors_of(method.baseline))} if has_stage1 else {}
-    vault.publish(_files_of(method.student, vault), claim, private)
+    with vault.staged(_files_of(method.student, vault)) as ready:
+        vault.publish(ready, claim, private)
     if not has_stage1:
         with writing(vault.stage1):
             vault.stage1.unlink(missing_ok=True)
