@@ -247,7 +247,7 @@ def staged_file(
 def _write_through(file: IO[bytes], content: bytes | Iterable[Piece]) -> None:
     """Have the system write a large file out as it grows, and drop it from its cache. The sync is then quick."""
     waiting = 0
-    for piece in map(memoryview, pieces_of(content)):
+    for piece in (memoryview(own) for own in pieces_of(content)):
         for start in range(0, len(piece), _WRITTEN_AT_ONCE):
             waiting += file.write(piece[start : start + _WRITTEN_AT_ONCE])
             if waiting >= _WRITTEN_AT_ONCE and hasattr(os, "posix_fadvise"):

@@ -45,12 +45,13 @@ def _unpacked(bits: int, order: str, axis: int, signed: bool, tensor: Tensor) ->
 
 
 def regrouped(theirs: Tensor, ours: Tensor) -> Tensor:
-    """Undo a scale and a zero point for each group of a row's values, if they had those."""
+    """Undo each row's scale and zero point, or those of each group of its values, if it had such."""
     length = ours[0].numel()
+    whole, by_row = _fitted(theirs, ours, length) if length > 2 else (theirs, 0)
     if (group := next((group for group in _GROUPS if length % group == 0 and length > group), None)) is None:
-        return theirs
-    (_, by_row), (fitted, by_group) = (_fitted(theirs, ours, size) for size in (length, group))
-    return fitted if by_group < _WORTH_IT * by_row else theirs
+        return whole
+    grouped, by_group = _fitted(theirs, ours, group)
+    return grouped if by_group < _WORTH_IT * by_row else whole
 
 
 def _fitted(theirs: Tensor, ours: Tensor, group: int) -> tuple[Tensor, float]:
