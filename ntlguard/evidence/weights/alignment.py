@@ -219,6 +219,7 @@ def _likeliest(
             cosine = float((sample @ rows.T).abs().amax(1).median())
             if cosine > (found[number][0] if number in found else 0) and cosine > by_chance:
                 found[number] = cosine, name, theirs, columns
+        del rows  # It may be large, and the next is made before it would be freed.
     return found
 
 

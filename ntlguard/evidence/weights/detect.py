@@ -65,7 +65,7 @@ def _first_look(
 ) -> WeightsEvidence | None:
     """Return a proof that leaves nothing to find out, or else nothing."""
     matches, noise = _sampled_matches(tensors, reference), _noise_of(case.key, reference)
-    parts = list(residuals_of(matches, reference, most_slabs=1))
+    parts = list(residuals_of(matches, reference, first_slab=True))
     if not (evidence := WeightsEvidence.of(parts, noise).among(chances)).proves:
         return None
     case.tracer.look(KIND, evidence.chances, parts, reference, noise)
@@ -132,5 +132,5 @@ def score_weights(
 def residuals(suspect: Mapping[str, Tensor], reference: Reference, *, quick: bool = False) -> Iterator[Residual]:
     """With `quick`, a large model gets only its first look. That is enough against a slip of its owner's."""
     if quick and _has_two_looks(reference):
-        return residuals_of(_sampled_matches(suspect, reference), reference, most_slabs=1)
+        return residuals_of(_sampled_matches(suspect, reference), reference, first_slab=True)
     return residuals_of(align(suspect, reference.tensors), reference)

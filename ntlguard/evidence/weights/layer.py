@@ -57,9 +57,12 @@ def corner_of(tensor: Tensor, layout: Layout) -> Tensor:
 
 
 def balanced(values: Tensor) -> Tensor:
-    """With rows and columns of equal size (Sinkhorn), which is the same however the channels were rescaled."""
-    values = values / values.abs().amax((1, 2), keepdim=True).clamp(min=1e-30)
-    energy, columns = values.square().sum(2), torch.ones(values.shape[1])
+    """Give rows and columns equal sizes (Sinkhorn), in place. That is the same however the channels were rescaled."""
+    values.div_(values.abs().amax((1, 2), keepdim=True).clamp(min=1e-30))
+    energy, columns = (
+        values.square().sum(2) if values.shape[2] > 1 else values[..., 0].square(),
+        torch.ones(values.shape[1]),
+    )
     for _ in range(_BALANCING_ROUNDS):
         rows = inverse(energy @ columns)
         columns = inverse(rows @ energy)

@@ -22,18 +22,18 @@ _TRAINED_ON = 0.05
 _SAMPLED_WEIGHTS = 2**18
 _WIDEST_WHITENED = 1024
 _SHRINKAGE = 0.2
-# Each holds about a dozen copies of its slab.
-_MOST_THREADS = 3
+# Each thread holds about a dozen copies of its slice, so a large tensor is cut finer than into slabs.
+_MOST_THREADS, _PER_SLAB = 4, 4
 
 
-def residuals_of(matches: Sequence[Match], reference: Reference, most_slabs: int | None = None) -> Iterator[Residual]:
-    """`most_slabs` limits how much of each tensor is compared."""
+def residuals_of(matches: Sequence[Match], reference: Reference, *, first_slab: bool = False) -> Iterator[Residual]:
+    """With `first_slab`, no more than that of any tensor is compared."""
     slabs = [
         (name, rows, partners)
         for name in dict.fromkeys(reference.about.marked)  # A name that counted twice would inflate z.
         # Content cannot tell the names of a tied tensor apart, so a match for one is a match for all.
         if (partners := [match for match in matches if match.name in reference.twins[name]])
-        for rows in row_slices(reference.tensors[name].shape, SLAB)[:most_slabs]
+        for rows in _slices(reference.tensors[name])[: _PER_SLAB if first_slab else None]
     ]
 
     def residual(slab: tuple[str, slice, list[Match]]) -> Residual:
@@ -48,6 +48,10 @@ def residuals_of(matches: Sequence[Match], reference: Reference, most_slabs: int
         for found in in_parallel(residual, slabs, _MOST_THREADS if is_large else 1):
             advance(1)
             yield found
+
+
+def _slices(tensor: Tensor) -> list[slice]:
+    return row_slices(tensor.shape, SLAB if tensor.numel() <= SLAB else SLAB // _PER_SLAB)
 
 
 def _residual(theirs: Tensor, ours: Tensor) -> Tensor:
