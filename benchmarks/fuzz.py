@@ -118,8 +118,8 @@ def reader(name: str, folder: Path) -> Callable[[bytes], None]:
         from ntlguard.core.errors import InputError
         from ntlguard.formats import FORMATS
         from ntlguard.formats.mapped import bytes_of
-        from ntlguard.formats.search import is_searched, searching
-        from ntlguard.formats.stored import open_stored
+        from ntlguard.formats.search import searching
+        from ntlguard.formats.stored import format_of
 
         list(FORMATS.values())
     path, member = folder / TARGETS[name].file, TARGETS[name].member
@@ -135,12 +135,13 @@ def reader(name: str, folder: Path) -> Callable[[bytes], None]:
 
     def read(data: bytes) -> None:
         for content in inputs(data):
+            path.unlink(missing_ok=True)  # A file that is overwritten would be flushed to disk each time.
             path.write_bytes(content)
             with suppress(InputError):
-                if is_searched(path):
+                if name == "archives":
                     with searching(path):
                         continue
-                for tensor in open_stored(path).weights(beside=True).values():
+                for tensor in format_of(path)(path).weights(beside=True).values():
                     bytes_of(tensor)
 
     return read

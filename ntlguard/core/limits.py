@@ -10,7 +10,7 @@ MAX_MODEL_BYTES = 256 * 2**30
 MAX_LOADED_BYTES = 4 * 2**30
 # Any file may stand for this many bytes, and this many times its size, as a sparse or compressed one does.
 ANY_FILE_BYTES, EXPANSION = 2**27, 100
-MAX_GRAPH_BYTES = 64 * 2**20
+MAX_GRAPH_BYTES = 32 * 2**20
 MAX_MEMBERS = 100_000
 MAX_NESTING = 4
 MAX_MODELS = 1000
