@@ -34,6 +34,7 @@ docs: install
 lowest: install
 	$(BIN)/python -m pip install uv
 	$(BIN)/uv venv --clear --python $(BIN)/python .venv/lowest
-	$(BIN)/uv pip install --python .venv/lowest --resolution lowest-direct --editable '.[onnx,transformers]'
-	$(BIN)/uv pip install --python .venv/lowest hypothesis pytest pytest-xdist
+	$(BIN)/uv pip install --python .venv/lowest --resolution lowest-direct --editable '.[coreml,gguf,keras,onnx,tflite,transformers]'
+	$(BIN)/uv pip install --python .venv/lowest --editable '.[dev]'
+	$(BIN)/uv pip install --python .venv/lowest --no-deps ultralytics
 	OMP_NUM_THREADS=1 .venv/lowest/bin/python -m pytest --numprocesses=2 --dist=loadgroup

@@ -29,9 +29,10 @@ def plain(row: str, runs: Runs) -> None:
 def lock(row: str, runs: Runs) -> None:
     others = [[it[side] for it in run["against"].values() for side in ("stamped", "unstamped")] for run in runs]
     shares = (column(runs, "accuracy", name) for name in ("stamped", "baseline", "unstamped", "wrong_key_max"))
-    cells = [command(row), *shares, percentages(map(mean, others)), percentages(map(max, others))]
+    took = " / ".join("yes" if run["took"] else "no" for run in runs)
+    cells = [command(row), took, *shares, percentages(map(mean, others)), percentages(map(max, others))]
     headings = ["Stamped %", "Baseline %", "Unstamped %", "Best wrong key %", "Other domains, mean %", "Highest %"]
-    publish("locks", ["Command", *headings], [(cells, runs[0]["origin"])])
+    publish("locks", ["Command", "Took", *headings], [(cells, runs[0]["origin"])])
     cells = [command(row), *(column(runs, "handling", name) for name in ("jpeg_90", "jpeg_75", "resize", "shift"))]
     headings = ["Command", "JPEG 90", "JPEG 75", "0.75 resize", "One-pixel shift"]
     publish("lock-handling", headings, [(cells, runs[0]["origin"])])

@@ -134,7 +134,9 @@ class Search:
 
 def _is_named_like_a_model(path: Path) -> bool:
     suffixes = {Path(f"a{suffix}").suffix for suffix in model_suffixes()} - set(_ANY_CONTENT)
-    return bool(_UNREAD.fullmatch(path.name)) or not suffixes.isdisjoint(path.suffixes[-2:])
+    # An encrypted one may have a further suffix. Before that, a short one is more likely a language's, as `.pt` is.
+    inner = Path(path.stem).suffix
+    return bool(_UNREAD.fullmatch(path.name)) or path.suffix in suffixes or (inner in suffixes and len(inner) > 4)
 
 
 @contextmanager

@@ -1,12 +1,15 @@
 """Networks that are no classifiers, such as detectors and embedders. They are built only to measure a mark's cost."""
 
 import re
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from PIL import Image
 from torch import nn
 
 from ntlguard.core.errors import InputError
@@ -79,12 +82,15 @@ def _ultralytics(stored: PyTorchFile, flags: ModelOverrides) -> Headless | None:
     saved: Any = attribute(whole, "model") or attribute(whole, "ema")
     if not hasattr(saved, "kind") or saved.kind.module != "ultralytics.nn.tasks" or saved.kind.name not in _YOLO_MODELS:
         return None
+    open_image = Image.open
     try:
-        from ultralytics.nn import modules, tasks
+        with redirect_stdout(sys.stderr):  # stdout holds only the result.
+            from ultralytics.nn import modules, tasks
     except ImportError as error:
         raise InputError(
             f"{stored.path}: running it needs ultralytics, which this Python lacks.", "Run: pip install ultralytics"
         ) from error
+    Image.open = open_image  # The library puts in one that installs a package when it meets a damaged image.
     with reading(stored.path), torch.random.fork_rng([]), muted("ultralytics"):
         layout = as_plain(attribute(saved, "yaml"))
         # The library evaluates the activation, and calls whatever a layer names.

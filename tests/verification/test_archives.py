@@ -22,7 +22,7 @@ from ntlguard.core.digests import digest_at
 from ntlguard.data.cache import cache_folder
 
 pytestmark = [pytest.mark.xdist_group("conversions"), pytest.mark.usefixtures("no_plots")]
-JUNK = {"classes.dex": random.Random(0).randbytes(9000), "res/layout.xml": b"<net />", "labels.txt": b"cat\ndog"}
+JUNK = {"classes.dex": random.Random(0).randbytes(9000), "res/layout.xml": b"<net />", "a.pt.txt": b"gato\n" * 999}
 
 
 def zipped(members, method=zipfile.ZIP_DEFLATED):

@@ -106,7 +106,7 @@ def _keeping_the_clearest(parts: Iterable[Residual], kept: list[Residual]) -> It
 
 def _sampled_matches(suspect: Mapping[str, Tensor], reference: Reference) -> list[Match]:
     """Of tensors that are spread evenly over the suspect's. They are chosen by their shapes alone."""
-    sizes = {name: min(info.numel(), SLAB) for name, info in outline(suspect).items() if is_weight(info)}
+    sizes = {name: min(info.numel(), SLAB) for name, info in sorted(outline(suspect).items()) if is_weight(info)}
     ends = list(accumulate(sizes.values()))
     count = -(-_FIRST_LOOK // max(sizes.values(), default=1))
     places = {bisect_left(ends, ends[-1] * (number + 0.5) / count) for number in range(count if ends else 0)}
