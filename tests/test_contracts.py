@@ -229,7 +229,7 @@ def test_a_tasks_answer_changes_just_where_its_margin_is_used_up(name, unmarked,
     images = prepare(load_data(source, "--data").test, 16).images
     varied = task.inputs(images)
     assert torch.equal(varied, task.inputs(images)) and (varied.shape, varied.dtype) == (images.shape, images.dtype)
-    before = model(varied)
+    before = model(varied).detach()
     if isinstance(task, CountedTask):  # These outputs have a box and a vector for each image.
         boxes = torch.cat([before[:, :4].abs() + 2, before.softmax(1)], 1)[..., None].repeat(1, 1, 20)
         read = task.reader([boxes, before])

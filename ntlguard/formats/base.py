@@ -126,6 +126,10 @@ class ModelFormat(ABC):
 
     def require_markable(self) -> None:
         """Refuse now a model that `write` cannot write at all."""
+        self.require_no_code()
+
+    def require_no_code(self) -> None:
+        """Refuse a file that would run code if it were loaded in the usual way. Only a test of its weights reads it."""
         return None
 
     def weights(self, *, beside: bool) -> LazyTensors:

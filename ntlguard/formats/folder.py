@@ -15,7 +15,6 @@ from ntlguard.data.classes import listing
 from ntlguard.formats.base import LoadedModel, ModelFormat, Transform
 from ntlguard.formats.copies import Leftovers
 from ntlguard.formats.extras import WEIGHTS_OF_MODULES, Extras, extras_of
-from ntlguard.formats.pytorch import PyTorchFile
 from ntlguard.formats.refusals import GET_AGAIN, require_model_size
 from ntlguard.formats.stored import open_stored
 from ntlguard.formats.tensors import Tensors
@@ -47,6 +46,10 @@ class ModelFolder(LoadedModel):
     def _extras(self) -> Extras:
         return extras_of(self.path, [part.path for part in self._parts])
 
+    def require_no_code(self) -> None:
+        for part in self._parts:
+            part.require_no_code()
+
     def sources(self) -> list[Path]:
         return [part.path for part in self._parts]
 
@@ -66,9 +69,6 @@ class ModelFolder(LoadedModel):
     def require_writable(self, names: tuple[str, ...], out: Path) -> list[str]:
         if left_out := self._extras.left_out:
             note(f"Not copying {listing(left_out)} from {self.path}: only what is known to be safe and needed ships.")
-        for part in self._parts:
-            if isinstance(part, PyTorchFile):
-                part.require_no_code()
         return super().require_writable(names, out)
 
     def leftovers(self, changed: Collection[str], out: Path) -> Leftovers:

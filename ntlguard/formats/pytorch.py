@@ -79,7 +79,6 @@ class PyTorchFile(PatchedFile):
     def require_writable(self, names: tuple[str, ...], out: Path) -> list[str]:
         if out.suffix == ".safetensors":
             return OneSetOfMany.require_writable(self, names, out)
-        self.require_no_code()
         return super().require_writable(names, out)
 
     def weights(self, *, beside: bool) -> LazyTensors:
@@ -98,7 +97,6 @@ class PyTorchFile(PatchedFile):
         )
 
     def require_no_code(self) -> None:
-        """Such a file would be no safer for having been marked."""
         if code := self.checkpoint.code:
             raise InputError(f"{self.path}: its pickle holds code ({code}), which is never loaded.", SAVE_ALONE)
 

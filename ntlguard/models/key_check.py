@@ -20,8 +20,8 @@ from ntlguard.vault.keys.patterns import add_patch, random_tiles, render
 _DOMAIN = b"ntlguard/key-check/1\0"
 _BYTES = 8
 _BITS = 2 * 8 * _BYTES
-FEWEST_IMAGES, _MOST_IMAGES, _STRANGERS = 8, 32, 32
-_STANDS_OUT, _ONE_LABEL = 2, 0.9
+FEWEST_IMAGES, _MOST_IMAGES, _STRANGERS = 8, 16, 24
+_STANDS_OUT, _ONE_LABEL = 1.6, 0.75
 
 
 @torch.no_grad()
@@ -43,10 +43,14 @@ def opens(key: Key, network: nn.Module) -> bool | None:
 
 
 def acts_like_a_wrong_key(model: Classifier, key: Key, stamp: Tensor, images: Tensor, device: torch.device) -> bool:
-    """For a lock without a check value: whether nearly all images get one label, with the scores of random keys."""
+    """For a lock without a check value: whether most images get one label, with the scores of random keys."""
     if len(images) < FEWEST_IMAGES:
         return False
     images = images[:: -(-len(images) // _MOST_IMAGES)]
+    # The user's images may all be of the class that a lock gives when it is shut. Turned or shifted, they are not.
+    images = torch.cat(
+        [images, images.flip(2), images.flip(3), images.roll([side // 3 for side in images.shape[2:]], (2, 3))]
+    )
     own = outputs(model, add_patch(images, stamp), device)
     if own.argmax(1).bincount().max() < _ONE_LABEL * len(own):
         return False

@@ -53,6 +53,7 @@ def load_model(
     stored = (
         model if isinstance(model, ModelFormat) else open_stored(folder.weights if folder else model, flags.weights)
     )
+    stored.require_no_code()
     own = None if folder else own_spec(stored)
     if stored.has_own_names:
         raise InputError(

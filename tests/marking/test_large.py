@@ -4,6 +4,7 @@ import hashlib
 import io
 import tarfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pyrage
 import pytest
@@ -39,11 +40,9 @@ def large(monkeypatch, no_plots):
         **{f"evidence.weights.{module}.SLAB": 2**14 for module in ("alignment", "detect", "residual")},
     }.items():
         monkeypatch.setattr(f"ntlguard.{name}", value)
-    threads = torch.get_num_threads()
-    torch.set_num_threads(2)
-    yield
-    assert torch.get_num_threads() == 2
-    torch.set_num_threads(threads)
+    # Two workers, without PyTorch's own threads, which would spin beside the other tests.
+    threads = SimpleNamespace(get_num_threads=lambda: 2, set_num_threads=lambda _: None)
+    monkeypatch.setattr("ntlguard.formats.threads.torch", threads)
 
 
 @pytest.fixture

@@ -252,7 +252,7 @@ def test_a_wrong_key_gives_no_labels(locked, photos, refused, cli):
 
 def test_the_answers_give_away_each_of_many_wrong_keys(locked, photos):
     model, cpu = load_model(locked.model), torch.device("cpu")
-    images = read_pictures(find_pictures([photos]), model.spec.preprocessing)[::18]
+    images = read_pictures(find_pictures([photos]), model.spec.preprocessing)[::9]
     keys = [key_of(bytes([number]) * 32, size=16, patch=40, purpose="authorization") for number in range(20)]
     assert all(acts_like_a_wrong_key(model, key, stamp_patch(key), images, cpu) for key in keys)
 
