@@ -49,6 +49,14 @@ def test_a_model_that_is_decoded_and_unrelated_is_cleared(convolutional, linear,
     assert (found.verdict, found.coverage) == ("no-evidence", 0)
 
 
+def test_an_openvino_graph_as_an_editor_on_windows_saves_it(convolutional, refused):
+    file = convert(FOR_ANY_NETWORK["OpenVINO, 16 bits"], convolutional.copy, EXAMPLE, Path("copy"))
+    file.write_text(file.read_text(), "utf-8-sig", newline="\r\n")
+    assert verdict_on(file, convolutional).verdict == "owned"
+    file.with_suffix(".bin").unlink()
+    assert "copy.bin, are not beside it" in refused("verify", file, "--key", convolutional.key)
+
+
 def test_a_bundle_replays_a_packed_copy(convolutional):
     leak = convert(FOR_ANY_NETWORK["GGUF, Q4_0"], convolutional.copy, EXAMPLE, Path("copy"))
     first = verdict_on(leak, convolutional, bundle="case.zip")
