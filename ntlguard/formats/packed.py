@@ -70,6 +70,8 @@ def holds_weights(tensors: Mapping[str, Tensor]) -> bool:
 
 def bit_fields(content: Tensor, bits: int, *, signed: bool = False, high_first: bool = False) -> Tensor:
     """The integers of this many bits in these bytes, along the last axis."""
+    if not 1 <= bits <= 8:
+        raise ValueError(f"its weights have {bits} bits each")
     array = content.contiguous().view(torch.uint8).numpy()
     if 8 % bits:
         spread = np.unpackbits(array, -1, bitorder="big" if high_first else "little")

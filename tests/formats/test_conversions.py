@@ -57,6 +57,16 @@ def test_an_openvino_graph_as_an_editor_on_windows_saves_it(convolutional, refus
     assert "copy.bin, are not beside it" in refused("verify", file, "--key", convolutional.key)
 
 
+def test_an_impossible_number_of_bits_is_refused(linear, refused):
+    import onnx
+
+    file = convert(FOR_LINEAR_LAYERS["ONNX, MatMulNBits in 8 bits"], linear.copy, EXAMPLE, Path("copy"))
+    proto = onnx.load(file)
+    next(field for node in proto.graph.node for field in node.attribute if field.name == "bits").i = 2**40
+    onnx.save(proto, file)
+    assert "bits each" in refused("verify", file, "--key", linear.key)
+
+
 def test_a_bundle_replays_a_packed_copy(convolutional):
     leak = convert(FOR_ANY_NETWORK["GGUF, Q4_0"], convolutional.copy, EXAMPLE, Path("copy"))
     first = verdict_on(leak, convolutional, bundle="case.zip")
