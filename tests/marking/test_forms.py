@@ -18,7 +18,7 @@ import ntlguard
 pytestmark = [
     pytest.mark.xdist_group("conversions"),
     pytest.mark.filterwarnings("ignore"),
-    pytest.mark.usefixtures("no_plots"),
+    pytest.mark.usefixtures("no_plots", "seeded_keys"),
 ]
 
 
@@ -126,7 +126,7 @@ def test_a_checkpoint_that_was_zipped_again_is_marked(linear):
 
 
 def test_layers_that_interleave_in_one_storage_are_marked():
-    whole = torch.randn(64, 3, 64)
+    whole = torch.randn(64, 3, 64, generator=torch.Generator().manual_seed(0))
     torch.save({f"{number}.weight": whole[:, number] for number in range(3)}, "model.pth")
     made = ntlguard.mark("model.pth")
     assert all(

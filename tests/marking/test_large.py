@@ -26,7 +26,7 @@ from ntlguard.vault.keys.noise import BLOCK, Noise
 
 
 @pytest.fixture
-def large(monkeypatch, no_plots):
+def large(monkeypatch, no_plots, seeded_keys):
     for name, value in {
         "formats.mapped.SMALLEST_MAPPED": 1,
         "formats.spool.MOST_IN_MEMORY": 0,

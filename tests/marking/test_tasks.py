@@ -12,7 +12,7 @@ from torch import nn
 import ntlguard
 from ntlguard.runners import TASKS
 
-pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("no_plots")]
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("no_plots", "seeded_keys")]
 DETECTION, EMBEDDING = TASKS["detection"], TASKS["embedding"]
 BOXES = torch.tensor([[0, 0, 10, 10, 0.9, 1], [20, 20, 30, 30, 0.6, 0], [40, 40, 50, 50, 0.1, 0]])
 
