@@ -56,6 +56,9 @@ class ModelFormat(ABC):
     """The folder that says how to build it, where that is not `path`."""
     head: str | None = None
     """The weights of its last layer, where the file shows which those are."""
+    # A reader that finds these as it parses sets them.
+    _packed: Mapping[str, Packed] | None = None
+    _undecoded = 0
 
     def __init__(self, path: Path, weights: str | None = None) -> None:
         self.path = path
@@ -147,7 +150,7 @@ class ModelFormat(ABC):
 
     def packed(self) -> Mapping[str, Packed]:
         """Return the weights that do. One with the name of a plain tensor takes its place."""
-        return bitsandbytes_layers(self.tensors)
+        return bitsandbytes_layers(self.tensors) if self._packed is None else self._packed
 
     def other_weights(self) -> Tensors:
         """Those that lie beside the chosen set, and are not an optimiser's."""
@@ -156,7 +159,7 @@ class ModelFormat(ABC):
     @property
     def undecoded(self) -> int:
         """About how many more values it holds, in a form that is not read."""
-        return 0
+        return self._undecoded
 
 
 class LoadedModel(ModelFormat):
@@ -182,13 +185,6 @@ class ReadOnlyModel(LoadedModel):
         """`size` is that of its files."""
         self.path, self._undecoded = path, undecoded
         self.tensors, self._packed = split_packed(members, size)
-
-    def packed(self) -> Mapping[str, Packed]:
-        return self._packed
-
-    @property
-    def undecoded(self) -> int:
-        return self._undecoded
 
     def require_markable(self) -> None:
         raise InputError(

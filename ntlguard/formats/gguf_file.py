@@ -2,7 +2,6 @@
 
 import math
 import struct
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -49,13 +48,6 @@ class GgufFile(ContainerFile):
     @classmethod
     def accepts(cls, path: Path) -> bool:
         return path.is_file() and read_start(path, 64, "model").startswith(b"GGUF")
-
-    def packed(self) -> Mapping[str, Packed]:
-        return self._packed
-
-    @property
-    def undecoded(self) -> int:
-        return self._undecoded
 
     def require_markable(self) -> None:
         if self._shards > 1:

@@ -43,10 +43,6 @@ class KerasFile(ContainerFile):
     def accepts(cls, path: Path) -> bool:
         return path.is_file() and (read_start(path, 64, "model").startswith(_HDF5) or _MEMBER in names_in_zip(path))
 
-    @property
-    def undecoded(self) -> int:
-        return self._undecoded
-
     def _datasets(self, content: memoryview) -> dict[Where, Tensor]:
         import h5py
 

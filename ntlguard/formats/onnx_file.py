@@ -19,7 +19,6 @@ from ntlguard.formats.copies import Leftovers
 from ntlguard.formats.onnx_graph import OnnxGraph, cause_of, damaged, require_onnx
 from ntlguard.formats.onnx_packed import packed_in
 from ntlguard.formats.onnx_values import OnnxValues
-from ntlguard.formats.packed import Packed
 from ntlguard.formats.protobuf import top_fields
 from ntlguard.formats.pytorch import is_pickle
 from ntlguard.formats.refusals import reading
@@ -69,9 +68,6 @@ class OnnxFile(LoadedModel):
 
     def plain(self) -> Tensors:
         return self._plain
-
-    def packed(self) -> Mapping[str, Packed]:
-        return self._packed
 
     def sources(self) -> list[Path]:
         return [self.path, *self.graph.values.files]

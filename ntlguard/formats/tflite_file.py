@@ -43,13 +43,6 @@ class TfliteFile(ContainerFile):
     def accepts(cls, path: Path) -> bool:
         return path.is_file() and read_start(path, 64, "model")[4:8] == b"TFL3"
 
-    def packed(self) -> Mapping[str, Packed]:
-        return self._packed
-
-    @property
-    def undecoded(self) -> int:
-        return self._undecoded
-
     def session(self, changes: Mapping[str, Tensor] | None = None) -> Session:
         return TfliteSession(self.path, b"".join(self._patched(self._everywhere(changes))) if changes else None)
 
