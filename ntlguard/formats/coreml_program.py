@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ntlguard.formats.mapped import checked_shape, view_of
-from ntlguard.formats.packed import Packed, along, bit_fields, dequantised
+from ntlguard.formats.packed import Packed, along, bit_fields, dequantised, unpacked
 from ntlguard.formats.refusals import Room
 
 # By MIL's DataType.
@@ -67,8 +67,7 @@ class Program:
             return torch.tensor(list(getattr(value.immediateValue.tensor, field or "floats").values)).view(shape)
         if kind in _PLAIN:
             return view_of(stored, _PLAIN[kind], shape)
-        bits, signed = _BITS_AND_SIGN[kind]
-        return bit_fields(view_of(stored, torch.uint8), bits, signed=signed)[: math.prod(shape)].view(shape)
+        return unpacked(stored, shape, *_BITS_AND_SIGN[kind])
 
 
 def _operations(block: Any) -> Iterator[Any]:

@@ -1,6 +1,5 @@
 """The values of an ONNX model's tensors. Large ones stay in their file, and a token stands for them in the graph."""
 
-import math
 import secrets
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from ntlguard.core.content import Piece
 from ntlguard.formats.mapped import checked_shape, map_file, part_of, view_of
-from ntlguard.formats.packed import bit_fields
+from ntlguard.formats.packed import unpacked
 from ntlguard.formats.protobuf import file_beside, messages_in, rewritten
 
 # From a model to its graph, to each initializer, and to its raw_data.
@@ -65,10 +64,7 @@ class OnnxValues:
         if raw is not None and stored.data_type in PLAIN:
             return view_of(memoryview(raw), PLAIN[stored.data_type], shape)
         if raw is not None and stored.data_type in _BITS_AND_SIGN:
-            bits, signed = _BITS_AND_SIGN[stored.data_type]
-            return bit_fields(view_of(memoryview(raw), torch.uint8), bits, signed=signed)[: math.prod(shape)].view(
-                shape
-            )
+            return unpacked(memoryview(raw), shape, *_BITS_AND_SIGN[stored.data_type])
         if raw is not None:
             stored = onnx.TensorProto(dims=shape, data_type=stored.data_type, raw_data=bytes(raw))
         array = onnx.numpy_helper.to_array(stored)

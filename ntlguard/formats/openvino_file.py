@@ -15,7 +15,7 @@ from ntlguard.core.files import read_start
 from ntlguard.core.limits import MAX_GRAPH_BYTES
 from ntlguard.formats.base import ReadOnlyModel
 from ntlguard.formats.mapped import checked_shape, map_file, part_of, view_of
-from ntlguard.formats.packed import Packed, bit_fields, dequantised
+from ntlguard.formats.packed import Packed, dequantised, unpacked
 from ntlguard.formats.refusals import reading
 
 _PLAIN = {
@@ -117,7 +117,7 @@ class _Graph:
         stored, kind = part_of(self._content, int(said["offset"]), int(said["size"])), said["element_type"]
         if kind in _PLAIN:
             return view_of(stored, _PLAIN[kind], shape)
-        codes = bit_fields(view_of(stored, torch.uint8), 4)[: math.prod(shape)].view(shape)
+        codes = unpacked(stored, shape, 4)
         return torch.from_numpy(torch.tensor(_FOUR_BITS[kind], dtype=torch.float16).numpy()[codes.numpy(), ...])
 
 

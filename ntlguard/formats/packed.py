@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ntlguard.formats.mapped import view_of
 from ntlguard.formats.refusals import reading
 from ntlguard.formats.spool import MOST_IN_MEMORY, spooled
 from ntlguard.formats.tensors import TensorInfo
@@ -81,6 +82,11 @@ def bit_fields(content: Tensor, bits: int, *, signed: bool = False, high_first: 
         shifts = range(0, 8, bits)[:: -1 if high_first else 1]
         found = np.stack([array >> shift & 2**bits - 1 for shift in shifts], -1).reshape(*array.shape[:-1], -1)
     return torch.from_numpy((found << 8 - bits).view(np.int8) >> 8 - bits if signed else found)
+
+
+def unpacked(content: memoryview, shape: Sequence[int], bits: int, signed: bool = False) -> Tensor:
+    """A tensor whose integers follow one another in these bytes, low bits first."""
+    return bit_fields(view_of(content, torch.uint8), bits, signed=signed)[: math.prod(shape)].view(tuple(shape))
 
 
 def dequantised(values: Tensor, scale: Tensor, zero: Tensor | None = None, block: int | None = None) -> Tensor:

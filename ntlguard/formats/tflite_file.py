@@ -14,7 +14,7 @@ from ntlguard.core.files import read_start
 from ntlguard.formats.base import Input, Session, split_packed
 from ntlguard.formats.flat_tables import Tables, text_of, vector_of
 from ntlguard.formats.mapped import map_file, part_of, view_of
-from ntlguard.formats.packed import Packed, along, bit_fields, dequantised
+from ntlguard.formats.packed import Packed, along, dequantised, unpacked
 from ntlguard.formats.patched import ContainerFile
 from ntlguard.formats.refusals import reading, require_extra
 
@@ -91,9 +91,7 @@ class _Graphs:
         shape = self._tables.shape(tensor, "Shape") if shape is None else shape
         if tensor.Type() in _PLAIN:
             return view_of(self._data(tensor), _PLAIN[tensor.Type()], shape)
-        bits, signed = _BITS_AND_SIGN[tensor.Type()]
-        stored = view_of(self._data(tensor), torch.uint8)
-        return bit_fields(stored, bits, signed=signed)[: math.prod(shape)].view(shape)
+        return unpacked(self._data(tensor), shape, *_BITS_AND_SIGN[tensor.Type()])
 
     def _scales(self, tensor: Any, ndim: int, others: Sequence[Any]) -> tuple[Tensor, Tensor | None] | None:
         """Return the scales and the zero points, if it has any."""
