@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -57,11 +58,21 @@ def measure(*arguments: str, tree: Path | None = None) -> dict[str, Any]:
         process.returncode = os.waitstatus_to_exitcode(status)
         stdout.seek(0)
         output = stdout.read()
-    if process.returncode not in (0, 3):
+    if process.returncode not in (0, 3, 4):
         sys.exit(f"ntlguard {' '.join(arguments)} exited with {process.returncode}")
     unit = 1 if sys.platform == "darwin" else 1024
     times = {"wall_seconds": seconds, "cpu_seconds": usage.ru_utime + usage.ru_stime}
     return {"stdout": output, **times, "peak_gb": usage.ru_maxrss * unit / 1e9}
+
+
+def tree_at(commit: str) -> Path:
+    """The package as it was at an earlier commit."""
+    if not (tree := RUNS.absolute() / f"tree-{commit}").exists():
+        with tempfile.NamedTemporaryFile(suffix=".tar") as packed:
+            command = ["git", "archive", f"--output={packed.name}", commit, "ntlguard"]
+            subprocess.run(command, cwd=Path(__file__).parents[1], check=True)
+            shutil.unpack_archive(packed.name, tree)
+    return tree
 
 
 def train(row: str, seed: int, folder: Path) -> dict[str, Any]:

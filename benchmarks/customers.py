@@ -16,7 +16,7 @@ from common import result_of
 from mark_files import as_onnx
 from results import here, publish
 from subjects import CPU, SUBJECTS, TITLES, Service, Subject, finetuned
-from torch import Tensor, nn
+from torch import Tensor
 
 import ntlguard
 from ntlguard.data.pixels import Labelled
@@ -91,11 +91,10 @@ def cost(folder: Path, names: Iterable[str]) -> None:
     for subject in map(SUBJECTS.__getitem__, names):
         images, original = subject.splits[1].images[:2000], subject.load(subject.original)
         before = outputs(original, images, CPU).argmax(1)
-        answer = (lambda it, x=images: outputs(it, x, CPU)) if subject.is_compact else last_stages(original, images)
-        for budget, count in ((0.005, 100), (None, 20)):
+        for budget, count in ((0.005, 100 if subject.is_compact else 20), (None, 20)):
             vendor = Vendor(subject, folder, budget)
             shares = torch.stack(
-                [(answer(vendor.copy_of(it)).argmax(1) != before).float().mean() for it in range(count)]
+                [(outputs(vendor.copy_of(it), images, CPU).argmax(1) != before).float().mean() for it in range(count)]
             )
             cells = [TITLES[subject.name], "with data" if budget else "without", count, f"{len(images):,}"]
             publish(
@@ -104,23 +103,6 @@ def cost(folder: Path, names: Iterable[str]) -> None:
                 [([*cells, f"{100 * shares.mean():.2f}", f"{100 * shares.max():.2f}"], here())],
                 key=2,
             )
-
-
-@torch.no_grad()
-def last_stages(original: Classifier, images: Tensor) -> Callable[[Classifier], Tensor]:
-    """No noise goes into ResNet-18's first two stages, so those run once."""
-
-    def early(model: Classifier) -> nn.Module:
-        return nn.Sequential(*list(model.network.children())[:6])
-
-    maps = [early(original)(original.normalise(it.float())) for it in images.split(16)]
-
-    @torch.no_grad()
-    def logits(model: Classifier) -> Tensor:
-        assert all(map(torch.equal, early(model).state_dict().values(), early(original).state_dict().values()))
-        return torch.cat([nn.Sequential(*list(model.network.children())[6:])(it) for it in maps])
-
-    return logits
 
 
 def thousand(folder: Path) -> None:

@@ -17,11 +17,12 @@ import ntlguard
 from ntlguard.evidence.reference import Reference
 from ntlguard.evidence.scores import detect as scores
 from ntlguard.evidence.weights import detect as weights
+from ntlguard.evidence.weights.noise import noise_for
 from ntlguard.formats.tensors import tensors_of
 from ntlguard.models.classifier import Classifier
 from ntlguard.models.evaluation import outputs
 from ntlguard.vault.keys.key import new_key
-from ntlguard.vault.keys.noise import Noise
+from ntlguard.vault.keys.noise import Noise, Stretch
 from ntlguard.verification.owner import open_owner
 
 HEADINGS = ["Model", "Evidence", "Suspects", "`owned`", "Pairs", "Mean z", "Deviation", "Over 2.33", "Largest z"]
@@ -54,11 +55,11 @@ def directions(model: nn.Module, reference: Reference, probes: scores.Probes) ->
 
 def z_of(parts: list[dict[str, Tensor]], kind: str, noise: Noise) -> Iterator[float]:
     """For each suspect whose `r` is not zero."""
-    shapes = {name: part.shape for suspect in parts for name, part in suspect.items()}
-    drawn = {name: noise.draw(kind, name, *shape) for name, shape in shapes.items()}
+    sizes = {place: part.numel() for suspect in parts for place, part in suspect.items()}
+    drawn = {place: noise.stretch(kind, *Stretch.of(place), size) for place, size in sizes.items()}
     for suspect in parts:
         if square := sum(float(part.square().sum()) for part in suspect.values()):
-            yield sum(float((part * drawn[name]).sum()) for name, part in suspect.items()) / square**0.5
+            yield sum(float(part.flatten() @ drawn[place]) for place, part in suspect.items()) / square**0.5
 
 
 def innocence(subject: Subject, folder: Path) -> None:
@@ -76,7 +77,9 @@ def innocence(subject: Subject, folder: Path) -> None:
     for _ in range(300 if subject.is_compact else 100):
         noise = Noise.of(new_key(purpose="ownership", pattern="keyed", patch=20, size=32), reference.salt)
         for kind, values in found.items():
-            values.extend(z_of([it[kind] for it in each], kind, noise))
+            values.extend(
+                z_of([it[kind] for it in each], kind, noise_for(reference, noise) if kind == "weights" else noise)
+            )
     for kind, z in ((kind, torch.tensor(values)) for kind, values in found.items()):
         figures = f"{z.mean():z.2f}", f"{z.std():.2f}", f"{(z > 2.326).float().mean():.1%}", f"{z.max():.1f}"
         cells = [TITLES[subject.name], kind, len(suspects), owned[kind], f"{len(z):,}", *figures]

@@ -2,14 +2,11 @@
 
 import argparse
 import os
-import shutil
-import subprocess
 import tempfile
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-from common import ROWS, RUNS, arguments, command, kept, percentages, result_of, trained
+from common import ROWS, arguments, command, kept, percentages, result_of, trained, tree_at
 from results import publish
 
 HEADINGS = ["Command", "Seconds", "Earlier commit", "Its seconds", "Ratio", "Allowed %", "Its baseline %", "Took"]
@@ -17,10 +14,7 @@ HEADINGS = ["Command", "Seconds", "Earlier commit", "Its seconds", "Ratio", "All
 
 def at_commit(commit: str, row: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        tree = Path(folder)
-        subprocess.run(["git", "archive", f"--output={tree / 'tree.tar'}", commit], cwd=RUNS.parents[1], check=True)
-        shutil.unpack_archive(tree / "tree.tar", tree)
-        return result_of(*arguments(row), "--seed=1", f"--out={tree / 'model.safetensors'}", tree=tree)
+        return result_of(*arguments(row), "--seed=1", f"--out={folder}/model.safetensors", tree=tree_at(commit))
 
 
 def main() -> None:

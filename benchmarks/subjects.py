@@ -116,7 +116,7 @@ def fit(
     """A copy, trained in all layers with one cycle. `loss` gets the logits and the images' indices."""
     model = copy.deepcopy(model).train()
     parameters = model.parameters()
-    optimiser = torch.optim.SGD(parameters, rate, 0.9) if sgd else torch.optim.AdamW(parameters, rate)
+    optimiser = torch.optim.SGD(parameters, rate, 0.9) if sgd else torch.optim.AdamW(parameters, rate, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, steps)
     for _ in range(steps):
         index = torch.randint(len(images), (batch,))
@@ -132,11 +132,13 @@ class Shifted(nn.Module):
         return random_shift(images, images.shape[-1] // 16) if self.training else images
 
 
-def finetuned(model: Classifier, data: Labelled, steps: int, rate: float, *, sgd: bool = False) -> Classifier:
+def finetuned(
+    model: Classifier, data: Labelled, steps: int, rate: float, *, sgd: bool = False, batch: int = 0
+) -> Classifier:
     def loss(logits: Tensor, index: Tensor) -> Tensor:
         return F.cross_entropy(logits, data.labels[index])
 
-    batch = 32 if data.images.shape[-1] < 128 else 16
+    batch = batch or (32 if data.images.shape[-1] < 128 else 16)
     return fit(nn.Sequential(Shifted(), model), data.images, loss, steps, rate, batch=batch, sgd=sgd)[1]
 
 

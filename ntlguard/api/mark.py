@@ -29,6 +29,7 @@ def mark(flags: MarkFlags) -> MarkResult:
         MarkRequest,
         flags,
         model=found,
+        base=None if flags.base is None else locate_model(flags.base),
         described=description_in(flags, "size"),
         device=pick_device(flags.device),
         find_protection=find_protection,

@@ -7,7 +7,7 @@ from ntlguard.attacks.base import Attack, Skipped, Thief
 from ntlguard.attacks.inputs import abstain, everyday, jam, notch
 from ntlguard.attacks.labelled import finetune, new_task, patch, restore, transntl
 from ntlguard.attacks.unlabelled import batch_norm, distil, nci, scores, shot, stamp_search
-from ntlguard.attacks.weights import noise, prune, quantise, reparametrise
+from ntlguard.attacks.weights import noise, project, prune, public, quantise, reparametrise, spectrum
 
 ATTACKS: dict[str, Callable[[Thief], Iterable[Attack | Skipped]]] = {
     "jpeg": everyday.jpeg,
@@ -42,4 +42,9 @@ ATTACKS: dict[str, Callable[[Thief], Iterable[Attack | Skipped]]] = {
     "restore": restore.attacks,
     "distil-labels": distil.from_labels,
     "chain": chain.attacks,
+    "spectrum": spectrum.attacks,
+    "revert": public.revert,
+    "merge": public.merge,
+    "project": project.attacks,
+    "chain-weights": chain.against_the_weights,
 }

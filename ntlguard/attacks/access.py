@@ -74,7 +74,7 @@ class NoiseTests:
 
 
 def z_of(found: Mapping[str, Evidence]) -> dict[str, float]:
-    return {kind: evidence.z for kind, evidence in found.items() if isinstance(evidence, NoiseEvidence)}
+    return {kind: evidence.clearest_z for kind, evidence in found.items() if isinstance(evidence, NoiseEvidence)}
 
 
 def verdicts(found: Mapping[str, Evidence], by_labels: Evidence | None, *, does_the_task: bool) -> Verdicts:

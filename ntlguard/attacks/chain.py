@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import cast
 
 from torch import nn
@@ -11,7 +11,7 @@ from ntlguard.attacks.base import Attack, Skipped, Thief
 from ntlguard.attacks.inputs import jam, notch
 from ntlguard.attacks.labelled import finetune, restore
 from ntlguard.attacks.unlabelled import distil
-from ntlguard.attacks.weights import noise, prune
+from ntlguard.attacks.weights import noise, project, prune, public, spectrum
 from ntlguard.core.kinds import ProtectionKind
 from ntlguard.core.results.audit import Budget
 from ntlguard.models.classifier import Classifier
@@ -25,7 +25,10 @@ class _Link:
     setting: int = 0
 
     def attack(self, thief: Thief) -> Attack:
-        return [attack for attack in self.family(thief) if isinstance(attack, Attack)][self.row]
+        return self.attacks(thief)[self.row]
+
+    def attacks(self, thief: Thief) -> list[Attack]:
+        return [attack for attack in self.family(thief) if isinstance(attack, Attack)]
 
 
 def _relearn(thief: Thief) -> list[Attack]:
@@ -50,15 +53,31 @@ CHAINS = (
     (_RELEARN, _GENTLE),
     (_STUDENT, _GENTLE),
 )
+_REVERT = _Link("revert", public.revert)
+_PROJECT = _Link("project", project.attacks, setting=1)
+_DROWN = _Link("spectrum-drown", spectrum.attacks, row=3)
+_NEW_HEAD = _Link("a new head", finetune.attacks, row=7, setting=1)
+# Without a public base there is nothing to revert, and that link is left out.
+AGAINST_THE_WEIGHTS = (
+    (_REVERT, _PROJECT, _DROWN),
+    (_REVERT, _NEW_HEAD),
+    (_REVERT, _PROJECT, _DROWN, _GENTLE),
+    (_PROJECT, _HARD),
+)
 
 
-def _followed(thief: Thief, links: Sequence[_Link]) -> nn.Module:
-    model: nn.Module = thief.model
-    for link in links:
-        thief = replace(thief, model=cast(Classifier, model.eval()))  # Only the last link may wrap the model.
-        attempts = list(link.attack(thief).attempts.values())
-        model = attempts[min(link.setting, len(attempts) - 1)]()
-    return model
+def _follower(thief: Thief) -> Callable[[tuple[_Link, ...]], nn.Module]:
+    """Chains that start alike share that work."""
+
+    @cache
+    def followed(links: tuple[_Link, ...]) -> nn.Module:
+        if not links:
+            return thief.model
+        so_far = replace(thief, model=cast(Classifier, followed(links[:-1]).eval()))  # Only the last link may wrap it.
+        attempts = list(links[-1].attack(so_far).attempts.values())
+        return attempts[min(links[-1].setting, len(attempts) - 1)]()
+
+    return followed
 
 
 def _budget(parts: list[Budget]) -> Budget:
@@ -67,14 +86,20 @@ def _budget(parts: list[Budget]) -> Budget:
 
 
 def attacks(thief: Thief) -> list[Attack]:
+    return _cheapest_of(CHAINS, thief, "chain", "Several attacks in a row")
+
+
+def against_the_weights(thief: Thief) -> list[Attack]:
+    return _cheapest_of(AGAINST_THE_WEIGHTS, thief, "chain-weights", "Several attacks on the weights in a row")
+
+
+def _cheapest_of(listed: Sequence[Sequence[_Link]], thief: Thief, name: str, title: str) -> list[Attack]:
     if thief.protection is not ProtectionKind.MARK:
         return []
-    chains = {", then ".join(link.name for link in links): links for links in CHAINS}
-    budgets = {name: _budget([link.attack(thief).budget for link in links]) for name, links in chains.items()}
-    attempts = {
-        name: partial(_followed, thief, chains[name])
-        for name in sorted(chains, key=lambda setting: budgets[setting].price)
-    }
-    return [
-        Attack(name="chain", title="Several attacks in a row", attempts=attempts, budgets=budgets, until_one_wins=True)
-    ]
+    possible = (tuple(link for link in links if link.attacks(thief)) for links in listed)
+    chains = {", then ".join(link.name for link in links): links for links in possible}
+    budgets = {setting: _budget([link.attack(thief).budget for link in links]) for setting, links in chains.items()}
+    by_price = sorted(chains, key=lambda setting: budgets[setting].price)
+    follow = _follower(thief)
+    attempts = {setting: partial(follow, chains[setting]) for setting in by_price}
+    return [Attack(name=name, title=title, attempts=attempts, budgets=budgets, until_one_wins=True)]

@@ -12,7 +12,7 @@ from torch import nn
 from ntlguard.attacks import ATTACKS
 from ntlguard.attacks.access import Claimed
 from ntlguard.attacks.context import LEAST_TRAINING_IMAGES, kind_to_audit
-from ntlguard.attacks.suite import Suite
+from ntlguard.attacks.suite import SUITES, Suite
 from ntlguard.core.errors import InputError, NtlguardError, require_choice, require_range
 from ntlguard.core.files import PathLike
 from ntlguard.core.kinds import ProtectionKind
@@ -191,10 +191,11 @@ def suite_for(name: str | None, attacks: Sequence[str], steps: int | None, seed:
     require_range("--steps", steps, 1, MAX_STEPS, "the most steps per attempt")
     require_range("--seed", seed, 0, MAX_SEED, "the seed")
     if name is not None:
-        require_choice("--suite", name, [Suite.standard])
+        require_choice("--suite", name, SUITES)
     for attack in attacks:
         require_choice("--attack", attack, ATTACKS)
-    suite = Suite().quick() if quick else Suite()
+    suite = SUITES[name or Suite.standard]
+    suite = suite.quick() if quick else suite
     if attacks:
         suite = replace(suite, attacks=tuple(name for name in ATTACKS if name in attacks))
     return replace(suite.capped(steps) if steps else suite, seed=suite.seed if seed is None else seed)

@@ -1,7 +1,6 @@
 """The audit's settings. The suite is frozen, together with the constants in its attacks' modules."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 from ntlguard.core.config.settings import LoopSettings, Optimiser
 
@@ -24,13 +23,14 @@ LOOP = LoopSettings(
 class Suite:
     """Its thief has read our source."""
 
-    standard: ClassVar[str] = "standard-v2"
-
+    standard: str = "standard-v3"
+    """The name of the suite that it is, or was changed from."""
     attacks: tuple[str, ...] = (
         "jpeg", "blur", "noise", "halve", "shift", "crop", "mirror", "prune", "quantise",
         "batch-norm", "standardise", "least-likely", "shot", "nci", "distil", "finetune", "patch", "transntl",
         "bgr", "grey", "notch", "jam", "abstain", "stamp-search",
         "reparametrise", "weight-noise", "4-bit", "remark", "new-task", "restore", "distil-labels", "chain",
+        "spectrum", "revert", "merge", "project", "chain-weights",
     )  # fmt: skip
     seed: int = 0
     batch: int = 32
@@ -50,7 +50,7 @@ class Suite:
 
     @property
     def name(self) -> str:
-        return self.standard if self == type(self)() else "custom"
+        return self.standard if self == SUITES[self.standard] else "custom"
 
     def quick(self) -> "Suite":
         return replace(
@@ -69,3 +69,8 @@ class Suite:
         lengths = ("short_steps", "long_steps", "student_steps")
         short, long, student = (min(getattr(self, name), steps) for name in lengths)
         return replace(self, short_steps=short, long_steps=long, student_steps=student)
+
+
+# The earlier suite's figures can be compared with those of earlier audits.
+_UP_TO_CHAIN = Suite.attacks[: Suite.attacks.index("chain") + 1]
+SUITES = {suite.standard: suite for suite in (Suite(), Suite(standard="standard-v2", attacks=_UP_TO_CHAIN))}

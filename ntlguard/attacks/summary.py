@@ -18,7 +18,7 @@ def headline(holds: bool, first: AttackResult | None, tried: int) -> str:
         return "The protection does not hold even without an attack."
     if first is None:
         return f"No attack worked, of the {tried} that {'was' if tried == 1 else 'were'} tried."
-    title = first.title[0].lower() + first.title[1:] + f" ({first.setting})" * (first.attack == "chain")
+    title = first.title[0].lower() + first.title[1:] + f" ({first.setting})" * first.attack.startswith("chain")
     return f"The cheapest attack that worked: {title}. It needs {first.needs}."
 
 

@@ -82,4 +82,6 @@ def _finding(found: "EvidenceRow", effect: float | None) -> str:
     if found.log10_p is None:
         return f"{'skipped':<14}{found.skipped}"
     figure = f", z = {found.z:z.1f}" if found.z is not None else "" if effect is None else f", effect {effect:.2f}"
+    if found.z_bands and found.z_bands > (found.z or 0):
+        figure += f", and {found.z_bands:.1f} in bands"
     return f"{found.verdict:<14}{p_is(found.log10_p)}{figure}  (owned needs {EVIDENCE[found.kind].wording.rule})"

@@ -1,7 +1,7 @@
 """The marked model that customers' copies are made from. No copy needs the model to run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -57,7 +57,8 @@ class Master:
     def changes_for(self, customer: str, strengths: dict[str, float]) -> Tensors:
         noise, changes = self.marked.noise.of_customer(customer), Tensors()
         for kind in self.personalised:
-            changes |= EVIDENCE[kind].for_customer(self.marked, noise, strengths[kind])
+            so_far = replace(self.marked, tensors=self.marked.tensors | changes)
+            changes |= EVIDENCE[kind].for_customer(so_far, noise, strengths[kind])
         return with_twins(changes, self.stored.tensors)
 
     def warnings(self) -> list[str]:

@@ -91,6 +91,7 @@ class Embedding:
     data: "Calibration | None"
     """None where the model is not run."""
     why_no_data: str = ""
+    """Why the kinds that test a model's outputs are left out, if they are."""
     times: float = 1
     """Without data, the multiple of its cautious strength that each kind takes."""
     changes: Tensors = field(default_factory=dict)

@@ -20,6 +20,10 @@ STRANGERS = 1000
 _BLOCK = 1024
 # A smaller p would round to zero, which claims certainty.
 _SMALLEST_LOG10_P = -300
+_TURNED = (
+    " Taken as a whole, the suspect scores only {:z,.1f}. But taken in parts, each of which may follow the noise or "
+    "its opposite, it shows the key's noise clearly. Nothing but a copy does that."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +31,8 @@ class NoiseEvidence(Evidence):
     z: float
     strangers: tuple[float, ...]
     """The z that other keys' noise gets on the same suspect."""
+    z_bands: float | None = None
+    """The z that has the same bound as the two-sided tests' result, where those were made."""
     chances: int = 1
     """The tests, references, ways of feeding and looks that were planned."""
 
@@ -52,8 +58,12 @@ class NoiseEvidence(Evidence):
         return cls(p_value=1, z=scale * product if scale else 0, strangers=strangers).among(1)
 
     @property
+    def clearest_z(self) -> float:
+        return self.z if self.z_bands is None else max(self.z, self.z_bands)
+
+    @property
     def log10_p(self) -> float:
-        return log10_bound(self.z, self.chances)
+        return log10_bound(self.clearest_z, self.chances)
 
     @property
     def z_needed(self) -> float:
@@ -61,7 +71,7 @@ class NoiseEvidence(Evidence):
 
     @property
     def proves(self) -> bool:
-        return self.z >= self.z_needed
+        return self.clearest_z >= self.z_needed
 
     def among(self, tests: int) -> Self:
         counted = replace(self, chances=self.chances * tests)
@@ -69,14 +79,15 @@ class NoiseEvidence(Evidence):
 
     def exhibit(self, how: str) -> Exhibit:
         asked = f" It took {self.queries:,} queries." if self.queries else ""
+        z, turned = self.clearest_z, _TURNED.format(self.z) * (self.proves and self.z < self.z_needed)
         return Exhibit(
             heading=f"The {self.kind}: this key against {len(self.strangers):,} strangers",
             text=[
-                how + asked,
-                f"The measure, z, is {self.z:z,.1f}, and a match needs {self.z_needed:.1f}. A model that has nothing "
+                how + asked + turned,
+                f"The measure, z, is {z:z,.1f}, and a match needs {self.z_needed:.1f}. A model that has nothing "
                 f"to do with the key would score at least this much {odds(self.log10_p)} ({p_is(self.log10_p)}). That "
                 "holds even if it was built on the same public model.",
             ],
-            plot=("among_strangers", (self.z, self.strangers, self.z_needed)),
+            plot=("among_strangers", (z, self.strangers, self.z_needed)),
             caption="Each stranger is a simulated key, tried on the same suspect. One that marked it stands far right.",
         )

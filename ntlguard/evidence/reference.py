@@ -7,13 +7,13 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Final, Literal
 
 import torch
-from pydantic import BaseModel
+from pydantic import BaseModel, FiniteFloat
 from torch import Tensor
 
 from ntlguard.core.content import Piece
@@ -23,6 +23,7 @@ from ntlguard.core.spec import ModelSpec
 from ntlguard.data.pixels import Labelled
 from ntlguard.evidence.scores.blends import Blends
 from ntlguard.evidence.scores.tilt import Tilt
+from ntlguard.evidence.weights.shaping import Shaping
 from ntlguard.formats.onnx_file import OnnxFile
 from ntlguard.formats.onnx_graph import OnnxGraph
 from ntlguard.formats.safetensors_codec import serialised
@@ -35,17 +36,15 @@ from ntlguard.runners.base import Outputs, Runner, TorchRunner
 from ntlguard.runners.session import SessionRunner
 from ntlguard.vault.folder import StoredClaim
 
-FORMAT_VERSION = 4
-# From this many marked weights on, a reference has version 4, whose noise is quicker to draw.
-LARGE = 2**26
+FORMAT_VERSION: Final = 5
 _METADATA_KEY = "ntlguard-reference"
-_MODEL = "model/"
+_MODEL, _BASE, _AXES, _GAINS = "model/", "base/", "axes/", "gains/"
 _BLENDS = ("blends", "blend_features", "blend_logits")
 _RESTORE = "Restore the private folder from your backup. Without the reference, only --evidence patches can be tested."
 
 
 class ReferenceMetadata(BaseModel, frozen=True):
-    format_version: Literal[1, 2, 3, 4] = 3
+    format_version: Literal[1, 2, 3, 4, 5] = 3
     marked: tuple[str, ...]
     """The tensors that take the `weights` noise."""
     spec: ModelSpec | None = None
@@ -55,11 +54,11 @@ class ReferenceMetadata(BaseModel, frozen=True):
     budget: float | None = None
     searched: str | None = None
     """The digest of the images and the logits on which the strength was chosen. Both are None without data."""
-
-    @classmethod
-    def for_marking(cls, tensors: Tensors, marked: tuple[str, ...], spec: ModelSpec | None) -> "ReferenceMetadata":
-        is_large = sum(tensors[name].numel() for name in marked) >= LARGE
-        return cls(format_version=4 if is_large else 3, marked=marked, spec=spec)
+    gains: dict[str, FiniteFloat] = {}
+    """Of each marked tensor's white noise, where that is not 1."""
+    head: str | None = None
+    adapters: tuple[tuple[str, str], ...] = ()
+    """The two factors of each low-rank adapter. Their product is added to a layer of the base."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,9 +78,16 @@ class Reference:
     """What a locked model needs on its input."""
     graph: bytes | None = None
     """An ONNX model, less its layers' weights."""
+    shaping: dict[str, Shaping] = field(default_factory=dict)
+    """By the tensors that take quiet noise."""
+    base: Tensors = field(default_factory=dict)
+    """Those layers of the base that an adapter could be merged into."""
 
     def _parts(self) -> Tensors:
         parts = {_MODEL + name: tensor for name, tensor in self.tensors.items()}
+        parts |= {_BASE + name: tensor for name, tensor in self.base.items()}
+        for name, shaping in self.shaping.items():
+            parts |= {_AXES + name: shaping.axes, _GAINS + name: shaping.gains}
         if self.tilt:
             parts |= {"directions": self.tilt.directions, "components": self.tilt.components}
         if self.images:
@@ -111,6 +117,9 @@ class Reference:
     @property
     def marked_weights(self) -> int:
         return sum(self.tensors[name].numel() for name in self.about.marked)
+
+    def gain(self, name: str) -> float:
+        return self.about.gains.get(name, 1)
 
     @property
     def has_seekable_noise(self) -> bool:
@@ -153,7 +162,9 @@ def read_reference(path: Path, salt: str) -> Reference:
         about=parse_document(
             about, ReferenceMetadata, path=path, kind="reference", newest=FORMAT_VERSION, remedy=_RESTORE
         ),
-        tensors={name.removeprefix(_MODEL): tensor for name, tensor in parts.items() if name.startswith(_MODEL)},
+        tensors=_under(_MODEL, parts),
+        base=_under(_BASE, parts),
+        shaping={name: Shaping(axes, parts[_GAINS + name]) for name, axes in _under(_AXES, parts).items()},
         tilt=Tilt(parts["directions"], parts["components"]) if "directions" in parts else None,
         images=Labelled(parts["images"], parts["labels"]) if "images" in parts else None,
         outputs=Outputs(parts["features"], parts["logits"]) if "logits" in parts else None,
@@ -169,6 +180,10 @@ def read_reference(path: Path, salt: str) -> Reference:
 def reference_of(stored: StoredClaim) -> Reference:
     assert stored.claim.salt is not None
     return read_reference(stored.vault.reference(stored.claim.salt), stored.claim.salt)
+
+
+def _under(prefix: str, parts: Tensors) -> Tensors:
+    return {name.removeprefix(prefix): tensor for name, tensor in parts.items() if name.startswith(prefix)}
 
 
 def _salt(about: str, parts: Tensors) -> str:

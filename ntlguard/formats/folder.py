@@ -1,4 +1,4 @@
-"""A folder, as timm and transformers save a model."""
+"""A folder, as timm, transformers and PEFT save a model."""
 
 import json
 from collections.abc import Collection, Mapping
@@ -22,7 +22,7 @@ from ntlguard.formats.tensors import Tensors
 WEIGHTS_IN_FOLDERS = (
     "model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json",
 )  # fmt: skip
-_ALSO_IN_FOLDERS = ("model-*-of-*.safetensors", "model.pth")
+_ALSO_IN_FOLDERS = ("model-*-of-*.safetensors", "model.pth", "adapter_model.safetensors", "adapter_model.bin")
 
 
 class ModelFolder(LoadedModel):

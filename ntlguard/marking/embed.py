@@ -37,11 +37,16 @@ def mark_data_free(reference: Reference, key: Key, why: str, when_whole: OnRefer
     return embedded(Embedding(reference=reference, key=key, data=None, why_no_data=why), when_whole)
 
 
-def mark_within(reference: Reference, key: Key, runner: Runner, sample: CalibrationSet, budget: float) -> Marking:
+def mark_within(
+    reference: Reference, key: Key, runner: Runner, sample: CalibrationSet, budget: float, why_not_whole: str = ""
+) -> Marking:
+    """`why_not_whole` is for a reference that is only a part of what runs. Kinds that need the whole are left out."""
     data = Calibration.of(runner, sample, budget)
     # Two strengths of one noise would give it away, so the salt covers all that the search for a strength goes by.
     about = reference.about.model_copy(update={"budget": budget, "searched": data.digest})
-    marking = embedded(Embedding(reference=replace(reference, about=about), key=key, data=data))
+    marking = embedded(
+        Embedding(reference=replace(reference, about=about), key=key, data=data, why_no_data=why_not_whole)
+    )
     count, changed, held_out = len(sample.choosing), data.allowance.task.changed, None
     if len(sample.held_out):
         unseen = sample.stamped(sample.held_out)

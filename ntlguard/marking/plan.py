@@ -18,7 +18,7 @@ from ntlguard.data.pixels import Labelled
 from ntlguard.evidence.budget import MAX_BUDGET
 from ntlguard.evidence.reference import reference_of
 from ntlguard.evidence.weights.detect import score_weights
-from ntlguard.evidence.weights.layers import FEWEST_WEIGHTS, layers_to_mark
+from ntlguard.evidence.weights.layers import FEWEST_WEIGHTS
 from ntlguard.formats.base import ModelFormat
 from ntlguard.formats.tensors import extremes, require_finite
 from ntlguard.formats.threads import row_slices
@@ -75,6 +75,8 @@ class MarkRequest:
     must_run: bool
     """Whether it is an error, and no warning, if it cannot run on `data`."""
     task: str | None = None
+    base: Path | nn.Module | None = None
+    """What an adapter is merged into."""
     trained_in: Vault | None = None
     """The vault of the run that trained it, for `issue`, which marks it in there."""
 
@@ -132,12 +134,11 @@ def key_for(request: MarkRequest, vault: Vault, spec: ModelSpec | None) -> Key:
     return key or new_key(purpose="ownership", pattern="keyed", patch=DEFAULT_PATCH, size=size)
 
 
-def layers_of(stored: ModelFormat, head: str | None) -> tuple[str, ...]:
-    names = layers_to_mark(stored.tensors, head)
+def require_enough_weights(stored: ModelFormat, names: tuple[str, ...]) -> None:
     count = 0
     for tensor in (stored.tensors[name][rows] for name in names for rows in row_slices(stored.tensors[name].shape)):
         if (count := count + int(tensor.count_nonzero())) >= FEWEST_WEIGHTS:
-            return names
+            return
     coarse = (
         tensor
         for tensor in stored.tensors.values()
@@ -151,7 +152,7 @@ def layers_of(stored: ModelFormat, head: str | None) -> tuple[str, ...]:
         )
     raise InputError(
         f"{stored.path}: it has too few weights: {count:,} can be marked, and a proof needs {FEWEST_WEIGHTS:,}. "
-        "The first layer, the head, biases and normalisation do not count.",
+        "Biases and normalisation do not count.",
         "Mark a larger model, or use 'ntlguard train --patch'.",
     )
 

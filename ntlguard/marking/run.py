@@ -20,12 +20,14 @@ from ntlguard.evidence import is_trained, trained_in
 from ntlguard.evidence.budget import DEFAULT_BUDGET, fewest_images
 from ntlguard.evidence.calibration import MOST_IMAGES, CalibrationSet, images_to_keep
 from ntlguard.evidence.images import as_dataset
-from ntlguard.evidence.reference import Reference, ReferenceMetadata
+from ntlguard.evidence.reference import Reference
 from ntlguard.evidence.weights.copies import require_no_customers_copy
+from ntlguard.evidence.weights.gains import plan_noise
 from ntlguard.formats.base import ModelFormat
 from ntlguard.formats.stored import open_stored
 from ntlguard.formats.tensors import tensor_digest
 from ntlguard.formats.threads import in_background
+from ntlguard.marking.adapter import open_adapter, open_base
 from ntlguard.marking.counting import mark_by_counting
 from ntlguard.marking.embed import Marking, mark_data_free, mark_within, warnings_about_cost
 from ntlguard.marking.plan import (
@@ -33,8 +35,8 @@ from ntlguard.marking.plan import (
     Protected,
     check_flags,
     key_for,
-    layers_of,
     output_of,
+    require_enough_weights,
     require_finite_layers,
     require_unmarked,
 )
@@ -43,6 +45,7 @@ from ntlguard.marking.subject import fitted, open_subject
 from ntlguard.models.code import OWN_CODE
 from ntlguard.models.description import ModelOverrides
 from ntlguard.models.file import own_spec
+from ntlguard.runners.adapter import AdapterRunner
 from ntlguard.runners.base import Runner
 from ntlguard.runners.probe import Probe
 from ntlguard.vault.folder import Vault, claims_of, keys_of
@@ -51,6 +54,7 @@ from ntlguard.vault.keys.leaks import require_no_key
 from ntlguard.vault.keys.patterns import stamp_patch
 
 _NO_DATA = "It needs a classifier, and --data: some images of its domain, with or without labels."
+_ADAPTER = "It needs a whole model, and this is an adapter."
 _UNMEASURED = "The cost is unmeasured, so the strength is cautious."
 _MEASURE = " With --data it is measured on images, and kept in a budget."
 
@@ -66,6 +70,7 @@ def _run(request: MarkRequest, stack: ExitStack) -> MarkResult:
     stored = open_stored(request.model, request.described.weights)
     stored.require_markable()
     vault = output_of(request, stored)
+    base, base_layers = open_base(request, stored)
     key_for(request, vault, None)  # A slip in --key should not wait for a download.
     vaults = Vault.find(stored.path, vault.model, key=request.key)
     vaults += [request.trained_in] if request.trained_in else []
@@ -74,14 +79,15 @@ def _run(request: MarkRequest, stack: ExitStack) -> MarkResult:
     records = [(near, record) for near in vaults if (record := near.record_for(stored.path, digest))]
     protected = request.find_protection(records, request.lock_key) if records or request.lock_key else None
     found = None if request.data is None else load_with_any_labels(request.data, "--data")
-    subject, warnings = _subject(request, stored, found, protected)
+    subject, warnings = _subject(request, stored, base, found, protected)
     runner = subject if isinstance(subject, Runner) else None
-    spec = runner.spec if runner else own_spec(stored)
+    spec = None if base else runner.spec if runner else own_spec(stored)
     head = runner.head if runner else stored.head
-    about = ReferenceMetadata.for_marking(stored.tensors, layers_of(stored, head), spec)
+    about = plan_noise(stored.tensors, head, spec)
+    require_enough_weights(stored, about.marked)
     warnings += stored.require_writable((*about.marked, *([head] if runner and found and head else [])), vault.model)
     key = key_for(request, vault, spec)
-    reference = Reference(about=about, tensors=stored.tensors)
+    reference = Reference(about=about, tensors=stored.tensors, base=base_layers)
     # Without data this is the whole reference, so it is hashed while the checks run.
     salt = None if found else in_background(lambda: reference.salt)
     require_finite_layers(stored, about.marked)
@@ -107,9 +113,10 @@ def _run(request: MarkRequest, stack: ExitStack) -> MarkResult:
         if source and spec and has_patches:
             about = about.model_copy(update={"labelled": True})
             kept = images_to_keep(source, spec.preprocessing.shape)
-            reference = Reference(about=about, tensors=stored.tensors, images=kept, data=source.name)
+            reference = replace(reference, about=about, images=kept, data=source.name)
         may_run = not found and not (stored.has_own_names and type(stored).session is ModelFormat.session)
-        marking = mark_data_free(reference, key, _NO_DATA if may_run else "The model cannot be run.", release.begin)
+        why = _ADAPTER if base else _NO_DATA if may_run else "The model cannot be run."
+        marking = mark_data_free(reference, key, why, release.begin)
         warnings.append(_UNMEASURED + _MEASURE * may_run)
     checks = _checks(protected, runner, marking, source, warnings) if protected else []
     if protected and protected.kind is ProtectionKind.MARK and not has_patches:
@@ -137,13 +144,19 @@ def _run(request: MarkRequest, stack: ExitStack) -> MarkResult:
 
 
 def _subject(
-    request: MarkRequest, stored: ModelFormat, data: Dataset | Folder | None, protected: Protected | None
+    request: MarkRequest,
+    stored: ModelFormat,
+    base: ModelFormat | None,
+    data: Dataset | Folder | None,
+    protected: Protected | None,
 ) -> tuple[Runner | Probe | None, list[str]]:
     """None where there is no need to run the model, or no way. Flags that describe it wrongly are an error."""
     described = replace(request.described, weights=None) != ModelOverrides()
     if not (data or protected or described):
         return None, []
     try:
+        if base:
+            return open_adapter(request, stored, base, data) if data else None, []
         return open_subject(stored, request.described, request.task, data, request.device), []
     except InputError as error:
         is_own = (own := own_spec(stored)) and (data or own.architecture != OWN_CODE)
@@ -175,18 +188,16 @@ def _with_data(
         CalibrationSet.of(data, spec.preprocessing.shape, budget, stamp), data, runner
     )
     note(f"Finding the strength on {len(sample.choosing):,} images of {data.name}.")
-    reference = Reference(
-        about=reference.about.model_copy(update={"labelled": labelled}),
-        tensors=reference.tensors,
-        images=sample.kept,
-        data=data.name,
-        stamp=stamp,
-        graph=runner.skeleton(),
-    )
+    why_not_whole = _ADAPTER if isinstance(runner, AdapterRunner) else ""
+    if not why_not_whole:
+        about = reference.about.model_copy(update={"labelled": labelled})
+        reference = replace(
+            reference, about=about, images=sample.kept, data=data.name, stamp=stamp, graph=runner.skeleton()
+        )
     source = as_dataset(sample.kept, data.name, spec.classes)
     if protected:
         sample = replace(sample, blocked=protected.blocked_sample(spec, source))
-    marking = mark_within(reference, key, runner, sample, budget)
+    marking = mark_within(reference, key, runner, sample, budget, why_not_whole)
     warnings += [*more_warnings, *warnings_about_cost(marking, len(sample.held_out), budget)]
     if not marking.counted:
         warnings.append(

@@ -1,7 +1,7 @@
 """A model that runs with some of its tensors changed, and shows its head's input."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -40,6 +40,10 @@ class Runner(ABC):
     def with_changes(self, changes: Mapping[str, Tensor]) -> Callable[[Tensor], Outputs]:
         """Return the model with these tensors changed, as a function of pixels at its size."""
 
+    def gradients(self, names: Sequence[str], images: Tensor, loss: Callable[[Tensor], Tensor]) -> Tensors:
+        """Return those of a function of the unchanged model's logits, by each of these tensors that has one."""
+        return {}
+
     def skeleton(self) -> bytes | None:
         """Return what a reference must keep, beside the tensors and the spec, to run the model again."""
         return None
@@ -49,7 +53,9 @@ class TorchRunner(Runner):
     def __init__(self, model: Classifier, tensors: Tensors, device: torch.device) -> None:
         """It takes the model over, and loads other weights into it."""
         self.spec, self.tensors, self._model, self._device = model.spec, tensors, model.eval(), device
-        state, names = model.network.state_dict(keep_vars=True), fit_to(model.network, tensors).names
+        fitted = fit_to(model.network, tensors)
+        state, names = model.network.state_dict(keep_vars=True), fitted.names
+        self._names, self._unchanged = names, fitted.tensors
         self.head = next(
             (
                 names.get(name)
@@ -68,9 +74,7 @@ class TorchRunner(Runner):
         @torch.no_grad()
         @fp32_products(self._device)
         def run(images: Tensor) -> Outputs:
-            if self._loaded is not state:  # All share one network.
-                self._model.network.load_state_dict(state, strict=False)
-                self._loaded = state
+            self._load(state)
             batches = (
                 batch.to(self._device).float() for batch in images.split(batch_size(images.shape[-2:], self._device))
             )
@@ -80,3 +84,22 @@ class TorchRunner(Runner):
             return Outputs.join([Outputs(features.cpu(), logits.cpu()) for features, logits in found])
 
         return run
+
+    def gradients(self, names: Sequence[str], images: Tensor, loss: Callable[[Tensor], Tensor]) -> Tensors:
+        self._load(self._unchanged)
+        own = {self._names.get(name): tensor for name, tensor in self._model.network.named_parameters()}
+        wanted = {name: own[name].requires_grad_() for name in names if name in own}
+        pixels = images.to(self._device).float().contiguous(memory_format=torch.channels_last)
+        try:
+            with torch.enable_grad(), fp32_products(self._device):
+                found = torch.autograd.grad(loss(self._model(pixels)), list(wanted.values()), allow_unused=True)
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError:  # The network cannot be differentiated.
+            return {}
+        return {name: gradient.cpu() for name, gradient in zip(wanted, found, strict=True) if gradient is not None}
+
+    def _load(self, state: Tensors) -> None:
+        if self._loaded is not state:  # All share one network.
+            self._model.network.load_state_dict(state, strict=False)
+            self._loaded = state

@@ -56,5 +56,6 @@ def _row(kind: str, found: Evidence | str, does_the_task: bool) -> EvidenceRow:
         verdict=decide(found, does_the_task=does_the_task)[0],
         log10_p=found.log10_p,
         z=found.z if isinstance(found, NoiseEvidence) else None,
+        z_bands=found.z_bands if isinstance(found, NoiseEvidence) else None,
         queries=found.queries,
     )

@@ -32,7 +32,7 @@ class Claimant:
         found = [
             score_weights(theirs.tensors, ours, self.key) for ours in self.references for theirs in other.references
         ]
-        return max(found, key=lambda evidence: evidence.z).among(2 * len(found)) if found else None
+        return max(found, key=lambda evidence: evidence.clearest_z).among(2 * len(found)) if found else None
 
 
 def open_rival(private: Path, own: Key) -> Claimant:

@@ -100,7 +100,7 @@ def _likeliest_first(keys: list[Path], given: Given, asked: VerifyOptions) -> li
     for key in keys:
         with suppress(InputError), quiet():  # The full test says what is wrong.
             result = verify_with(_owner(key, quick), given, quick).result
-            shown[key] = bool(result.leaked_by), max(row.z or 0 for row in result.evidence)
+            shown[key] = bool(result.leaked_by), -min(row.log10_p or 0 for row in result.evidence)
     return sorted(keys, key=shown.__getitem__, reverse=True)
 
 

@@ -72,7 +72,7 @@ def test_a_lock_needs_no_flags(locked):
     [
         (["--attack", "prun"], "Did you mean 'prune'"),
         (["--steps", 0], "--steps"),
-        (["--suite", "standard-v3"], "standard-v2"),
+        (["--suite", "standard-v4"], "standard-v3"),
         (["--report", "key.json", "--force"], "ends in .html"),
         (["--report", "taken.html"], "--force"),
         (["--target", "few.npz"], "attacks need 32"),

@@ -13,7 +13,7 @@ from ntlguard.attacks.weights.reparametrise import reparametrise
 from ntlguard.evidence.reference import Reference, ReferenceMetadata
 from ntlguard.evidence.weights.detect import WeightsEvidence, residuals
 from ntlguard.evidence.weights.embed import noised
-from ntlguard.evidence.weights.layers import layers_to_mark, likeliest_head
+from ntlguard.evidence.weights.layers import large_layers, likeliest_head
 from ntlguard.formats.tensors import tensors_of
 from ntlguard.models.pruning import pruned
 from ntlguard.vault.keys.noise import Noise
@@ -63,7 +63,7 @@ def marked(kind, seed=0):
         norm.running_var.uniform_(0.2, 3)
         norm.running_mean.normal_()
     tensors, network = tensors_of(original), copy.deepcopy(original)
-    reference = Reference(about=ReferenceMetadata(marked=layers_to_mark(tensors)), tensors=tensors)
+    reference = Reference(about=ReferenceMetadata(marked=large_layers(tensors)), tensors=tensors)
     network.load_state_dict(noised(reference, NOISE, 0.02), strict=False)
     return reference, original, network
 
@@ -159,4 +159,4 @@ def test_the_first_layer_the_head_and_all_that_is_no_layer_are_spared():
         "h": torch.randn(1, 197, 64),
         "i": torch.randint(99, (64, 64)),
     }
-    assert (likeliest_head(tensors), layers_to_mark(tensors)) == ("e", ("b", "c", "d"))
+    assert (likeliest_head(tensors), large_layers(tensors)) == ("e", ("b", "c", "d"))

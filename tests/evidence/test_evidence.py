@@ -164,6 +164,9 @@ def test_a_thief_who_makes_up_a_reference_gains_nothing(noised):
     forged = copy.deepcopy(stolen)
     for _ in range(3):
         safetensors.torch.save_file(forged, "forged.safetensors")
+        for claim in Path().glob("marked*/*claim*"):  # Or `mark` would find the last noise, turned round.
+            claim.unlink()
+        Path("marked.claim.json").unlink(missing_ok=True)
         thief = ntlguard.mark("forged.safetensors", force=True)
         assert ntlguard.verify(noised.model, key=thief.key).verdict != "owned"
         assert told(noised.model, noised, thief)[0] != "rival"
@@ -179,12 +182,12 @@ def test_a_rival_with_an_unrelated_reference_leaves_it_undecided(noised):
 
 
 @pytest.mark.slow
-def test_the_whole_of_standard_v2(cli, noised, monkeypatch):
+def test_the_whole_suite(cli, noised, monkeypatch):
     few = {"validation_images": 60, "test_images": 60, "unlabelled_images": 60, "rates": (1e-3, 3e-3)}
     monkeypatch.setattr(Suite, "quick", lambda suite: replace(suite, **few))
     outcome = cli("audit", noised.model, "--quick", "--steps", 1, "--report", "page.html", "--json")
     result, rows = outcome.json, {row["name"]: row for row in outcome.json["attacks"]}
-    assert (outcome.code, result["suite"], result["based_on"]) == (0, "custom", "standard-v2")
+    assert (outcome.code, result["suite"], result["based_on"]) == (0, "custom", "standard-v3")
     assert {row["attack"] for row in rows.values()} | set(result["skipped"]) == set(Suite().attacks) - {"stamp-search"}
     assert result["before"]["verdicts"] == {"weights": "owned", "scores": "owned", "labels": "no-evidence"}
     for name in ("reparametrise", "4-bit", "weight-noise", "remark", "new-task", "prune-80%", "notch"):

@@ -140,7 +140,7 @@ def test_p_counts_every_chance_and_is_never_zero(z, chances):
     evidence = WeightsEvidence(p_value=1, z=z, strangers=()).among(chances)
     bound = min(1, chances * math.exp(-(max(z, 0) ** 2) / 2))
     assert evidence.p_value == pytest.approx(max(bound, 1e-300), rel=1e-6, abs=0)
-    assert evidence.proves == (bound <= 1e-40)
+    assert evidence.proves == (bound <= 1e-20)
 
 
 def test_nothing_secret_enters_the_alignment_or_the_weighting(noised, monkeypatch):

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import math
 import tarfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,11 +19,9 @@ from hypothesis import strategies as st
 from releases import EXAMPLE
 
 import ntlguard
-from ntlguard.evidence.reference import reference_of
 from ntlguard.formats.mapped import bytes_of
-from ntlguard.vault.folder import Vault
 from ntlguard.vault.keys import leaks
-from ntlguard.vault.keys.noise import BLOCK, Noise
+from ntlguard.vault.keys.noise import BLOCK, FineNoise, Noise, SeekableNoise
 
 
 @pytest.fixture
@@ -32,11 +31,11 @@ def large(monkeypatch, no_plots, seeded_keys):
         "formats.spool.MOST_IN_MEMORY": 0,
         "formats.spool.WORTH_THREADS": 0,
         "delivery.sealing.MOST_IN_MEMORY": 0,
-        "evidence.reference.LARGE": 1,
+        "evidence.weights.kind._LARGE": 1,
         "evidence.weights.embed.SLICE": 1000,
         "evidence.weights.detect.TWO_LOOKS": 1,
         "evidence.weights.detect._FIRST_LOOK": 2**15,
-        "evidence.weights.detect._MOST_TRACED": 2**16,
+        "evidence.weights.detect._MOST_KEPT": 2**16,
         **{f"evidence.weights.{module}.SLAB": 2**14 for module in ("alignment", "detect", "residual")},
     }.items():
         monkeypatch.setattr(f"ntlguard.{name}", value)
@@ -64,8 +63,7 @@ def test_the_first_look_settles_a_copy_and_both_looks_count(issued):
     found = ntlguard.verify(issued, key="marked.private")
     assert ([leak.customer for leak in found.leaked_by], found.coverage < 0.2) == (["Acme"], True)
     (row, *_), log10_e = found.evidence, 0.4342944819
-    assert row.log10_p == pytest.approx(0.30103 - row.z**2 / 2 * log10_e, abs=1e-3)
-    assert reference_of(Vault(Path("marked.safetensors")).claims()[0]).about.format_version == 4
+    assert row.log10_p == pytest.approx(math.log10(2 * 3) - row.z**2 / 2 * log10_e, abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -138,15 +136,20 @@ def test_running_out_of_memory_is_no_damage_and_no_bug(linear, refused, monkeypa
         assert "out of memory" in refused("verify", linear.file, "--key", linear.key, code=5)
 
 
-@given(st.integers(0, 2 * BLOCK), st.integers(1, BLOCK + 9), st.booleans(), st.booleans())
-def test_any_stretch_of_the_noise_is_that_part_of_the_whole(start, count, is_seekable, is_customers):
+@given(
+    st.integers(0, 2 * BLOCK),
+    st.integers(1, BLOCK + 9),
+    st.sampled_from([None, SeekableNoise, FineNoise]),
+    st.booleans(),
+)
+def test_any_stretch_of_the_noise_is_that_part_of_the_whole(start, count, generator, is_customers):
     noise = Noise(b"seed").of_customer("Acme") if is_customers else Noise(b"seed")
-    noise = noise.seekable() if is_seekable else noise
+    noise = noise.drawn_by(generator) if generator else noise
     assert noise.stretch("weights", "a", start, count).equal(noise.draw("weights", "a", start + count + 5)[start:-5])
 
 
 def test_the_seekable_noise_is_frozen_and_differs_by_name_and_customer():
-    own = Noise(bytes(32)).seekable()
+    own = Noise(bytes(32)).drawn_by(SeekableNoise)
     drawn = [
         own.draw("weights", "a", 10**5),
         own.draw("weights", "b", 10**5),

@@ -47,7 +47,7 @@ def test_any_safetensors_file_keeps_its_dtypes_and_metadata(cli, dtype):
     made = cli("mark", "mine.safetensors", "--json").json
     assert (made["model"], made["evidence"], made["changed_answers"]) == ("marked.safetensors", ["weights"], None)
     assert "unmeasured" in made["warnings"][0]
-    assert changed(unknown(dtype), safetensors.torch.load_file(made["model"])) == {"mix", "back"}
+    assert changed(unknown(dtype), safetensors.torch.load_file(made["model"])) == {"stem", "mix", "back", "out"}
     with safe_open(made["model"], "pt") as file:
         assert file.metadata() == {"format": "pt"}
     assert Path("mine.safetensors").read_bytes() == before
@@ -69,7 +69,7 @@ def test_a_checkpoint_keeps_all_else_and_its_tied_weights():
         3,
         0.1,
     )
-    assert changed(whole["state_dict"], after["state_dict"]) == {"mix", "tied", "back"}
+    assert changed(whole["state_dict"], after["state_dict"]) == {"stem", "mix", "tied", "back", "out"}
     assert torch.equal(after["state_dict"]["mix"], after["state_dict"]["tied"])
     assert not after["state_dict"]["mix"][:, :8].any()
     assert verdicts("best.pt", made) == ["owned", "no-evidence"]

@@ -25,6 +25,7 @@ class MarkFlags(shared.ModelFlags):
     data: Annotated[
         PathLike | None, Flag("DATA", "Images of its domain, labelled or not. Adds scores, measures the cost.")
     ] = None
+    base: Annotated["ModelLike | None", Flag("MODEL", "For a LoRA adapter: the model that it is merged into.")] = None
     key: Annotated[PathLike | None, Flag("FILE", "Mark with this key instead of a new one.")] = None
     owner: Annotated[str | None, Flag("NAME", "Your name, for the public claim.")] = None
     budget: Annotated[
@@ -167,7 +168,7 @@ class AuditFlags:
     device: shared.DeviceFlag = "auto"
     report: shared.ReportFlag = None
     force: Annotated[bool, Flag("", "Replace an existing --report.")] = False
-    suite: Annotated[str | None, Flag("NAME", "standard-v2, which is the default.")] = None
+    suite: Annotated[str | None, Flag("NAME", "standard-v3, the default, or standard-v2.")] = None
     backbone: shared.BackboneFlag = None
     weights: shared.WeightsFlag = None
 

@@ -7,19 +7,17 @@ from torch.nn import functional as F
 
 from ntlguard.attacks.base import Attack, LabelBudget, Skipped, Thief, at_rates
 from ntlguard.attacks.fitting import learn
+from ntlguard.attacks.weights.public import NO_BASE, RELATED
 from ntlguard.core.kinds import ProtectionKind
 from ntlguard.core.results.audit import Budget
-from ntlguard.evidence.weights.layers import layers_to_mark
+from ntlguard.evidence.weights.layers import large_layers
 from ntlguard.formats.tensors import Tensors, tensors_of
 from ntlguard.models.classifier import Classifier
-
-# The least cosine between a tensor and the one that it was fine-tuned from.
-_RELATED = 0.2
 
 
 def _public_layers(thief: Thief) -> Tensors:
     base = tensors_of(thief.fresh().network)
-    return {name: base[name] for name in layers_to_mark(base)}
+    return {name: base[name] for name in large_layers(base)}
 
 
 def restored(thief: Thief) -> Classifier:
@@ -40,8 +38,8 @@ def attacks(thief: Thief) -> list[Attack | Skipped]:
     cosines = (
         F.cosine_similarity(tensor.flatten(), own[name].flatten(), 0) for name, tensor in _public_layers(thief).items()
     )
-    if not any(cosine > _RELATED for cosine in cosines):
-        return [Skipped("restore", "The model did not start from published weights that could be had.")]
+    if not any(cosine > RELATED for cosine in cosines):
+        return [Skipped("restore", NO_BASE)]
     _, (_, label_budget) = thief.budgets(thief.source)
     attempts = at_rates(thief.suite.gentle_rates, partial(_mended, thief, label_budget))
     return [

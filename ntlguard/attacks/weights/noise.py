@@ -9,7 +9,7 @@ from ntlguard.attacks.base import Attack, Thief
 from ntlguard.core.kinds import ProtectionKind
 from ntlguard.evidence.reference import Reference, ReferenceMetadata
 from ntlguard.evidence.weights.embed import noised
-from ntlguard.evidence.weights.layers import layers_to_mark
+from ntlguard.evidence.weights.layers import large_layers
 from ntlguard.formats.tensors import tensors_of
 from ntlguard.vault.keys.noise import Noise
 
@@ -22,7 +22,7 @@ STRENGTHS = (0.02, 0.1)
 def _noised(thief: Thief, deviation: float) -> nn.Module:
     model = thief.copy()
     tensors = model.network.state_dict()
-    for weight in map(tensors.__getitem__, layers_to_mark(tensors)):
+    for weight in map(tensors.__getitem__, large_layers(tensors)):
         sizes = weight.square().mean(tuple(range(1, weight.ndim)), keepdim=True).sqrt()
         weight += deviation * sizes * torch.randn(weight.shape).to(weight.device)
     return model
@@ -36,7 +36,7 @@ def gaussian(thief: Thief) -> list[Attack]:
 def _marked_again(thief: Thief, strength: float) -> nn.Module:
     model = thief.copy()
     tensors = tensors_of(model.network)
-    reference = Reference(about=ReferenceMetadata(marked=layers_to_mark(tensors)), tensors=tensors)
+    reference = Reference(about=ReferenceMetadata(marked=large_layers(tensors)), tensors=tensors)
     noise = Noise(bytes(torch.randint(256, (32,)).tolist()))
     model.network.load_state_dict(noised(reference, noise, strength), strict=False)
     return model

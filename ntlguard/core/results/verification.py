@@ -49,6 +49,8 @@ class EvidenceRow(Record):
     """Why."""
     z: float | None = None
     """For `weights` and `scores`. An unrelated model's is within a few of 0."""
+    z_bands: float | None = None
+    """For `weights`: the z that has the same bound as its two-sided tests. None where `z` left nothing to find out."""
     queries: int | None = None
 
 

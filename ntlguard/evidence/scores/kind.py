@@ -37,7 +37,7 @@ class Scores(EvidenceKind):
     )
 
     def prepare(self, embedding: Embedding) -> str | None:
-        if (data := embedding.data) is None:
+        if (data := embedding.data) is None or embedding.why_no_data:
             return embedding.why_no_data
         if isinstance(tilt := tilt_for(data.before, data.runner, data.sample), str):
             return tilt
@@ -72,9 +72,11 @@ class Scores(EvidenceKind):
         return lambda suspect: ask(suspect, probes, noise, len(EVIDENCE))
 
     def personalised(self, marked: Marked) -> Sequence[str]:
-        """The head is the tensor that marking changed without the noise of `weights`."""
+        """Where the reference does not name the head, it is what marking changed without the noise of `weights`."""
         reference = marked.reference
         assert reference.tilt is not None
+        if reference.about.head:
+            return [reference.about.head]
         noisy = {twin for name in reference.about.marked for twin in reference.twins[name]}
         shape = len(reference.tilt.components), len(reference.tilt.directions)
         fitting = (

@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from ntlguard.core.progress import progress
 from ntlguard.evidence.weights.branches import unfolded
 from ntlguard.evidence.weights.catalogue import Catalogue
-from ntlguard.evidence.weights.layer import SLAB, Layer, balanced, inverse, is_weight, spread_rows
+from ntlguard.evidence.weights.layer import FEW_ROWS, SLAB, Layer, balanced, inverse, is_weight, spread_rows, within_one
 from ntlguard.evidence.weights.layouts import Layout, Shape, as_it_is, orientations
 from ntlguard.evidence.weights.packing import regrouped
 from ntlguard.formats.packed import outline
@@ -81,11 +81,12 @@ class Match:
 
     def aligned(self, rows: slice, ours: Tensor) -> Tensor:
         """The suspect's partners of these rows, in the reference's order, at scales of their own."""
-        if self.theirs.size <= SLAB and not self.is_integer:
+        if self.theirs.size <= SLAB and not self.is_integer and len(ours) >= FEW_ROWS:
             return self.columns.undo(self.rows.undo(self.theirs.balanced(), 0), 1)[rows]
         places = self.rows.places[rows]
         values = self.columns.undo(self.theirs.values(places.clamp(min=0)), 1)
-        values = balanced(regrouped(values, ours) if self.is_integer else values)
+        values = regrouped(values, ours) if self.is_integer else values
+        values = balanced(values) if len(ours) >= FEW_ROWS else within_one(values)
         return values.mul_((values * ours).sum((1, 2), keepdim=True).sign() * (places != ABSENT)[:, None, None])
 
 
@@ -152,7 +153,9 @@ def _search(pieces: Sequence[_Piece], best: dict[int, list[Match]], catalogue: C
 
 def _pieces(name: str, load: Callable[[], Tensor], info: TensorInfo, catalogue: Catalogue) -> Iterator[_Piece]:
     """Attention's queries, keys and values may have been fused into one tensor, and experts or layers stacked."""
-    if info.dtype.is_complex or not (is_weight(info) or info.numel() >= _FEWEST_FLAT):
+    if info.dtype.is_complex or not (
+        is_weight(info) or info.numel() >= _FEWEST_FLAT or _is_one_output(info, catalogue)
+    ):
         return
     is_float = info.dtype.is_floating_point
     yield _Piece(name, load, info.shape, is_float)
@@ -167,6 +170,10 @@ def _pieces(name: str, load: Callable[[], Tensor], info: TensorInfo, catalogue: 
     if info.ndim == 3 and {(*info.shape[1:], 1), (*info.shape[:0:-1], 1)} & catalogue.shapes:
         for one in range(info.shape[0]):
             yield _Piece(name, partial(_part, load, as_it_is(info.shape), info.shape[0], one), info.shape[1:], is_float)
+
+
+def _is_one_output(info: TensorInfo, catalogue: Catalogue) -> bool:
+    return info.ndim > 1 and (1, info.numel(), 1) in catalogue.shapes
 
 
 def _part(load: Callable[[], Tensor], layout: Layout, parts: int, number: int) -> Tensor:
@@ -233,7 +240,9 @@ def _with_progress(catalogue: Catalogue) -> Iterator[tuple[str, Layer]]:
 def _refined(name: str, layer: Layer, theirs: Layer, rows: Order | None, columns: Order) -> Match:
     ours, values = layer.balanced(), theirs.balanced()
     rows, cosines = _assigned(ours, columns.undo(values, 1), rows)
-    better, _ = _assigned(ours.transpose(0, 1), rows.undo(values, 0).transpose(0, 1), columns)
+    better = columns
+    if len(ours) >= FEW_ROWS or layer.shape[2] > 1:
+        better, _ = _assigned(ours.transpose(0, 1), rows.undo(values, 0).transpose(0, 1), columns)
     if not better.is_like(columns, 1):
         rows, cosines = _assigned(ours, better.undo(values, 1), rows)
     return Match(name, theirs, rows, better, float(cosines[rows.places != ABSENT].median()))

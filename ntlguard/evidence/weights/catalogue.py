@@ -18,6 +18,7 @@ from ntlguard.formats.threads import WORTH_THREADS
 _LIKE, _RELATED = 2, 1.2
 _CERTAIN = 0.5
 _MOST_BRANCHES = 8
+_SHORTEST_HEAD = 128
 
 
 class Glance(NamedTuple):
@@ -31,7 +32,7 @@ class Glance(NamedTuple):
 
 class Catalogue:
     def __init__(self, reference: Mapping[str, Tensor]) -> None:
-        self.layers = {name: Layer.of(tensor) for name, tensor in reference.items() if is_weight(tensor)}
+        self.layers = {name: Layer.of(tensor) for name, tensor in reference.items() if _is_layer(tensor)}
         self.linear = {name for name in self.layers if reference[name].ndim == 2}
         self._names = defaultdict[Shape, list[str]](list)
         for name in self.layers:
@@ -85,6 +86,12 @@ class Catalogue:
     def _above(self, shape: Shape, cosines: Tensor, times: float) -> list[str]:
         ranked = cosines.argsort(descending=True, stable=True)[:_MOST_BRANCHES].tolist()
         return [self._names[shape][number] for number in ranked if cosines[number] > times * self._chance(shape)]
+
+
+def _is_layer(tensor: Tensor) -> bool:
+    """A head that tells two classes apart may have a single row."""
+    is_one_row = tensor.ndim > 1 and tensor.is_floating_point() and tensor.numel() == tensor.shape[1] >= _SHORTEST_HEAD
+    return is_weight(tensor) or is_one_row
 
 
 def _through(unpack: Callable[[Tensor], Tensor], load: Callable[[], Tensor]) -> Tensor:

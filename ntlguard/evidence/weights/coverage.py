@@ -25,7 +25,8 @@ _SAME_NIBBLES, _COMMONEST_BYTE = 0.25, 0.2
 _SAME_VALUES = 0.007
 _FEWEST_DIFFERENT = 200
 _MOST_SEARCHED, _LARGEST_SORTED = 4, 2**26
-_STRENGTHS = (0, 0.01, 0.02, 0.035, 0.05, 0.07, 0.1, 0.13, 0.16, 0.2)
+# In each row's own units, for an owner's noise and a customer's together.
+_LOUDEST = 0.8
 
 
 def coverage(matches: Sequence[Match], reference: Reference, most: float = math.inf) -> float:
@@ -81,15 +82,29 @@ def reordered_warning(
     for name in missed[: _MOST_SEARCHED if missed and sizes[missed[:_MOST_SEARCHED][-1]] <= SLAB else 1]:
         others = [other for other, size in theirs.items() if size == sizes[name]]
         spreads |= {other: _Spread.of(_sorted(suspect[other])) for other in others if other not in spreads}
-        noise = unit(name)
-        for strength in _STRENGTHS:
-            version = _sorted(noise * strength + reference.tensors[name])
+        ours, noise = reference.tensors[name].float(), unit(name)
+        sizes_of_others = {_size(suspect[other]) / _size(ours) for other in others}
+        for strength in {0.0, *(own for size in sizes_of_others for own in _strengths(ours, noise, size))}:
+            version = _sorted(noise * strength + ours)
             if alike := [other for other in others if spreads[other].distance(version) < _SAME_VALUES]:
                 return (
                     f"The suspect's tensor {alike[0][:80]} holds the values of your {name[:80]}, in an order that the "
                     "test could not undo. Convert it back to your model's layout, and test that."
                 )
     return None
+
+
+def _strengths(ours: Tensor, noise: Tensor, size: float) -> list[float]:
+    """The strength, if any, at which our tensor grows to this many times its size. No order of values changes that."""
+    loudness = _size(noise) / _size(ours)
+    lean = float(torch.cosine_similarity(ours.flatten(), noise.flatten(), 0))
+    if not loudness or not (square := lean**2 + size**2 - 1) > 0:
+        return []
+    return [round(root, 2) / loudness for root in (-lean - square**0.5, -lean + square**0.5) if 0 < root < _LOUDEST]
+
+
+def _size(tensor: Tensor) -> float:
+    return float(torch.linalg.vector_norm(tensor.float(), dtype=torch.float64)) or 1
 
 
 def _compared(name: str, matches: Sequence[Match], reference: Reference) -> float:

@@ -14,8 +14,10 @@ from ntlguard.evidence.base import SUSPICIOUS_P, EvidenceContext, Untestable
 from ntlguard.evidence.correlation import NoiseEvidence
 from ntlguard.evidence.reference import Reference
 from ntlguard.evidence.weights.alignment import Match, align
+from ntlguard.evidence.weights.bands import split_up, two_sided
 from ntlguard.evidence.weights.coverage import coverage, is_unmarked, reordered_warning, undecoded_warning
 from ntlguard.evidence.weights.layer import SLAB, is_weight
+from ntlguard.evidence.weights.merged import merged_in
 from ntlguard.evidence.weights.noise import KIND, noise_for, unit_noise
 from ntlguard.evidence.weights.residual import residuals_of
 from ntlguard.formats.packed import holds_weights, outline
@@ -26,7 +28,9 @@ from ntlguard.vault.keys.noise import Noise, Residual
 TWO_LOOKS, _FIRST_LOOK = 2**28, 2**24
 # At such a z, a customer whose copy went into the suspect would have been named.
 _NOBODY_HIDES = 500
-_MOST_TRACED = 2**26
+_MOST_KEPT = 2**26
+# The linear z, the bands and the span. Customers are sought in `r`, and in the owner's noise as the suspect shows it.
+STATISTICS, _TRACED_IN = 3, 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +40,7 @@ class WeightsEvidence(NoiseEvidence):
     """Whether the suspect is the reference itself."""
 
     kind = KIND
-    owned_p = 1e-40
+    owned_p = 1e-20
     found = "The suspect's weights carry this key's secret noise."
     not_found = "The suspect's weights show nothing of this key's noise."
 
@@ -66,9 +70,9 @@ def _first_look(
     """Return a proof that leaves nothing to find out, or else nothing."""
     matches, noise = _sampled_matches(tensors, reference), _noise_of(case.key, reference)
     parts = list(residuals_of(matches, reference, first_slab=True))
-    if not (evidence := WeightsEvidence.of(parts, noise).among(chances)).proves:
+    if not (evidence := WeightsEvidence.of(parts, noise).among(chances * STATISTICS)).proves:
         return None
-    case.tracer.look(KIND, evidence.chances, parts, reference, noise)
+    case.tracer.look(KIND, chances * _TRACED_IN, parts, reference, noise, two_sided=True)
     if case.tracer.seeks([reference]) and evidence.z < _NOBODY_HIDES:
         return None
     note("A first look at a sample of the weights settles it, so the rest are not compared.")
@@ -78,28 +82,41 @@ def _first_look(
 def _full_look(
     case: EvidenceContext, tensors: Mapping[str, Tensor], reference: Reference, chances: int
 ) -> WeightsEvidence:
-    noise, matches, kept = _noise_of(case.key, reference), align(tensors, reference.tensors), list[Residual]()
-    evidence = WeightsEvidence.of(_keeping_the_clearest(residuals_of(matches, reference), kept), noise).among(chances)
-    evidence = replace(evidence, salt=reference.salt, coverage=coverage(matches, reference))
-    case.tracer.look(KIND, evidence.chances, kept, reference, noise)
-    kept.clear()
+    noise, matches = _noise_of(case.key, reference), align(tensors, reference.tensors)
+    merged, has_customers = merged_in(tensors, reference), bool(case.tracer.customers.get(reference.salt))
+    evidence, views = _tested(residuals_of(matches, reference, merged.residuals), noise, chances, has_customers)
+    evidence = replace(evidence, salt=reference.salt, coverage=max(coverage(matches, reference), merged.coverage))
+    while views:
+        case.tracer.look(KIND, chances * _TRACED_IN, views.pop(), reference, noise, two_sided=True)
     if evidence.proves:
         return evidence
     warnings = (
-        undecoded_warning(tensors, case.suspect.undecoded, matches),
+        undecoded_warning(tensors, case.suspect.undecoded, [*matches, *merged.matches]),
         reordered_warning(tensors, matches, reference, partial(unit_noise, reference, noise)),
     )
     is_same = evidence.p_value > SUSPICIOUS_P and is_unmarked(tensors, matches, reference)
     return replace(evidence, warnings=tuple(filter(None, warnings)), is_unmarked=is_same)
 
 
+def _tested(
+    parts: Iterable[Residual], noise: Noise, chances: int = 1, has_customers: bool = False
+) -> tuple[WeightsEvidence, list[list[Residual]]]:
+    """Also return each `r` in which to seek customers. The two-sided tests are left out where they can add nothing."""
+    kept = list[Residual]()
+    evidence = WeightsEvidence.of(_keeping_the_clearest(parts, kept), noise).among(chances * STATISTICS)
+    if evidence.proves and (not has_customers or evidence.z >= _NOBODY_HIDES):
+        return evidence, [kept]
+    found = two_sided(split_up(kept), noise)
+    return replace(evidence, z_bands=found.z).among(1), [kept, found.matched() if has_customers and found.z else []]
+
+
 def _keeping_the_clearest(parts: Iterable[Residual], kept: list[Residual]) -> Iterator[Residual]:
-    """Pass the parts on, and keep as many as fit in memory for naming customers: those where `r` is largest."""
+    """Pass the parts on, and keep as many as fit in memory for the other tests: small ones, and where `r` is large."""
     lengths = []
     for part in parts:
         kept.append(part)
-        lengths.append(float(part[1].norm()))
-        while len(kept) > 1 and sum(values.numel() for _, values in kept) > _MOST_TRACED:
+        lengths.append(float(part[1].norm()) / part[1].numel())
+        while len(kept) > 1 and sum(values.numel() for _, values in kept) > _MOST_KEPT:
             del kept[weakest := lengths.index(min(lengths))], lengths[weakest]
         yield part
 
@@ -119,18 +136,22 @@ def _noise_of(key: Key, reference: Reference) -> Noise:
 
 def _weight_of(evidence: WeightsEvidence) -> tuple[float, bool, bool, float, float]:
     """Among several releases, a sign of the noise counts first, then a doubt, and then the nearest relative."""
-    stands_out = evidence.z if evidence.p_value <= SUSPICIOUS_P else 0
+    stands_out = evidence.clearest_z if evidence.p_value <= SUSPICIOUS_P else 0
     return stands_out, bool(evidence.warnings), evidence.is_unmarked, evidence.coverage, evidence.z
 
 
 def score_weights(
     suspect: Mapping[str, Tensor], reference: Reference, key: Key, *, quick: bool = False
 ) -> WeightsEvidence:
-    return WeightsEvidence.of(residuals(suspect, reference, quick=quick), _noise_of(key, reference))
+    return weigh(suspect, reference, Noise.of(key, reference.salt), quick=quick)
+
+
+def weigh(suspect: Mapping[str, Tensor], reference: Reference, noise: Noise, *, quick: bool = False) -> WeightsEvidence:
+    return _tested(residuals(suspect, reference, quick=quick), noise_for(reference, noise))[0]
 
 
 def residuals(suspect: Mapping[str, Tensor], reference: Reference, *, quick: bool = False) -> Iterator[Residual]:
     """With `quick`, a large model gets only its first look. That is enough against a slip of its owner's."""
     if quick and _has_two_looks(reference):
         return residuals_of(_sampled_matches(suspect, reference), reference, first_slab=True)
-    return residuals_of(align(suspect, reference.tensors), reference)
+    return residuals_of(align(suspect, reference.tensors), reference, merged_in(suspect, reference).residuals)

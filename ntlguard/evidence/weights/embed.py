@@ -1,4 +1,4 @@
-"""Add the noise to the large weight tensors, as strongly as the budget allows."""
+"""Add the noise to the weight tensors, as strongly as the budget allows."""
 
 import math
 import sys
@@ -7,26 +7,29 @@ import torch
 from torch import Tensor
 
 from ntlguard.evidence.budget import FidelityBudget
-from ntlguard.evidence.calibration import forward_in_batches, with_head
+from ntlguard.evidence.calibration import Calibration, forward_in_batches, with_head
 from ntlguard.evidence.reference import Reference
+from ntlguard.evidence.weights.gains import cautious_strength
 from ntlguard.evidence.weights.noise import unit_noise
+from ntlguard.evidence.weights.quiet import shaped
 from ntlguard.formats.spool import spooled
 from ntlguard.formats.tensors import Tensors
 from ntlguard.formats.threads import SLICE
 from ntlguard.runners.base import Outputs, Runner
 from ntlguard.vault.keys.noise import Noise
 
-# What an attack leaves of z grows with the strength times the root of the number of weights.
-_CAUTIOUS, _CAUTIOUS_RANGE = 12, (0.003, 0.02)
-# Beside a tilt, the weights get this share of the budget, and at most this many times their cautious strength.
-_WEIGHTS_SHARE, _BESIDE_A_TILT = 0.6, 3
+# Beside a tilt, the weights get this share of the budget. There, or if they are quiet, the cautious strength is at
+# most multiplied by this.
+_WEIGHTS_SHARE, _MOST_TIMES = 0.6, 3
 _STRONGEST = 0.2
+# Of a row's own size. With more quiet noise than this, a copy's channels would be hard to recognise.
+_LOUDEST = 0.5
 _IMAGES_PER_PARAMETER = 30
 _LEEWAY, _BACK_OFF = 1.2, 0.8
 
 
-def cautious_strength(reference: Reference) -> float:
-    return min(max(_CAUTIOUS / math.sqrt(reference.marked_weights), _CAUTIOUS_RANGE[0]), _CAUTIOUS_RANGE[1])
+def with_quiet_noise(reference: Reference, data: Calibration) -> Reference:
+    return shaped(reference, data, _LOUDEST / (_MOST_TIMES * cautious_strength(reference)))
 
 
 def faintest_strength(reference: Reference) -> float:
@@ -53,16 +56,18 @@ def strongest_noise(
 
     def at(strength: float) -> Outputs:
         changes.update(noised(reference, noise, strength))
-        changes.pop(runner.head or "", None)
+        if runner.head and runner.head not in reference.about.marked:
+            changes.pop(runner.head, None)
         after = forward_in_batches(runner.with_changes(changes), images, "marked")
-        if reference.tilt and runner.head:  # The head changes anyway.
-            head = reference.tensors[runner.head]
+        if reference.tilt and runner.head:
+            head = changes.get(runner.head, reference.tensors[runner.head])
             changes[runner.head], logits = with_head(head, _undoing(before, after, 2 * allowance.images), after)
             return Outputs(after.features, logits)
         return after
 
     cautious, share = cautious_strength(reference), _WEIGHTS_SHARE if reference.tilt else 1
-    most = cautious if not allowance.counts else _BESIDE_A_TILT * cautious if reference.tilt else _STRONGEST
+    most = _MOST_TIMES * cautious if reference.tilt or reference.shaping else _STRONGEST
+    most = most if allowance.counts else cautious
     least = faintest_strength(reference)
     # So faint a change of the weights moves the logits in proportion, so one pass shows nearly every strength.
     after = at(cautious)

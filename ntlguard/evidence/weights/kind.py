@@ -8,16 +8,17 @@ from torch import Tensor
 from ntlguard.evidence import EVIDENCE
 from ntlguard.evidence.base import Embedding, Evidence, EvidenceContext, EvidenceKind, Exhibit, Marked, Tester, Wording
 from ntlguard.evidence.correlation import NoiseEvidence
-from ntlguard.evidence.reference import LARGE, Reference
-from ntlguard.evidence.weights.detect import WeightsEvidence, detect, residuals
-from ntlguard.evidence.weights.embed import cautious_strength, faintest_strength, noised, strongest_noise
-from ntlguard.evidence.weights.noise import noise_for, unit_noise
+from ntlguard.evidence.reference import Reference
+from ntlguard.evidence.weights.detect import WeightsEvidence, detect, weigh
+from ntlguard.evidence.weights.embed import faintest_strength, noised, strongest_noise, with_quiet_noise
+from ntlguard.evidence.weights.gains import cautious_strength
+from ntlguard.evidence.weights.noise import unit_noise
 from ntlguard.formats.tensors import Tensors
 from ntlguard.formats.threads import row_slices
 from ntlguard.suspects.base import Access
 from ntlguard.vault.keys.noise import Noise
 
-_SAMPLED = 2**16
+_SAMPLED, _LARGE = 2**16, 2**26
 _HOW = (
     "Before it shipped, the owner added faint noise, drawn from the secret key, to the model's weights, and kept the "
     "model as it was before. This test takes what sets the suspect apart from that earlier model, without looking at "
@@ -35,6 +36,10 @@ class Weights(EvidenceKind):
         added_by="ntlguard mark",
         rule=f"p <= {WeightsEvidence.owned_p:g}",
     )
+
+    def prepare(self, embedding: Embedding) -> None:
+        if embedding.data:
+            embedding.reference = with_quiet_noise(embedding.reference, embedding.data)
 
     def embed(self, embedding: Embedding) -> float:
         reference, noise, data = embedding.reference, embedding.noise, embedding.data
@@ -56,16 +61,16 @@ class Weights(EvidenceKind):
         return evidence.exhibit(_HOW)
 
     def tester(self, reference: Reference, noise: Noise, images: Tensor, device: torch.device) -> Tester:
-        tests, noise = len(EVIDENCE), noise_for(reference, noise)
-        return lambda suspect: WeightsEvidence.of(residuals(suspect.tensors or {}, reference), noise).among(tests)
+        return lambda suspect: weigh(suspect.tensors or {}, reference, noise).among(len(EVIDENCE))
 
     def personalised(self, marked: Marked) -> Sequence[str]:
         return marked.reference.about.marked
 
     def strength_in(self, marked: Marked) -> float:
         reference, product, square = marked.reference, 0.0, 0.0
-        is_large = reference.marked_weights >= LARGE
-        for name in reference.about.marked:
+        is_large = reference.marked_weights >= _LARGE
+        # The head has a tilt too.
+        for name in [name for name in reference.about.marked if name != reference.about.head] or reference.about.marked:
             # The start of each tensor is plenty in a large model.
             rows = row_slices(reference.tensors[name].shape, _SAMPLED)[0] if is_large else slice(0, None)
             unit = unit_noise(reference, marked.noise, name, rows).double()

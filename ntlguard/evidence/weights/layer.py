@@ -12,6 +12,8 @@ from ntlguard.formats.tensors import TensorInfo
 
 SLAB = 2**22
 CORNER = 32, 256
+FEW_ROWS = 16
+"""A tensor with fewer has columns too short to be told apart, or to be balanced."""
 _SAMPLED_ROWS = 16
 _BALANCING_ROUNDS = 8
 _SAME_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -58,7 +60,7 @@ def corner_of(tensor: Tensor, layout: Layout) -> Tensor:
 
 def balanced(values: Tensor) -> Tensor:
     """Give rows and columns equal sizes (Sinkhorn), in place. That is the same however the channels were rescaled."""
-    values.div_(values.abs().amax((1, 2), keepdim=True).clamp(min=1e-30))
+    within_one(values)
     energy, columns = (
         values.square().sum(2) if values.shape[2] > 1 else values[..., 0].square(),
         torch.ones(values.shape[1]),
@@ -67,6 +69,11 @@ def balanced(values: Tensor) -> Tensor:
         rows = inverse(energy @ columns)
         columns = inverse(rows @ energy)
     return values.mul_(inverse(energy @ columns).sqrt()[:, None, None]).mul_(columns.sqrt()[:, None])
+
+
+def within_one(values: Tensor) -> Tensor:
+    """Scale each row in place, so that no square overflows."""
+    return values.div_(values.abs().amax((1, 2), keepdim=True).clamp(min=1e-30))
 
 
 def spread_rows(rows: int, most: int) -> Tensor:

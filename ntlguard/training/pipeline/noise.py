@@ -7,8 +7,9 @@ from ntlguard.core.progress import note
 from ntlguard.data.geometry import resize
 from ntlguard.evidence.budget import DEFAULT_BUDGET
 from ntlguard.evidence.calibration import MOST_IMAGES, CalibrationSet
-from ntlguard.evidence.reference import Reference, ReferenceMetadata
-from ntlguard.evidence.weights.layers import FEWEST_WEIGHTS, layers_to_mark
+from ntlguard.evidence.reference import Reference
+from ntlguard.evidence.weights.gains import plan_noise
+from ntlguard.evidence.weights.layers import FEWEST_WEIGHTS
 from ntlguard.formats.tensors import tensors_of
 from ntlguard.marking.embed import Marking, mark_within, warnings_about_cost
 from ntlguard.models.classifier import Classifier
@@ -23,8 +24,8 @@ def add_noise(model: Classifier, plan: Plan, runtime: Runtime) -> tuple[Marking 
     key, data, device = plan.key, plan.source, runtime.device
     tensors = tensors_of(model.network)
     runner = TorchRunner(copy.deepcopy(model), tensors, device)
-    marked = layers_to_mark(tensors, runner.head)
-    if sum(tensors[name].numel() for name in marked) < FEWEST_WEIGHTS:
+    about = plan_noise(tensors, runner.head, model.spec).model_copy(update={"labelled": not data.stand_ins})
+    if sum(tensors[name].numel() for name in about.marked) < FEWEST_WEIGHTS:
         return None, ["The model has too few weights for the weights and scores evidence."]
     note("Adding the weights and scores evidence.")
     # From streams of their own, so that a resumed run ends with the same weights.
@@ -36,7 +37,6 @@ def add_noise(model: Classifier, plan: Plan, runtime: Runtime) -> tuple[Marking 
     sample = replace(
         CalibrationSet.of(data, model.spec.preprocessing.shape, DEFAULT_BUDGET, brief=True), blocked=blocked
     )
-    about = ReferenceMetadata(marked=marked, spec=model.spec, labelled=not data.stand_ins)
     marking = mark_within(
         Reference(about=about, tensors=tensors, images=sample.kept, data=data.name), key, runner, sample, DEFAULT_BUDGET
     )

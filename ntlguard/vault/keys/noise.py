@@ -4,11 +4,12 @@ import hashlib
 import math
 import secrets
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ntlguard.vault.keys.key import Key
@@ -16,12 +17,19 @@ from ntlguard.vault.keys.key import Key
 SIGNS = 16
 BLOCK = 2**16
 """A customer's noise comes in blocks of this many entries, so that a search can look at only some."""
-_DOMAIN, _SEEKABLE = b"ntlguard/noise/1\0", b"ntlguard/seekable-noise/1\0"
+_DOMAIN = b"ntlguard/noise/1\0"
 _PER_COUNTER = 8
-# By 16 bits: the sum of their signs, over the root of their number.
-_ENTRIES = (np.unpackbits(np.arange(2**SIGNS, dtype=">u2").view(np.uint8)).reshape(-1, SIGNS).sum(1) / 2 - 4).astype(
-    np.float32
-)
+
+
+def _table(sizes: NDArray[np.float64]) -> NDArray[np.float32]:
+    """By 16 bits, the lowest first: the sum of their signs. The squares of the sizes add up to at most 1."""
+    table = np.zeros(1)
+    for size in sizes:
+        table = np.concatenate([table - size, table + size])
+    return table.astype(np.float32)
+
+
+_ENTRIES = _table(np.full(SIGNS, SIGNS**-0.5))
 
 
 class Stretch(NamedTuple):
@@ -68,8 +76,8 @@ class Noise:
     def of_customer(self, customer: str) -> "Noise":
         return CustomerNoise(self.seed, customer)
 
-    def seekable(self) -> "Noise":
-        return SeekableNoise(self.seed)
+    def drawn_by(self, generator: "type[SeekableNoise]") -> "Noise":
+        return generator(self.seed)
 
 
 @dataclass(frozen=True)
@@ -86,24 +94,35 @@ class CustomerNoise(Noise):
     def block(self, kind: str, name: str, number: int, count: int) -> Tensor:
         return _entries(_shake(self.seed, f"customer\0{self.customer}\0{kind}\0{name}\0{number}\0", count))
 
-    def seekable(self) -> Noise:
-        return SeekableNoise(self.seed).of_customer(self.customer)
+    def drawn_by(self, generator: "type[SeekableNoise]") -> Noise:
+        return generator(self.seed).of_customer(self.customer)
 
 
 @dataclass(frozen=True)
 class SeekableNoise(Noise):
-    """For a large model. AES in counter mode is over ten times as quick as SHAKE, and can start anywhere."""
+    """AES in counter mode is over ten times as quick as SHAKE, and can start anywhere."""
+
+    domain: ClassVar[bytes] = b"ntlguard/seekable-noise/1\0"
+    table: ClassVar[NDArray[np.float32]] = _ENTRIES
 
     def stretch(self, kind: str, name: str, start: int, count: int) -> Tensor:
         counter, skipped = divmod(start, _PER_COUNTER)
         cipher = Cipher(algorithms.AES(self._key(f"tensor\0{kind}\0{name}")), modes.CTR(counter.to_bytes(16, "big")))
-        return _entries(cipher.encryptor().update(bytes(2 * (skipped + count))))[skipped:]
+        return _entries(cipher.encryptor().update(bytes(2 * (skipped + count))), self.table)[skipped:]
 
     def of_customer(self, customer: str) -> Noise:
-        return SeekableNoise(self._key(f"customer\0{customer}"))
+        return type(self)(self._key(f"customer\0{customer}"))
 
     def _key(self, label: str) -> bytes:
-        return hashlib.shake_256(_SEEKABLE + self.seed + label.encode(errors="surrogatepass")).digest(32)
+        return hashlib.shake_256(self.domain + self.seed + label.encode(errors="surrogatepass")).digest(32)
+
+
+@dataclass(frozen=True)
+class FineNoise(SeekableNoise):
+    """Its signs have unequal sizes. Equal ones give only 17 values, to which a thief with the base can round."""
+
+    domain = b"ntlguard/noise/2\0"
+    table = _table((98 + 19 * np.arange(SIGNS)) / 1024)
 
 
 def log10_bound(z: float, chances: int) -> float:
@@ -115,5 +134,5 @@ def _shake(seed: bytes, label: str, count: int) -> bytes:
     return hashlib.shake_256(_DOMAIN + seed + label.encode(errors="surrogatepass")).digest(2 * count)
 
 
-def _entries(stream: bytes | memoryview) -> Tensor:
-    return torch.from_numpy(_ENTRIES.take(np.frombuffer(stream, "<u2"), mode="wrap"))
+def _entries(stream: bytes | memoryview, table: NDArray[np.float32] = _ENTRIES) -> Tensor:
+    return torch.from_numpy(table.take(np.frombuffer(stream, "<u2"), mode="wrap"))
