@@ -17,7 +17,7 @@ from ntlguard.evidence.base import SUSPICIOUS_P, EvidenceContext, Untestable
 from ntlguard.evidence.correlation import NoiseEvidence
 from ntlguard.evidence.reference import Reference
 from ntlguard.evidence.scores.blends import any_blends, find_blends, is_too_sure
-from ntlguard.evidence.scores.tilt import Tilt
+from ntlguard.evidence.scores.tilt import TILT_NOISE, Tilt
 from ntlguard.evidence.tracing import Tracer
 from ntlguard.runners.base import Outputs
 from ntlguard.suspects.base import InputFormat, Suspect
@@ -25,7 +25,7 @@ from ntlguard.suspects.replies import Reply, Responder, as_logits
 from ntlguard.vault.keys.noise import Noise
 from ntlguard.vault.keys.patterns import add_patch
 
-HEAD = "head"
+_KIND, HEAD = TILT_NOISE
 """The name of the tilt's noise."""
 # The test looks after this many images, and stops at a proof. With the glances, each stays under a round number.
 LOOKS = (200, 420, 920, 1920)
@@ -40,7 +40,7 @@ _SAME = 0.9995
 
 @dataclass(frozen=True, kw_only=True)
 class ScoresEvidence(NoiseEvidence):
-    kind = "scores"
+    kind = _KIND
     owned_p = 1e-9
     found = "The suspect's scores lean the way that this key's secret noise tilted yours."
     not_found = "The suspect's scores show nothing of this key's noise."

@@ -8,6 +8,8 @@ from torch import Tensor
 from ntlguard.runners.base import Outputs
 from ntlguard.runners.tasks import Classification
 
+TILT_NOISE = "scores", "head"
+"""The kind and the name under which its noise is drawn."""
 DIRECTIONS = 96
 # z is at most about the root of the noise's length, and the test needs 7.
 SHORTEST_NOISE = 128

@@ -239,16 +239,16 @@ def _with_progress(catalogue: Catalogue) -> Iterator[tuple[str, Layer]]:
 
 def _refined(name: str, layer: Layer, theirs: Layer, rows: Order | None, columns: Order) -> Match:
     ours, values = layer.balanced(), theirs.balanced()
-    rows, cosines = _assigned(ours, columns.undo(values, 1), rows)
+    rows, cosines = assigned(ours, columns.undo(values, 1), rows)
     better = columns
     if len(ours) >= FEW_ROWS or layer.shape[2] > 1:
-        better, _ = _assigned(ours.transpose(0, 1), rows.undo(values, 0).transpose(0, 1), columns)
+        better, _ = assigned(ours.transpose(0, 1), rows.undo(values, 0).transpose(0, 1), columns)
     if not better.is_like(columns, 1):
-        rows, cosines = _assigned(ours, better.undo(values, 1), rows)
+        rows, cosines = assigned(ours, better.undo(values, 1), rows)
     return Match(name, theirs, rows, better, float(cosines[rows.places != ABSENT].median()))
 
 
-def _assigned(ours: Tensor, theirs: Tensor, start: Order | None) -> tuple[Order, Tensor]:
+def assigned(ours: Tensor, theirs: Tensor, start: Order | None) -> tuple[Order, Tensor]:
     """Pair the channels along dimension 0 for the largest cosines. Good pairs in `start` are kept."""
     places, cosines = torch.full((len(ours),), ABSENT), torch.zeros(len(ours))
     if start:

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any
 
 from torch import Tensor
@@ -16,6 +16,7 @@ from ntlguard.evidence.reference import Reference
 from ntlguard.evidence.weights.alignment import Match, align
 from ntlguard.evidence.weights.bands import split_up, two_sided
 from ntlguard.evidence.weights.coverage import coverage, is_unmarked, reordered_warning, undecoded_warning
+from ntlguard.evidence.weights.head import tilt_in
 from ntlguard.evidence.weights.layer import SLAB, is_weight
 from ntlguard.evidence.weights.merged import merged_in
 from ntlguard.evidence.weights.noise import KIND, noise_for, unit_noise
@@ -84,7 +85,8 @@ def _full_look(
 ) -> WeightsEvidence:
     noise, matches = _noise_of(case.key, reference), align(tensors, reference.tensors)
     merged, has_customers = merged_in(tensors, reference), bool(case.tracer.customers.get(reference.salt))
-    evidence, views = _tested(residuals_of(matches, reference, merged.residuals), noise, chances, has_customers)
+    parts = chain(residuals_of(matches, reference, merged.residuals), tilt_in(tensors, matches, reference))
+    evidence, views = _tested(parts, noise, chances, has_customers)
     evidence = replace(evidence, salt=reference.salt, coverage=max(coverage(matches, reference), merged.coverage))
     while views:
         case.tracer.look(KIND, chances * _TRACED_IN, views.pop(), reference, noise, two_sided=True)
@@ -154,4 +156,5 @@ def residuals(suspect: Mapping[str, Tensor], reference: Reference, *, quick: boo
     """With `quick`, a large model gets only its first look. That is enough against a slip of its owner's."""
     if quick and _has_two_looks(reference):
         return residuals_of(_sampled_matches(suspect, reference), reference, first_slab=True)
-    return residuals_of(align(suspect, reference.tensors), reference, merged_in(suspect, reference).residuals)
+    matches, merged = align(suspect, reference.tensors), merged_in(suspect, reference)
+    return chain(residuals_of(matches, reference, merged.residuals), tilt_in(suspect, matches, reference))

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from ntlguard.evidence.reference import Reference
+from ntlguard.evidence.scores.tilt import TILT_NOISE
 from ntlguard.vault.keys.noise import FineNoise, Noise, Residual, SeekableNoise, Stretch
 
 KIND = "weights"
+TILT = "tilt\0"
 _SMALL_KERNEL = 9
 # Noise that sums to zero over each kernel moves the logits about half as much, so it can be this much stronger.
 _IN_KERNELS = 2
@@ -19,9 +22,27 @@ _WHITE, _QUIET = "white\0", "quiet\0"
 _GENERATORS = {4: SeekableNoise, 5: FineNoise}
 
 
+@dataclass(frozen=True)
+class _InWeights(Noise):
+    """All the noise that a model's weights hold. The head's tilt has the signs of `scores`."""
+
+    tensors: Noise
+    tilt: Noise
+
+    def stretch(self, kind: str, name: str, start: int, count: int) -> Tensor:
+        if name == TILT:
+            return self.tilt.stretch(*TILT_NOISE, start, count)
+        return self.tensors.stretch(kind, name, start, count)
+
+    def of_customer(self, customer: str) -> Noise:
+        return _InWeights(self.seed, self.tensors.of_customer(customer), self.tilt.of_customer(customer))
+
+
 def noise_for(reference: Reference, noise: Noise) -> Noise:
+    if isinstance(noise, _InWeights):
+        return noise
     generator = _GENERATORS.get(reference.about.format_version)
-    return noise.drawn_by(generator) if generator else noise
+    return _InWeights(noise.seed, noise.drawn_by(generator) if generator else noise, noise)
 
 
 def unit_noise(reference: Reference, noise: Noise, name: str, some: slice = _ALL) -> Tensor:

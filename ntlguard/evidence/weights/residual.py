@@ -11,6 +11,7 @@ from ntlguard.evidence.reference import Reference
 from ntlguard.evidence.weights.alignment import Match
 from ntlguard.evidence.weights.layer import FEW_ROWS, SLAB, Layer, inverse
 from ntlguard.evidence.weights.noise import against_the_signs, zero_sum
+from ntlguard.evidence.weights.projected import within_their_span
 from ntlguard.evidence.weights.shaping import Shaping
 from ntlguard.formats.tensors import Tensors
 from ntlguard.formats.threads import WORTH_THREADS, in_parallel, row_slices
@@ -21,7 +22,7 @@ _FLOOR = 0.01
 _ROUNDING = 1e-5
 _ROWS, _COLUMNS = (1, 2), (0, 2)
 _SCALING_ROUNDS = 10
-_TRAINED_ON = 0.05
+_TRAINED_ON, _PROJECTED, _DENSE = 0.05, 0.15, 0.9
 _SAMPLED_WEIGHTS = 2**18
 _WIDEST_WHITENED = 1024
 _SHRINKAGE = 0.2
@@ -73,12 +74,17 @@ def weighted_difference(theirs: Tensor, ours: Tensor, shaping: Shaping | None = 
     if is_trained_on and (sizes := ours.abs()).min() < (cut := _pruned_up_to(sizes, left + unit, unit)):
         kept *= sizes > cut
         left, moved, _ = _unexplained(theirs, ours, kept)
-    if not shaping:
-        return _whitened(zero_sum(left / moved)) * kept / moved
-    along = shaping.along(left / moved)
-    spread = _spread(along, moved)
-    evened = shaping.along(_whitened(shaping.rows(along / spread, left))) if is_trained_on else along / spread
-    return shaping.rows(evened / spread, left) * kept / moved
+    if shaping:
+        along = shaping.along(left / moved)
+        spread = _spread(along, moved)
+        evened = shaping.along(_whitened(shaping.rows(along / spread, left))) if is_trained_on else along / spread
+        weighted = shaping.rows(evened / spread, left) * kept / moved
+    else:
+        weighted = _whitened(zero_sum(left / moved)) * kept / moved
+    may_be_projected = moved.median() > _PROJECTED and kept.mean() > _DENSE
+    if may_be_projected and (inside := within_their_span(theirs, unit, _FLOOR)) is not None:
+        weighted[: len(inside)] += inside
+    return weighted
 
 
 def difference(theirs: Tensor, ours: Tensor) -> Tensor:
