@@ -227,3 +227,13 @@ def test_a_reference_with_seekable_noise_finds_its_copy_and_issues_it_again():
     assert (found.verdict, [leak.customer for leak in found.leaked_by]) == ("owned", ["Acme"])
     again = ntlguard.issue("marked.safetensors", to="Acme", out="again").copies[0].file
     assert again.read_bytes() == Path("copies/acme.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize("folder", ["quiet", "adapter"])
+def test_a_reference_of_version_5_finds_its_leak_and_issues_it_again(folder):
+    with tarfile.open(Path(__file__).parent / "formats/0.16.0/marked.tar.xz") as archive:
+        archive.extractall(filter="data")
+    found = ntlguard.verify(f"{folder}/leak.safetensors", key=f"{folder}/marked.private", evidence="weights")
+    assert (found.verdict, [leak.customer for leak in found.leaked_by]) == ("owned", ["Acme"])
+    again = ntlguard.issue(f"{folder}/marked.safetensors", to="Acme", out="again").copies[0].file
+    assert again.read_bytes() == Path(folder, "copies/acme.safetensors").read_bytes()

@@ -154,6 +154,7 @@ def read_reference(path: Path, salt: str) -> Reference:
     try:
         _, parts, metadata = read_safetensors(path)
         about, data = metadata[_METADATA_KEY], json.loads(metadata["data"])
+        shaping = {name: Shaping(axes, parts[_GAINS + name]) for name, axes in _under(_AXES, parts).items()}
     except (InputError, KeyError, ValueError):
         raise altered from None
     if _salt(about, parts) != salt:
@@ -164,7 +165,7 @@ def read_reference(path: Path, salt: str) -> Reference:
         ),
         tensors=_under(_MODEL, parts),
         base=_under(_BASE, parts),
-        shaping={name: Shaping(axes, parts[_GAINS + name]) for name, axes in _under(_AXES, parts).items()},
+        shaping=shaping,
         tilt=Tilt(parts["directions"], parts["components"]) if "directions" in parts else None,
         images=Labelled(parts["images"], parts["labels"]) if "images" in parts else None,
         outputs=Outputs(parts["features"], parts["logits"]) if "logits" in parts else None,

@@ -96,6 +96,11 @@ def test_choosing_among_parts_is_paid_for():
     assert (among**2 / 2, chosen) == (pytest.approx(alone**2 / 2 - 2 * math.log(100)), [99])
 
 
+def test_a_shaping_whose_rows_would_share_signs_is_refused():
+    with pytest.raises(ValueError, match="do not fit"):
+        Shaping(torch.ones(1, 4, 4), torch.ones(4, 1, 1))
+
+
 def test_r_is_the_transpose_of_the_noise(shaped):
     """Otherwise the test would look for the noise in the wrong place."""
     noise = noise_for(shaped, NOISE)

@@ -30,10 +30,11 @@ def adapters_in(tensors: Mapping[str, Tensor]) -> tuple[Adapter, ...]:
 
 
 def unknown_adapter(tensors: Mapping[str, Tensor]) -> str | None:
-    """The name of a tensor that belongs to an adapter, but to no plain product of two factors."""
+    """The name of a tensor of an adapter that is no plain product of two factors, unless this is a whole model."""
     paired = {name for pair in adapters_in(tensors) for name in pair}
-    unpaired = (name for names in _factors(tensors).values() for name in names if name not in paired)
-    return next(filter(_OTHER_KINDS.search, tensors), None) or next(unpaired, None)
+    layers = [name for name, info in outline(tensors).items() if info.ndim > 1 and name not in paired]
+    unknown = [name for name in layers if _OTHER_KINDS.search(name) or _FACTOR.fullmatch(name)]
+    return unknown[0] if 3 * len(unknown) > 2 * len(layers) else None
 
 
 def layer_of(adapter: Adapter) -> str:
@@ -51,10 +52,10 @@ def layers_that_fit(base: Mapping[str, Tensor], tensors: Tensors, adapters: Sequ
 
 
 def own_base(tensors: Tensors, adapters: Sequence[Adapter]) -> Tensors:
-    """The layers beside the adapters, where a checkpoint holds both. It is empty unless each has one."""
-    beside = ([layer_of(adapter) + end for end in ("weight", "base_layer.weight")] for adapter in adapters)
-    names = [next(filter(tensors.__contains__, both), "") for both in beside]
-    return layers_that_fit({name: tensors[name] for name in names}, tensors, adapters) if all(names) else {}
+    """The layers beside the adapters, where a checkpoint holds both. It is empty unless there is one for each."""
+    factors = {name for pair in adapters for name in pair}
+    found = layers_that_fit({name: own for name, own in tensors.items() if name not in factors}, tensors, adapters)
+    return found if len(found) >= len(adapters) else {}
 
 
 def _factors(tensors: Mapping[str, Tensor]) -> dict[tuple[str, str], list[str]]:

@@ -17,6 +17,12 @@ class Shaping:
     gains: Tensor
     """For each axis in turn."""
 
+    def __post_init__(self) -> None:
+        # Rows of any other length would share signs, and a claimant could inflate z.
+        blocks, count, entries = self.axes.shape
+        if count != entries or self.gains.shape != (blocks * count,):
+            raise ValueError("its axes and gains do not fit each other")
+
     @classmethod
     def of(cls, axes: Tensor, gains: Tensor) -> "Shaping":
         return cls((axes * UNIT).round().short().contiguous(), gains.float().flatten())
