@@ -19,7 +19,7 @@ from common import result_of, tree_at
 from owners import EARLIER, OWNERS, TITLES, Owner, saved
 from results import here, publish
 from scipy.optimize import brentq
-from subjects import CPU, accuracy, finetuned
+from subjects import CPU, accuracy, finetuned, photographs
 
 import ntlguard
 from ntlguard.attacks import ATTACKS
@@ -27,14 +27,19 @@ from ntlguard.attacks.base import Attack, Thief
 from ntlguard.attacks.context import audit_context
 from ntlguard.attacks.suite import Suite
 from ntlguard.attacks.weights.public import with_tensors
+from ntlguard.attacks.weights.quantise import rounded
 from ntlguard.attacks.weights.spectrum import TAILS, with_tail
 from ntlguard.core.results.verification import VerifyResult
+from ntlguard.data.framing import framed
+from ntlguard.data.lookup import load_data
+from ntlguard.data.pixels import prepare
 from ntlguard.evidence.weights.bands import split_up, two_sided
 from ntlguard.evidence.weights.detect import STATISTICS, WeightsEvidence, residuals
 from ntlguard.evidence.weights.noise import noise_for
 from ntlguard.formats.tensors import tensors_of
 from ntlguard.models.classifier import Classifier
 from ntlguard.models.evaluation import outputs
+from ntlguard.models.pruning import pruned
 from ntlguard.models.runtime import Runtime, seeded
 from ntlguard.vault.keys.key import read_key
 from ntlguard.vault.keys.noise import Noise, Stretch
@@ -45,6 +50,8 @@ CANCELLED = ["Model", "Noise", "Attack", "Gain", "Points lost", "z", "In bands",
 TRAINED_ON = ["Model", "Noise", "Answers changed %", "Margins moved", "Points lost", "z", "Ratio"]
 LONGER = ["Model", "The thief", "Points lost", "z", "Verdict", "Guilty named", "Innocents named"]
 INNOCENT = ["Model", "Suspects", "`owned`", "Pairs", "p <= 0.01", "Smallest p"]
+ELSEWHERE = ["Model", "Noise", "Noisy images", "Another domain", "In 4 bits", "30% pruned"]
+OTHER_DOMAINS = {"mnist": "usps", "svhn": "mnist"}
 FAMILIES = ("spectrum", "revert", "merge", "project", "chain-weights")
 RATE, MOST_LOST, CUSTOMERS = 5e-3, 3, 20
 KEYS = {"svhn": 800, "mnist": 300, "all": 25, "lora": 100}
@@ -181,6 +188,29 @@ def train_on(owner: Owner) -> None:
         publish("base-training", TRAINED_ON, [(cells, here())], key=2)
 
 
+def elsewhere(owner: Owner) -> None:
+    """Quiet noise is quiet only where the data went."""
+    size, other = owner.blank.spec.preprocessing.size, OTHER_DOMAINS.get(owner.name) or photographs("pacs112-photo")
+    own = owner.splits[1].images[:1000]
+    far = prepare(framed(load_data(other, "--data"), owner.blank.spec.preprocessing).test.sample(1000), size).images
+    noisy = (own + 16 * torch.randn(own.shape, generator=torch.Generator().manual_seed(0))).clamp(0, 255).byte()
+    original = owner.load(owner.original)
+    before = [outputs(original, images, CPU).argmax(1) for images in (own, noisy, far)]
+    for version, file in ((0, owner.original), (1, Path(owner.marked_earlier()["model"])), (2, owner.marked().model)):
+        model = owner.load(file)
+        sparse = copy.deepcopy(model)
+        sparse.load_state_dict(pruned(sparse, 0.3, per_layer=True), strict=False)
+        uses = (
+            (model, noisy, 1),
+            (model, far, 2),
+            (rounded(copy.deepcopy(model), 4, per_row=True), own, 0),
+            (sparse, own, 0),
+        )
+        shares = ((outputs(one, images, CPU).argmax(1) != before[at]).float().mean() for one, images, at in uses)
+        cells = [TITLES[owner.name], version or "none", *(f"{100 * share:.1f}" for share in shares)]
+        publish("base-elsewhere", ELSEWHERE, [(cells, here())], key=2)
+
+
 def report(owner: Owner, words: str, model: Classifier, steps: int, guilty: int) -> None:
     found = verified(stolen := tuned(owner, model, steps), owner.marked().key)
     caught = sum(number < guilty for number in named(found))
@@ -237,7 +267,7 @@ def innocence(owner: Owner) -> None:
     publish("base-innocence", INNOCENT, [(cells, here())])
 
 
-PARTS = {part.__name__: part for part in (attacks, cancel, train_on, longer, collude, innocence)}
+PARTS = {part.__name__: part for part in (attacks, cancel, train_on, elsewhere, longer, collude, innocence)}
 
 
 def main() -> None:
