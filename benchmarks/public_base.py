@@ -115,7 +115,7 @@ def attacks(owner: Owner) -> None:
             publish("base-attacks", ATTACKED, [(cells, here())], key=2)
 
 
-def cancelled(owner: Owner, marked: Path, key: Path, version: int, tails: tuple[str, ...]) -> None:
+def cancelled(owner: Owner, marked: Path, key: Path, version: str, tails: tuple[str, ...]) -> None:
     """The thief is told the linear z, and moves the tail's gain until that is zero, or as far as -4."""
     (model,) = copies(owner, marked, 1, 5)
     thief, lost = thief_of(owner, model, key), losses(owner, model)
@@ -151,10 +151,11 @@ def cancelled(owner: Owner, marked: Path, key: Path, version: int, tails: tuple[
 
 
 def cancel(owner: Owner) -> None:
-    cancelled(owner, owner.marked().model, owner.marked().key, 2, ("negate", "flatten", "drown"))
+    cancelled(owner, owner.marked().model, owner.marked().key, "2", ("negate", "flatten", "drown"))
     if owner.name == "all":
-        earlier = owner.marked_earlier()
-        cancelled(owner, Path(earlier["model"]), Path(earlier["key"]), 1, ("negate", "flatten", "drown"))
+        earlier, blind = owner.marked_earlier(), owner.marked("other", data=False)
+        cancelled(owner, blind.model, blind.key, "2, without data", ("negate", "drown"))
+        cancelled(owner, Path(earlier["model"]), Path(earlier["key"]), "1", ("negate", "flatten", "drown"))
 
 
 def tuned(owner: Owner, model: Classifier, steps: int) -> Classifier:

@@ -130,9 +130,7 @@ def cancelled(marked, base, tail, linear_z):
 
 
 @pytest.mark.parametrize("version", [3, 5])
-@pytest.mark.parametrize(
-    "tail", [Tail(), Tail(is_flat=True), Tail(drowned_in=0.04)], ids=["negated", "flat", "drowned"]
-)
+@pytest.mark.parametrize("tail", [Tail(), Tail(is_flat=True), Tail(drowned_in=0.1)], ids=["negated", "flat", "drowned"])
 def test_a_thief_who_cancels_the_linear_z_is_caught(tuned, version, tail):
     base, own = tuned
     reference = Reference(about=ReferenceMetadata(format_version=version, marked=tuple(own)), tensors=own)

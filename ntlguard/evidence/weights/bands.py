@@ -1,7 +1,8 @@
 """The two-sided tests. A thief with the public base can turn some of the noise round, until the linear z is zero.
 
 Each test takes the length of the noise within a subspace, which is found from `r` alone. The bands are r's own parts,
-by its singular directions. The span holds every mix of r's rows, and so the noise under any such mix of the thief's.
+by its singular directions. The mixes pair each left direction with each right one, symmetrically. They hold the noise
+under any gain for each direction, also where the thief's own noise hides which directions those were.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ntlguard.evidence.squares import clearest_subset
 from ntlguard.evidence.weights.noise import KIND
@@ -80,17 +82,15 @@ def two_sided(parts: Iterable[Part], noise: Noise) -> TwoSided:
 
 
 def _onto(split: Split, drawn: Tensor) -> Iterator[Projection]:
-    """Onto the bands, and onto the span."""
-    left, count, along = split.left, len(split.sizes), drawn @ split.right.T
+    """Onto the bands, and onto the mixes."""
+    left, count, pairs = split.left, len(split.sizes), split.left.T @ (drawn @ split.right.T)
     right = split.right.float()
     bands = torch.eye(min(BANDS, count)).double()[torch.arange(count) * min(BANDS, count) // count]
-    bands = torch.nn.functional.normalize(bands * split.sizes[:, None], dim=0, eps=0)
-    z = (left * along).sum(0) @ bands
+    bands = F.normalize(bands * split.sizes[:, None], dim=0, eps=0)
+    z = pairs.diagonal() @ bands
     yield Projection(float(z.square().sum()), len(z), lambda: (left * (bands @ z)).float() @ right)
-    # All the rows of a square matrix span everything, which would show nothing.
-    some = slice(-max(1, right.shape[1] // 2), None)
-    inside = along[:, some]
-    yield Projection(float(inside.square().sum()), inside.numel(), lambda: inside.float() @ right[some])
+    mixes = (pairs + pairs.T) / 2
+    yield Projection(float(mixes.square().sum()), count * (count + 1) // 2, lambda: (left @ mixes).float() @ right)
 
 
 def _whole(values: Tensor, drawn: Tensor) -> Projection:

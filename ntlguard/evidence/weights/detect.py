@@ -30,7 +30,7 @@ TWO_LOOKS, _FIRST_LOOK = 2**28, 2**24
 # At such a z, a customer whose copy went into the suspect would have been named.
 _NOBODY_HIDES = 500
 _MOST_KEPT = 2**26
-# The linear z, the bands and the span. Customers are sought in `r`, and in the owner's noise as the suspect shows it.
+# The linear z, the bands and the mixes. Customers are sought in `r`, and in the owner's noise as the suspect shows it.
 STATISTICS, _TRACED_IN = 3, 2
 
 
