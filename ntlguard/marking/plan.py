@@ -16,9 +16,9 @@ from ntlguard.core.spec import ModelSpec
 from ntlguard.data.dataset import Dataset
 from ntlguard.data.pixels import Labelled
 from ntlguard.evidence.budget import MAX_BUDGET
-from ntlguard.evidence.reference import reference_of
+from ntlguard.evidence.reference import ReferenceMetadata, reference_of
 from ntlguard.evidence.weights.detect import score_weights
-from ntlguard.evidence.weights.layers import FEWEST_WEIGHTS
+from ntlguard.evidence.weights.layers import FEWEST_WEIGHTS, large_layers
 from ntlguard.formats.base import ModelFormat
 from ntlguard.formats.tensors import extremes, require_finite
 from ntlguard.formats.threads import row_slices
@@ -134,18 +134,17 @@ def key_for(request: MarkRequest, vault: Vault, spec: ModelSpec | None) -> Key:
     return key or new_key(purpose="ownership", pattern="keyed", patch=DEFAULT_PATCH, size=size)
 
 
-def require_enough_weights(stored: ModelFormat, names: tuple[str, ...]) -> None:
+def require_enough_weights(stored: ModelFormat, about: ReferenceMetadata) -> None:
+    layers = (tensor for tensor in stored.tensors.values() if tensor.ndim > 1)
+    coarse = sum(tensor.numel() for tensor in layers if tensor.itemsize < 2 or not tensor.is_floating_point())
+    coarse += sum(layer.numel() for layer in stored.packed().values())
+    # Quantisers often leave the first layer and the head alone, and a mark in those alone is soon removed.
+    names = large_layers(stored.tensors, about.head) if coarse >= FEWEST_WEIGHTS else about.marked
     count = 0
     for tensor in (stored.tensors[name][rows] for name in names for rows in row_slices(stored.tensors[name].shape)):
         if (count := count + int(tensor.count_nonzero())) >= FEWEST_WEIGHTS:
             return
-    coarse = (
-        tensor
-        for tensor in stored.tensors.values()
-        if tensor.ndim > 1 and (tensor.itemsize < 2 or not tensor.is_floating_point())
-    )
-    packed = sum(layer.numel() for layer in stored.packed().values())
-    if packed + sum(tensor.numel() for tensor in coarse) >= FEWEST_WEIGHTS:
+    if coarse >= FEWEST_WEIGHTS:
         raise InputError(
             f"{stored.path}: its weights are integers or 8-bit floats, too coarse to hold the noise.",
             "Mark the model before it is quantised. The mark outlasts that.",

@@ -84,7 +84,7 @@ def _run(request: MarkRequest, stack: ExitStack) -> MarkResult:
     spec = None if base else runner.spec if runner else own_spec(stored)
     head = runner.head if runner else stored.head
     about = plan_noise(stored.tensors, head, spec)
-    require_enough_weights(stored, about.marked)
+    require_enough_weights(stored, about)
     warnings += stored.require_writable((*about.marked, *([head] if runner and found and head else [])), vault.model)
     key = key_for(request, vault, spec)
     reference = Reference(about=about, tensors=stored.tensors, base=base_layers)

@@ -164,8 +164,7 @@ def test_a_thief_who_makes_up_a_reference_gains_nothing(noised):
     forged = copy.deepcopy(stolen)
     for _ in range(3):
         safetensors.torch.save_file(forged, "forged.safetensors")
-        for claim in Path().glob("marked*/*claim*"):  # Or `mark` would find the last noise, turned round.
-            claim.unlink()
+        shutil.rmtree("marked.private/claims", ignore_errors=True)  # Or `mark` would find the last noise, turned round.
         Path("marked.claim.json").unlink(missing_ok=True)
         thief = ntlguard.mark("forged.safetensors", force=True)
         assert ntlguard.verify(noised.model, key=thief.key).verdict != "owned"

@@ -30,7 +30,7 @@ _SPREAD_ROWS = 256
 _MOST_ASSIGNED = 8192
 # A larger tensor is compared only with its channels in place, since a search holds several copies of it.
 _MOST_SEARCHED = 2**26
-_FEWEST_FLAT = 1024
+_FEWEST_FLAT, _SMALLEST_LAYER = 1024, 128
 _FUSED = (2, 3)
 
 
@@ -153,9 +153,8 @@ def _search(pieces: Sequence[_Piece], best: dict[int, list[Match]], catalogue: C
 
 def _pieces(name: str, load: Callable[[], Tensor], info: TensorInfo, catalogue: Catalogue) -> Iterator[_Piece]:
     """Attention's queries, keys and values may have been fused into one tensor, and experts or layers stacked."""
-    if info.dtype.is_complex or not (
-        is_weight(info) or info.numel() >= _FEWEST_FLAT or _is_one_output(info, catalogue)
-    ):
+    may_be_flattened = info.numel() >= (_FEWEST_FLAT if info.numel() not in catalogue.sizes else _SMALLEST_LAYER)
+    if info.dtype.is_complex or not (is_weight(info) or may_be_flattened):
         return
     is_float = info.dtype.is_floating_point
     yield _Piece(name, load, info.shape, is_float)
@@ -170,10 +169,6 @@ def _pieces(name: str, load: Callable[[], Tensor], info: TensorInfo, catalogue: 
     if info.ndim == 3 and {(*info.shape[1:], 1), (*info.shape[:0:-1], 1)} & catalogue.shapes:
         for one in range(info.shape[0]):
             yield _Piece(name, partial(_part, load, as_it_is(info.shape), info.shape[0], one), info.shape[1:], is_float)
-
-
-def _is_one_output(info: TensorInfo, catalogue: Catalogue) -> bool:
-    return info.ndim > 1 and (1, info.numel(), 1) in catalogue.shapes
 
 
 def _part(load: Callable[[], Tensor], layout: Layout, parts: int, number: int) -> Tensor:
