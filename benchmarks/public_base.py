@@ -11,7 +11,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import torch
@@ -90,7 +90,7 @@ def losses(owner: Owner, model: Classifier) -> Callable[[Classifier], float]:
     return lambda stolen: 100 * (before - accuracy(stolen, owner.splits[1]))
 
 
-def attacks(owner: Owner) -> None:
+def attacks(owner: Owner, only: str = "") -> None:
     """Every setting of each attack, on a customer's copy."""
     made = owner.marked()
     (model,) = copies(owner, made.model, 1, 5)
@@ -98,6 +98,8 @@ def attacks(owner: Owner) -> None:
     for attack in (one for family in FAMILIES for one in ATTACKS[family](thief) if isinstance(one, Attack)):
         rows = {}
         for setting, make in attack.attempts.items():
+            if not f"{attack.name} {setting}".endswith(only):
+                continue
             with seeded(0, CPU):
                 stolen = make().eval()
             found, points, wins = verified(stolen, made.key), lost(stolen), ""
@@ -275,7 +277,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
     parser.add_argument("--rows", nargs="+", choices=OWNERS, default=list(OWNERS))
+    parser.add_argument("--only", default="", help="Of the attacks, those whose name and setting end with this.")
     options = parser.parse_args()
+    PARTS["attacks"] = partial(attacks, only=options.only)
     for name in options.rows:
         for part in (part for part in options.parts if part != "innocence" or name in KEYS):
             PARTS[part](OWNERS[name])

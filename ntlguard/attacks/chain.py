@@ -61,8 +61,9 @@ _NEW_HEAD = _Link("a new head", finetune.attacks, row=7, setting=1)
 AGAINST_THE_WEIGHTS = (
     (_REVERT, _PROJECT, _DROWN),
     (_REVERT, _NEW_HEAD),
+    (_REVERT, _PROJECT, _GENTLE),
     (_REVERT, _PROJECT, _DROWN, _GENTLE),
-    (_PROJECT, _HARD),
+    (_PROJECT, replace(_HARD, name="finetune hard")),
 )
 
 
