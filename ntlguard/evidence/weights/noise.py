@@ -55,7 +55,7 @@ def unit_noise(reference: Reference, noise: Noise, name: str, some: slice = _ALL
     if shaping := reference.shaping.get(name):
         drawn = noise.stretch(KIND, _QUIET + name, some.start * len(shaping.gains), len(rows) * len(shaping.gains))
         scaled += shaping.noise(drawn, rows).mul_(scales.float())
-    return scaled.mul_(rows.sign().abs_().float()).view(stored.shape)
+    return scaled.mul_(rows.float().sign().abs_()).view(stored.shape)
 
 
 def against_the_signs(reference: Reference, name: str, first_row: int, residual: Tensor) -> Iterator[Residual]:
