@@ -14,10 +14,11 @@ from torch.nn import functional as F
 
 from ntlguard.core.odds import odds, p_is
 from ntlguard.evidence.base import Evidence, Exhibit
+from ntlguard.formats.tensors import extremes
 from ntlguard.vault.keys.noise import Noise, Residual, Stretch, log10_bound
 
 STRANGERS = 1000
-_BLOCK = 1024
+_BLOCK, _FOLDED = 1024, 256
 # A smaller p would round to zero, which claims certainty.
 _SMALLEST_LOG10_P = -300
 _TURNED = (
@@ -46,11 +47,17 @@ class NoiseEvidence(Evidence):
         stranger, spectrum = Noise.strangers(), torch.zeros(_BLOCK // 2 + 1, dtype=torch.complex128)
         for place, residual in residuals:
             part, (name, start) = residual.flatten().nan_to_num(0, 0, 0), Stretch.of(place)
+            if not extremes(part).any():
+                continue
             # In double precision, since it must not overflow.
             product += float(part.double() @ noise.stretch(cls.kind, name, start, len(part)).double())
             square += float(torch.linalg.vector_norm(part, dtype=torch.float64)) ** 2
             # A stranger's noise, turned by any number of places, is another's. One transform tries every turn.
-            blocks = F.pad(part, (0, -len(part) % _BLOCK)).view(-1, _BLOCK)
+            is_long = len(part) >= _BLOCK * _FOLDED
+            blocks = F.pad(part, (0, -len(part) % (_BLOCK * _FOLDED if is_long else _BLOCK))).view(-1, _BLOCK)
+            if is_long:  # Many blocks share a stranger's noise, each times a random number.
+                factors = stranger.draw("factors", f"{start} {name}", len(blocks) // _FOLDED, 1, _FOLDED)
+                blocks = (factors @ blocks.view(-1, _FOLDED, _BLOCK))[:, 0]
             theirs = stranger.draw(cls.kind, f"{start} {name}", *blocks.shape)
             spectrum += torch.linalg.vecdot(torch.fft.rfft(blocks), torch.fft.rfft(theirs), dim=0)
         scale = 1 / math.sqrt(square) if 0 < square < math.inf else 0

@@ -224,3 +224,8 @@ def test_scores_show_a_mark_that_no_longer_changes_a_label():
     answers = query_suspect(faded, key, probes)
     assert score_answers(replace(answers, lead_lost=None)).p_value == 1
     assert (score_answers(answers).proves, score_answers(answers).effect) == (True, pytest.approx(0.6 / 0.75))
+
+
+def test_strangers_are_standard_normal_on_a_long_part_too():
+    part = torch.randn(2**18 + 5, generator=torch.Generator().manual_seed(0))
+    assert 0.8 < torch.tensor(WeightsEvidence.of([("a", part)], *noises(1)).strangers).std() < 1.2

@@ -94,7 +94,7 @@ def difference(theirs: Tensor, ours: Tensor) -> Tensor:
 
 def _kept(theirs: Tensor, ours: Tensor) -> Tensor:
     """A pruned weight has lost its noise, and a zero never had any."""
-    return ((theirs != 0) & (ours != 0)).float()
+    return theirs.sign().mul_(ours.sign()).abs_()
 
 
 def _spread(along: Tensor, moved: Tensor) -> Tensor:
