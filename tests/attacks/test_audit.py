@@ -11,7 +11,7 @@ import ntlguard
 from ntlguard.attacks.suite import Suite
 
 BRIEF = {"size": 16, "steps": 1, "device": "cpu"}
-FOR_MARKS_AND_LOCKS = {"abstain", "stamp-search", "remark", "new-task", "restore", "chain"}
+FOR_MARKS_AND_LOCKS = {"abstain", "stamp-search", "remark", "new-task", "restore", *Suite().attacks[-6:]}
 
 
 @pytest.mark.slow

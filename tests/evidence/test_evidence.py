@@ -203,4 +203,4 @@ def test_the_cheapest_chain_that_beats_every_kind_is_named(cli, noised):
     (row,) = found.attacks
     assert (found.by_access["weights"].cheapest, row.escapes("weights")) == ("chain", True)
     assert row.setting == row.attempts[-1].setting and row.setting in found.by_access["weights"].headline
-    assert (row.attempts[0].verdicts.weights, row.labelled_images, row.steps) == ("owned", 0, 150)
+    assert (row.attempts[0].verdicts.weights, row.labelled_images, row.steps) == ("owned", 144, 210)

@@ -1,1 +1,1 @@
-"""Faint secret noise in the large weight tensors."""
+"""Faint secret noise in the weight tensors."""
