@@ -54,7 +54,7 @@ ELSEWHERE = ["Model", "Noise", "Noisy images", "Another domain", "In 4 bits", "3
 OTHER_DOMAINS = {"mnist": "usps", "svhn": "mnist"}
 FAMILIES = ("spectrum", "revert", "merge", "project", "chain-weights")
 RATE, MOST_LOST, CUSTOMERS = 5e-3, 3, 20
-KEYS = {"svhn": 800, "mnist": 300, "all": 25, "lora": 100}
+KEYS = {"svhn": 800, "mnist": 450, "all": 25, "lora": 100}
 
 
 def verified(model: Classifier, key: Path, **flags: object) -> VerifyResult:
